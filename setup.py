@@ -29,7 +29,8 @@ def kernels() -> list[Extension]:
             f"dnc._kernel._{name}",
             [(SOURCES / "kernel.cc").as_posix()],
             depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
-            extra_compile_args=[*FLAGS, *flags, "-isystem", str(include)],
+            extra_compile_args=[*FLAGS, *flags, "-pthread", "-isystem", str(include)],
+            extra_link_args=["-pthread"],
             language="c++",
             optional=True,
         )

@@ -8,30 +8,30 @@
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
 
-if TYPE_CHECKING:
-    from dnc import addressing, tasks
-    from dnc._kernel.dispatch import apply
-    from dnc._model.config import DNCConfig, LSTMConfig, ModelConfig, NTMConfig
-    from dnc._model.sequence import init, initial_state, step, trace, unroll
-    from dnc._model.sonnet import from_sonnet
-    from dnc._training.checkpoint import Run, load
-    from dnc._training.config import TrainConfig
-    from dnc._training.evaluation import evaluate, predict
-    from dnc._training.recipes import recipe
-    from dnc._training.train import train, train_seeds
+from dnc import addressing, tasks
+from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
+from dnc._models.sonnet import from_sonnet
+from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
+from dnc._training.checkpoint import Run, load
+from dnc._training.config import TrainConfig
+from dnc._training.evaluation import evaluate, predict
+from dnc._training.recipes import recipe
+from dnc._training.train import train, train_seeds
 
 __version__ = "0.1.0"
 __all__ = [
     "DNCConfig",
     "LSTMConfig",
+    "MemoryConfig",
     "ModelConfig",
     "NTMConfig",
     "Run",
     "TrainConfig",
     "addressing",
     "apply",
+    "apply_with_state",
     "evaluate",
     "from_sonnet",
     "init",
@@ -47,29 +47,9 @@ __all__ = [
     "unroll",
 ]
 
-# Names load on first use, so that the command line can answer before JAX is imported.
-_HOMES = {
-    "_kernel.dispatch": ("apply",),
-    "_model.config": ("DNCConfig", "LSTMConfig", "ModelConfig", "NTMConfig"),
-    "_model.sequence": ("init", "initial_state", "step", "trace", "unroll"),
-    "_model.sonnet": ("from_sonnet",),
-    "_training.checkpoint": ("Run", "load"),
-    "_training.config": ("TrainConfig",),
-    "_training.evaluation": ("evaluate", "predict"),
-    "_training.recipes": ("recipe",),
-    "_training.train": ("train", "train_seeds"),
-}
 
-
-def __getattr__(name: str) -> Any:
-    if name in ("addressing", "nnx", "plot", "tasks"):
+def __getattr__(name: str) -> ModuleType:
+    """Loads the modules that need Flax or matplotlib on first use."""
+    if name in ("linen", "nnx", "plot"):
         return importlib.import_module(f"dnc.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            globals()[name] = getattr(importlib.import_module(f"dnc.{home}"), name)
-            return globals()[name]
     raise AttributeError(f"module 'dnc' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)

@@ -1,4 +1,4 @@
-"""Checks of settings, shared by models, tasks and the trainer. Imports no JAX."""
+"""Checks of settings, shared by models, tasks and the trainer."""
 
 import math
 import numbers

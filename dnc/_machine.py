@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use. Imports no JAX."""
+"""The cores and the memory that this process may use."""
 
 import math
 import os

@@ -18,7 +18,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from dnc._checks import UserError
-from dnc._model.sequence import History
+from dnc._running import History
 from dnc._training import checkpoint
 
 __all__ = ["accuracy_by_length", "learning_curves", "link", "memory", "reading", "sequence"]

@@ -5,7 +5,8 @@ import jax
 import numpy as np
 
 import dnc
-from dnc._model import arguments
+from dnc import _trees
+from dnc._models import shapes
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -35,7 +36,22 @@ def random_params(config, seed=0, dtype=np.float32, scale=1.0):
         spread = leaf.shape[0] ** -0.5 if leaf.ndim == 2 else 0.5
         return (scale * spread * rng.normal(size=leaf.shape)).astype(dtype)
 
-    return jax.tree.map(draw, arguments.param_shapes(config))
+    return jax.tree.map(draw, shapes.of_params(config))
+
+
+def random_state(config, size, seed=3, dtype=np.float32):
+    """A batch of states with no two usages alike, and with cells past a small clip value."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path, leaf):
+        name, values = path[-1].name, rng.uniform(0.05, 0.95, leaf.shape)
+        if name.endswith("weights") or name in ("link", "precedence"):
+            values /= leaf.shape[-1]
+        elif name != "usage":
+            values = 2 * values - 1
+        return values.astype(dtype)
+
+    return jax.tree.map_with_path(draw, shapes.of_state(config, size))
 
 
 def normal(*shape, seed=1, dtype=np.float32):
@@ -44,7 +60,7 @@ def normal(*shape, seed=1, dtype=np.float32):
 
 def assert_close(actual, expected, tolerance):
     """Compares pytrees, leaf by leaf, relative to each expected leaf's largest value."""
-    have, need = arguments.named_leaves(actual), arguments.named_leaves(expected)
+    have, need = _trees.named_leaves(actual), _trees.named_leaves(expected)
     assert have.keys() == need.keys()
     for name, leaf in need.items():
         leaf = np.asarray(leaf)

@@ -14,6 +14,8 @@ SNAPSHOT = DATA / "api.txt"
 
 def parameters(function):
     for place, p in enumerate(inspect.signature(function).parameters.values()):
+        if p.name == "parent":  # Linen's own, whose default shows an address
+            continue
         where = "keyword" if p.kind == p.KEYWORD_ONLY else place
         yield f"{p.name} ({where})" + ("" if p.default is p.empty else f" = {p.default!r}")
 
@@ -22,7 +24,8 @@ def public():
     """One line for each name, parameter and flag, so that an addition changes no other line."""
     lines = set()
     for module in map(
-        importlib.import_module, ["dnc", "dnc.addressing", "dnc.tasks", "dnc.nnx", "dnc.plot"]
+        importlib.import_module,
+        ["dnc", "dnc.addressing", "dnc.tasks", "dnc.nnx", "dnc.linen", "dnc.plot"],
     ):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
@@ -43,7 +46,10 @@ def test_the_api_and_the_flags_match_the_snapshot():
     assert not public() - recorded, "record new names with `python tests/test_api.py`"
 
 
-@pytest.mark.parametrize("name", ["dnc", "dnc.addressing", "dnc.nnx", "dnc._training.recipes"])
+@pytest.mark.parametrize(
+    "name",
+    ["dnc", "dnc.addressing", "dnc.nnx", "dnc.linen", "dnc._running", "dnc._training.recipes"],
+)
 def test_docstring_examples(name):
     results = doctest.testmod(importlib.import_module(name))
     assert results.attempted and not results.failed

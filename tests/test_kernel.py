@@ -1,8 +1,8 @@
-"""The fused kernel against the JAX core."""
+"""The fused kernel at its edges. test_parity.py compares it with the JAX core at large."""
 
 import concurrent.futures
 import dataclasses
-import os
+import functools
 import platform
 from pathlib import Path
 
@@ -13,7 +13,9 @@ import pytest
 from helpers import MODELS, assert_close, assert_same, normal, random_params
 
 import dnc
-from dnc._kernel import equations, fused, library
+from dnc._kernel import library, primitives
+from dnc._models import __main__ as recorder
+from dnc._models import equations
 
 pytestmark = pytest.mark.usefixtures("kernel")
 DNC = MODELS["dnc"]
@@ -29,52 +31,6 @@ def pullback(config, kernel, key=None):
         return ys, back(normal(*ys.shape, seed=2))
 
     return jax.jit(run)
-
-
-def random_config(seed):
-    rng = np.random.default_rng(seed)
-
-    def pick(*values):
-        return values[rng.integers(len(values))]
-
-    sizes = {name: pick(1, 3, 8, 17, 70) for name in ("input_size", "output_size", "hidden_size")}
-    sizes |= dict(num_layers=pick(1, 1, 2, 3), clip_value=pick(None, 20, 0.3))
-    memory = dict(
-        **sizes,
-        controller=pick("lstm", "lstm", "feedforward"),
-        memory_size=pick(2, 5, 16, 19, 33, 70),
-        word_size=pick(2, 4, 7, 18),
-        num_read_heads=pick(1, 2, 5),
-        num_write_heads=pick(1, 1, 2, 3),
-    )
-    if seed % 8 == 7:
-        return dnc.LSTMConfig(**sizes)
-    if seed % 4 == 2:
-        return dnc.NTMConfig(**memory, max_shift=pick(1, 3))
-    names = "stop_usage_gradient", "masked_lookup", "deallocation", "layer_norm"
-    links = pick(True, True, True, False)
-    return dnc.DNCConfig(
-        **memory,
-        **{name: pick(True, False) for name in names},
-        temporal_links=links,
-        link_sharpening=links and pick(True, False),
-        bypass_dropout=pick(0, 0.3),
-    )
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DNC_TEST_SHAPES", 12))))
-def test_random_shapes_in_every_instruction_set(seed, monkeypatch):
-    config, rng = random_config(seed), np.random.default_rng(seed)
-    key = jax.random.key(seed) if getattr(config, "bypass_dropout", 0) else None
-    size, time = (1, 3, 18)[seed % 3], int(rng.integers(3, 14))
-    lengths = np.append(rng.integers(0, time + 1, size - 1), time)
-    arrays = random_params(config, seed), normal(size, time, config.input_size, seed=seed), lengths
-    arrays[1][np.arange(time) >= lengths[:, None]] = np.nan
-    expected = pullback(config, "jax", key)(*arrays)
-    assert_close(dnc.apply(config, *arrays, "fused", key=key), expected[0], 2e-5)
-    for name in library.runnable():
-        monkeypatch.setenv("DNC_KERNEL_ISA", name)
-        assert_close(pullback(config, "fused", key)(*arrays), expected, 2e-4)
 
 
 def test_every_build_for_this_processor_is_there():
@@ -145,36 +101,11 @@ def test_vmap_and_threads():
         assert_same(list(pool.map(threaded, cases * 20)), alone * 20)
 
 
-def test_other_derivatives_point_to_the_jax_path():
-    params, batch = random_params(DNC), normal(1, 2, 3)
-
-    def total(x):
-        return dnc.apply(DNC, params, x).sum()
-
-    twice = jax.grad(lambda x: jax.grad(total)(x).sum())
-    for derivative in (
-        jax.jacfwd(total),
-        jax.jit(jax.jacfwd(jax.jit(total))),
-        jax.hessian(total),
-        twice,
-    ):
-        with pytest.raises(TypeError, match='kernel="jax"'):
-            derivative(batch)
-
-
-def test_what_it_lacks_falls_back_or_says_why(x64):
-    class Mine(dnc.DNCConfig):
-        pass
-
-    mine, batch = Mine(**dataclasses.asdict(DNC)), normal(1, 2, 3)
-    for config, dtype, why in (
-        (DNC, float, "float32, not float64"),
-        (mine, np.float32, "model Mine"),
-    ):
-        params = random_params(config, dtype=dtype)
-        assert dnc.apply(config, params, batch).dtype == dtype
-        with pytest.raises(ValueError, match=why):
-            dnc.apply(config, params, batch, kernel="fused")
+def test_another_type_falls_back_or_says_why(x64):
+    arrays = random_params(DNC, dtype=float), normal(1, 2, 3)
+    assert dnc.apply(DNC, *arrays).dtype == float
+    with pytest.raises(ValueError, match="float32, not float64"):
+        dnc.apply(DNC, *arrays, kernel="fused")
 
 
 def test_without_a_build_the_core_runs(monkeypatch):
@@ -187,32 +118,17 @@ def test_without_a_build_the_core_runs(monkeypatch):
 
 
 def test_the_recorded_digests_are_current():
-    assert equations._HEADER.read_text() == equations.header()
+    assert recorder.HEADER.read_text() == recorder.header()
 
 
-@pytest.mark.parametrize(
-    "name, value", [("read_memory", lambda m, w: 2 * w @ m), ("_EPSILON", 0.5)]
-)
-def test_a_replaced_equation_is_never_run_stale(name, value, monkeypatch):
-    arrays = random_params(DNC), normal(1, 3, 3)
-    before = dnc.apply(DNC, *arrays)
-    monkeypatch.setattr(dnc.addressing, name, value)
-    with pytest.warns(UserWarning, match=f"addressing.{name} was replaced"):
-        after = dnc.apply(DNC, *arrays)
-    assert np.abs(after - before).max() > 1e-3
-    with pytest.raises(ValueError, match="old equation"):
-        dnc.apply(DNC, *arrays, kernel="fused")
-
-
-def test_an_edited_file_is_noticed_but_a_comment_is_not(kernel, monkeypatch):
-    source = equations._source("addressing")
+def test_an_edited_file_is_noticed_but_a_comment_is_not(monkeypatch):
+    source = Path(dnc.addressing.__file__).read_bytes()
     reworded = source.replace(b"Returns", b"Gives").replace(b"\n", b"\r\n") + b"# a note\n"
     assert equations.digest(reworded) == equations.digest(source)
-    monkeypatch.setattr(
-        equations, "_source", lambda _: source.replace(b"(1 - w_i - w_j)", b"(1 - w_i)")
-    )
-    found = equations.difference.__wrapped__(equations.snapshot("dnc"), kernel.equations)
-    assert "dnc/addressing.py was edited" in found
+    edited = equations.digest(source.replace(b"(1 - w_i - w_j)", b"(1 - w_i)"))
+    monkeypatch.setitem(equations.stock_of(DNC).digests, "dnc/addressing.py", edited)
+    with pytest.raises(ValueError, match=r"dnc/addressing\.py was edited"):
+        dnc.apply(DNC, random_params(DNC), normal(1, 2, 3), kernel="fused")
 
 
 def test_the_floating_point_mode_is_left_alone():
@@ -220,27 +136,40 @@ def test_the_floating_point_mode_is_left_alone():
     assert np.float32(1e-38) / np.float32(100) > 0
 
 
-def test_links_are_not_kept_for_every_step(kernel):
-    config = dnc.DNCConfig(memory_size=512)
-    short, long = (
-        4 * sum(kernel.floats(library.settings(config, 1, t, False))) for t in (1000, 10_000)
-    )
+def one_call(config, size, time):
+    traced = jax.make_jaxpr(functools.partial(dnc.apply, config))
+    program = traced(random_params(config), normal(size, time, config.input_size))
+    (call,) = primitives.calls_in(program.jaxpr)
+    return call
+
+
+def test_links_are_not_kept_for_every_step():
+    calls = (one_call(dnc.DNCConfig(memory_size=512), 1, time) for time in (1000, 10_000))
+    short, long = (4 * sum(program.floats(operands)) for program, operands in calls)
     assert short < 200e6
     assert long < 10 * short
 
 
-def test_the_boundary_checks_shapes(kernel):
-    settings = library.settings(DNC, 2, 3, False)
-    arrays = jnp.zeros((2, 3, 3)), jnp.zeros(2, jnp.int32), jnp.zeros(0), *[jnp.zeros(1)] * 6
-    for first, message in (
-        (arrays[0], "a parameter has the wrong shape"),
-        (arrays[2], "an array has"),
-    ):
+def test_the_boundary_checks_shapes_and_names(kernel):
+    program, types = one_call(DNC, 2, 3)
+    operands = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), types)
+    cases = {
+        "wrong shape: a parameter": dict(weights=[(b, w) for w, b in operands.weights]),
+        "wrong shape: the inputs": dict(inputs=operands.inputs[..., :2]),
+        "wrong shape: the resets": dict(resets=jnp.zeros((2, 2), bool)),
+        "wrong shape: the state": dict(state=[jnp.zeros(1)]),
+        "missing, or is not float32: a parameter": dict(weights=operands.weights[:-1]),
+    }
+    for message, changes in cases.items():
         with pytest.raises(Exception, match=message):
-            results = fused._call(
-                kernel.target("forward"), settings, [(2, 3, 2), (0,)], first, *arrays[1:]
-            )
-            jax.block_until_ready(results)
+            jax.block_until_ready(program.forward(operands._replace(**changes), taped=False))
+    forgetful = dataclasses.replace(kernel, settings=kernel.settings - {"max_shift"})
+    with pytest.raises(Exception, match=r"missing.*max_shift"):
+        jax.block_until_ready(
+            dataclasses.replace(program, build=forgetful).forward(operands, False)
+        )
+    with pytest.raises(ValueError, match="no setting novelty"):
+        kernel.attributes(1.0, novelty=1)
 
 
 def test_a_failed_allocation_is_a_python_error():

@@ -17,7 +17,7 @@ from jax.test_util import check_grads
 
 import dnc
 import dnc.nnx
-from dnc._model import layers, sequence
+from dnc._models import controller, layers, memory, scan
 
 every_model = pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 TRANSCRIBED = {
@@ -48,7 +48,7 @@ def test_dropout_touches_only_the_bypass_and_only_with_a_key(x64):
         jax.random.key(0),
     )
     scales = np.asarray(
-        jax.vmap(lambda k: layers.dropout_scale(k, 0.25, 5))(sequence.step_keys(key, 60))
+        jax.vmap(lambda k: layers.dropout_scale(k, 0.25, 5))(scan.step_keys(key, 60))
     )
     assert set(scales.ravel()) == {0, 1 / 0.75}
     assert 0.18 < (scales == 0).mean() < 0.32
@@ -131,13 +131,14 @@ def test_read_modes_sum_to_one(heads):
 @every_model
 def test_shape_annotations_hold_at_run_time(config, monkeypatch):
     check, checked = jaxtyping.jaxtyped(typechecker=beartype.beartype), 0
-    modules = dnc._model.controller, config._equations()
-    for module in dnc.addressing, layers, *modules:
-        for name, value in vars(module).copy().items():
-            if inspect.isfunction(value) and value.__module__ == module.__name__:
-                monkeypatch.setattr(module, name, check(value))
+    modules = dnc.addressing, layers, controller, memory, inspect.getmodule(config)
+    for owner in *modules, *type(config).__mro__:
+        for name, value in vars(owner).copy().items():
+            own = inspect.isfunction(value) and inspect.getmodule(value) in modules
+            if own and not name.startswith("__"):
+                monkeypatch.setattr(owner, name, check(value))
                 checked += 1
-    assert checked > 20
+    assert checked > 25
     history = jax.eval_shape(
         lambda: dnc.trace(config, dnc.init(config, jax.random.key(0)), normal(2, 3))
     )

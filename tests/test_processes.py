@@ -123,15 +123,13 @@ def test_two_hosts_survive_a_kill_and_equal_one(victim, start, cli):
     assert_close(dnc.load("host0").params, dnc.load("one").params, 1e-4)
 
 
-def test_bad_flags_and_tasks_need_no_jax_and_import_changes_nothing():
+def test_importing_changes_nothing_and_leaves_out_flax_and_matplotlib():
     script = """
 import sys
-import dnc, dnc.tasks, dnc._cli.train, dnc._cli.evaluate
-dnc.recipe("copy")
-assert "jax" not in sys.modules
 import jax
 before = dict(jax.config.values)
 from dnc import *
+import dnc._cli.train, dnc._cli.evaluate
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"flax", "matplotlib"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 2)  # refused once any array has been made

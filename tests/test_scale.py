@@ -18,9 +18,9 @@ from helpers import (
 )
 
 import dnc
-from dnc._kernel import dispatch
 from dnc._training import devices, sync, update
 from dnc._training.losses import Objective
+from dnc._training.runner import Runner
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
@@ -28,8 +28,8 @@ STEADY = dict(optimizer_epsilon=0.01)
 
 @pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 def test_the_training_step_lowers_for_cuda(config):
-    path = dispatch.choose(config, "auto", {np.float32}, "gpu")
-    one = update.Update(Objective(config, path, "binary"), dnc.TrainConfig(), 0.01, 1, None)
+    model = Runner(config, "auto", "gpu", (4, 5))
+    one = update.Update(Objective(model, "binary"), dnc.TrainConfig(), 0.01, 1, None)
     start = np.zeros(one.size, np.float32), update.start(one.new_optimizer_state(), 0, 0, 0)
     state = jax.tree.map(lambda x: np.stack([x, x]), start)
     step = jax.jit(functools.partial(sync.many_updates, one), donate_argnums=0)

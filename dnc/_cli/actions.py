@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from dnc import _running
 from dnc._checks import SettingError, UserError
 from dnc._cli import command, display
 from dnc._cli.evaluate import Request
-from dnc._kernel import dispatch
-from dnc._model import sequence
-from dnc._model.config import MemoryConfig
+from dnc._models import MemoryConfig
 from dnc._training import checkpoint, evaluation, recipes
 from dnc._training.checkpoint import Run
 from dnc.tasks import TASKS, Babi, Task, _base, _sequences, _stories
@@ -28,6 +27,7 @@ def perform(request: Request, given: command.Settings) -> Result:
     """Opens the checkpoint with its overrides, and does what was asked."""
     stored = checkpoint.read(request.checkpoint_dir)
     name, config = stored.task["name"], stored.config()
+    stored.check_equations(config, refuse=True)
     if name not in TASKS:
         raise UserError(
             f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
@@ -94,7 +94,7 @@ def _answer(request: Request, run: Run, task: Task) -> Result:
     if not isinstance(task, Babi):
         raise SettingError("@story needs a model trained with @task=babi.")
     symbols, inputs = task.encode(_story_text(str(request.story)))
-    outputs = dispatch.apply(run.config, run.params, inputs[None], kernel=request.kernel)[0]
+    outputs = _running.apply(run.config, run.params, inputs[None], kernel=request.kernel)[0]
     pairs = task.answers(symbols, np.asarray(outputs))
     lines = [f"{question} {answer}" for question, answer in pairs]
     if request.plots:
@@ -148,7 +148,7 @@ def _plotting() -> Any:
 def _reading(run: Run, task: Babi, inputs: np.ndarray) -> Any:
     symbols = [task.vocabulary[channel] for channel in inputs.argmax(-1)]
     return _plotting().reading(
-        sequence.trace(run.config, run.params, inputs), symbols, task.vocabulary
+        _running.trace(run.config, run.params, inputs), symbols, task.vocabulary
     )
 
 
@@ -160,7 +160,7 @@ def _figures(request: Request, run: Run, task: Task) -> dict[str, Any]:
     inputs, targets, mask = (
         a[row, : lengths[row]] for a in (batch.inputs, batch.targets, batch.mask)
     )
-    history = sequence.trace(run.config, run.params, inputs)
+    history = _running.trace(run.config, run.params, inputs)
     figures = {
         "sequence": plot.sequence(inputs, targets, history.output, mask, _base.target_kind(task))
     }

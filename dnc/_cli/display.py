@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dnc._kernel import dispatch
+from dnc import _running
 from dnc._training import evaluation, progress
 from dnc._training.checkpoint import Run
 from dnc.tasks import Babi, Task, _base
@@ -21,7 +21,7 @@ def sample(run: Run, task: Task) -> str:
     row = int(batch.mask.sum(1).argmax())
     kernel = run.train_config.kernel
     outputs = np.asarray(
-        dispatch.apply(run.config, run.params, batch.inputs[row, None], kernel=kernel)
+        _running.apply(run.config, run.params, batch.inputs[row, None], kernel=kernel)
     )
     steps = np.flatnonzero(batch.mask[row])[:_WIDTH]
     targets, outputs = batch.targets[row, steps], outputs[0, steps]

@@ -10,6 +10,7 @@ import json
 
 from dnc import _checks
 from dnc._cli import command, runtime
+from dnc._training import log
 from dnc._training.config import check_device
 from dnc.tasks import TASKS
 
@@ -83,8 +84,7 @@ def make_command() -> command.Command:
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
     runtime.start(request.device)
-    from dnc._cli import actions
-    from dnc._training import log
+    from dnc._cli import actions  # it imports this module
 
     result, text = actions.perform(request, given)
     command.say(json.dumps(log.finite(result)) if request.json else text)

@@ -9,8 +9,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
+
 from dnc import _checks, _machine
 from dnc._cli import command
+from dnc._models import DNCConfig
+from dnc._training import devices
+from dnc._training.runner import Runner
 
 _HEARTBEAT_SECONDS = 20
 _JOIN_SECONDS = 120
@@ -70,8 +75,6 @@ def _cache_folder() -> Path:
 
 def start(device: str, cpu_devices: int = 1, hosts: int = 1) -> None:
     """Sets JAX's options, which must be done before its first computation."""
-    import jax
-
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     if cpu_devices > 1:
@@ -93,8 +96,6 @@ def joined(cluster: Cluster) -> Iterator[None]:
     if cluster.size == 1:
         yield
         return
-    import jax
-
     command.say(f"Waiting up to {_JOIN_SECONDS} s for {cluster.size} processes to join.")
     # JAX would take SIGTERM for itself, and the trainer needs it to save.
     jax.config.update("jax_enable_preemption_service", False)
@@ -120,12 +121,6 @@ def joined(cluster: Cluster) -> Iterator[None]:
 
 def list_devices() -> None:
     """Prints what this machine offers, and why anything is missing."""
-    import jax
-
-    from dnc._kernel import dispatch
-    from dnc._model.config import DNCConfig
-    from dnc._training import devices
-
     command.say(f"JAX {jax.__version__}, Python {platform.python_version()}")
     memory = _machine.usable_memory() / 1e9
     command.say(
@@ -136,4 +131,4 @@ def list_devices() -> None:
     else:
         for index, gpu in enumerate(found):
             command.say(f"gpu:{index}: {gpu.device_kind}")
-    command.say(f"kernel: {dispatch.choose(DNCConfig(), 'auto', {'float32'}, 'cpu')}")
+    command.say(f"kernel: {Runner(DNCConfig(), 'auto', 'cpu', (1, 1)).backend}")

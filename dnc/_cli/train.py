@@ -9,17 +9,14 @@ import dataclasses
 import itertools
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dnc import _checks, _machine
-from dnc._cli import command, runtime
-from dnc._model.config import MODELS
-from dnc._training import recipes
+from dnc._cli import command, display, runtime
+from dnc._models import MODELS
+from dnc._training import checkpoint, hosts, recipes
 from dnc._training.config import TrainConfig
+from dnc._training.train import train, train_seeds
 from dnc.tasks import TASKS
-
-if TYPE_CHECKING:
-    from dnc._training.checkpoint import Stored
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,14 +57,14 @@ def make_command() -> command.Command:
     return made
 
 
-def _earlier(request: Request) -> "Stored | None":
+def _earlier(request: Request) -> checkpoint.Stored | None:
     """Returns the checkpoint to resume from: the folder's own, or its first seed's."""
     if not request.checkpoint_dir:
         return None
     folder = Path(request.checkpoint_dir).expanduser()
     single, several = (
-        list(folder.glob("checkpoint.npz")),
-        list(folder.glob("seed_*/checkpoint.npz")),
+        list(folder.glob(checkpoint.FILE)),
+        list(folder.glob(f"seed_*/{checkpoint.FILE}")),
     )
     if single and request.seeds:
         raise _checks.SettingError(
@@ -80,12 +77,12 @@ def _earlier(request: Request) -> "Stored | None":
     if not single + several:
         return None
     command.say(f"Opening {folder}.")
-    from dnc._training import checkpoint
-
     return checkpoint.read(min(single or several, key=lambda path: (len(str(path)), path)))
 
 
-def _recipe(request: Request, given: command.Settings, stored: "Stored | None") -> recipes.Recipe:
+def _recipe(
+    request: Request, given: command.Settings, stored: checkpoint.Stored | None
+) -> recipes.Recipe:
     if stored is None:
         names = request.task or "repeat_copy", request.model or "dnc", request.preset or "default"
         return recipes.recipe(*names, **given)
@@ -100,11 +97,11 @@ def _recipe(request: Request, given: command.Settings, stored: "Stored | None") 
     chosen = (
         recipes.preset_settings(task, model, request.preset) if request.preset else {}
     ) | given
-    train = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
+    settings = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
     return (
         dataclasses.replace(stored.config(), **recipes.among(MODELS[model], chosen)),
         stored.changed_task(recipes.among(TASKS[task], chosen)),
-        dataclasses.replace(train, **recipes.among(TrainConfig, chosen)),
+        dataclasses.replace(settings, **recipes.among(TrainConfig, chosen)),
     )
 
 
@@ -123,17 +120,14 @@ def _new_folder(name: str) -> Path:
 
 
 def _train(request: Request, recipe: recipes.Recipe, name: str) -> None:
-    from dnc._cli import display
-    from dnc._training import hosts, train
-
     leader = hosts.is_leader()
     is_new = leader and not request.checkpoint_dir
     folder = _new_folder(name) if is_new else Path(request.checkpoint_dir or ".")
     try:
         if request.seeds:
-            result = display.seeds(train.train_seeds(*recipe, folder, seeds=request.seeds))
+            result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds))
         else:
-            run = train.train(*recipe, folder)
+            run = train(*recipe, folder)
             result = f"{display.sample(run, recipe[1])}\n{display.ending(run)}"
     finally:
         if is_new and not any(folder.iterdir()):  # refused before it began
@@ -151,15 +145,15 @@ def _main(given: command.Settings) -> None:
         command.say(f"Reading {given['data']}.")
     # Hosts need not share a disk, so each must be able to tell the settings from its flags alone.
     stored = _earlier(request) if cluster.size == 1 else None
-    config, task, train = recipe = _recipe(request, given, stored)
+    config, task, settings = recipe = _recipe(request, given, stored)
     task_name = next(name for name, kind in TASKS.items() if isinstance(task, kind))
     model_name = next(name for name, kind in MODELS.items() if isinstance(config, kind))
-    command.say(f"Training {model_name} on {task_name}. Starting JAX and compiling.")
+    command.say(f"Training {model_name} on {task_name}. Compiling.")
 
-    shards = (train.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
-    workers = train.workers or 1
-    workers = workers if train.oversubscribe else min(workers, _machine.usable_cores())
-    runtime.start(train.device, workers if shards else 1, cluster.size)
+    shards = (settings.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
+    workers = settings.workers or 1
+    workers = workers if settings.oversubscribe else min(workers, _machine.usable_cores())
+    runtime.start(settings.device, workers if shards else 1, cluster.size)
     with runtime.joined(cluster):
         _train(request, recipe, f"{task_name}-{model_name}")
 

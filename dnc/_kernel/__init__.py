@@ -1,1 +1,1 @@
-"""The fused CPU kernel, and the choice between it and the JAX core."""
+"""The fused CPU kernel. It takes arrays and sizes, and knows no model's Python."""

@@ -4,67 +4,64 @@ import ctypes
 import dataclasses
 import functools
 import importlib.metadata
-import math
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 
 from dnc._checks import UserError
-from dnc._model.config import BuiltInConfig
 
 # Each build, by the floats in its vectors. setup.py makes those that suit the platform.
 BUILDS = {"avx512": 16, "avx2": 8, "portable": 4}
-_MODELS = ("lstm", "dnc", "ntm")
-_COPIED = (
-    *("input_size", "output_size", "hidden_size", "num_layers"),
-    *("memory_size", "word_size", "num_read_heads", "num_write_heads", "max_shift"),
-    *("stop_usage_gradient", "masked_lookup", "deallocation", "link_sharpening", "layer_norm"),
-    "temporal_links",
-)
+# The models, as config.h numbers them, and the largest sizes that kernel.cc accepts.
+MODELS = ("lstm", "dnc", "ntm")
+LIMITS = {
+    "input_size": 2**24,
+    "output_size": 2**24,
+    "hidden_size": 2**24,
+    "memory_size": 2**16,
+    "word_size": 2**16,
+}
+_SETTING_BY_NAME = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)
 _LOCK = threading.Lock()
 
 
-class Settings(ctypes.Structure):
-    """Mirrors `Config` in storage.h, field for field."""
-
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in ("model", "batch", "time", "recurrent", "dropout")),
-        *((name, ctypes.c_int64) for name in _COPIED),
-        ("clip_value", ctypes.c_double),
-    )
-
-
-def settings(config: BuiltInConfig, batch: int, time: int, dropout: bool) -> Settings:
-    """Returns what the kernel needs to know of a call. What a model lacks is zero."""
-    return Settings(
-        model=_MODELS.index(config.name),
-        batch=batch,
-        time=time,
-        recurrent=getattr(config, "controller", None) == "lstm",
-        dropout=dropout,
-        clip_value=config.clip_value or math.inf,
-        **{name: getattr(config, name, 0) for name in _COPIED},
-    )
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Library:
-    """One build of the kernel, registered with XLA."""
+    """One build of the kernel, registered with XLA.
+
+    Attributes:
+        name: Its instruction set.
+        handle: The shared library.
+        settings: The names of the attributes that a call must have.
+        equations: `file=digest` for each Python file that it mirrors.
+    """
 
     name: str
     handle: ctypes.CDLL
-    equations: str
+    settings: frozenset[str]
+    equations: frozenset[str]
 
     def target(self, direction: str) -> str:
         """Returns the name under which XLA knows the "forward" or the "backward" pass."""
         return f"dnc_{direction}_{self.name}"
 
-    def floats(self, call: Settings) -> tuple[int, int]:
+    def attributes(self, clip_value: float, **settings: float) -> dict[str, Any]:
+        """Returns the named attributes of a call. What a model lacks is zero."""
+        if unknown := settings.keys() - self.settings:
+            raise UserError(f"The kernel has no setting {min(unknown)}; add it to config.h.")
+        whole = {name: np.int64(settings.get(name, 0)) for name in self.settings}
+        return whole | {"clip_value": np.float64(clip_value)}
+
+    def floats(self, attributes: Mapping[str, Any]) -> tuple[int, int]:
         """Returns the floats in a gradient's tape, and in its scratch."""
         sizes = (ctypes.c_int64 * 2)()
-        if not self.handle.dnc_sizes(ctypes.byref(call), sizes):
+        setting = _SETTING_BY_NAME(lambda name: float(attributes[name.decode()]))
+        if not self.handle.dnc_sizes(setting, sizes):
             raise MemoryError("The fused kernel cannot hold a model and a batch of this size.")
         return sizes[0], sizes[1]
 
@@ -80,9 +77,10 @@ def _path(name: str) -> Path | None:
 def open_library(name: str, path: Path) -> Library:
     """Loads one build, and registers it with XLA."""
     handle = ctypes.CDLL(str(path))
-    handle.dnc_equations.restype = ctypes.c_char_p
+    handle.dnc_settings.restype = handle.dnc_equations.restype = ctypes.c_char_p
     handle.dnc_sizes.restype = ctypes.c_bool
-    library = Library(name, handle, handle.dnc_equations().decode())
+    settings = frozenset(handle.dnc_settings().decode().split())
+    library = Library(name, handle, settings, frozenset(handle.dnc_equations().decode().split()))
     # Once the back end is up, XLA refuses a handler here, where that can be caught, and not later.
     jax.local_devices(backend="cpu")
     for direction in "forward", "backward":

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnc import _checks
 from dnc._checks import UserError
-from dnc._model.config import ModelConfig
+from dnc._models import ModelConfig
 from dnc.tasks import Batch, Task, _base
 
 _MOST_BUCKETS = 5

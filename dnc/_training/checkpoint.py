@@ -5,7 +5,7 @@ import dataclasses
 import io
 import json
 import os
-from collections.abc import Iterator
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dnc import _trees
 from dnc._checks import SettingError, UserError
-from dnc._model import arguments
-from dnc._model.config import MODELS, ModelConfig, Params
-from dnc._training import log
+from dnc._models import MODELS, shapes
+from dnc._models.base import ModelConfig, Params
+from dnc._training import log, provenance
 from dnc._training.config import TrainConfig
 from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _base
 
@@ -88,12 +89,13 @@ def encode(run: Run, optimizer: list[np.ndarray]) -> bytes:
     metadata = {
         "format_version": FORMAT_VERSION,
         "model": describe(run.config),
+        "equations": provenance.record(run.config),
         "task": describe(run.task),
         "train": dataclasses.asdict(run.train_config),
         "progress": {name: getattr(run, name) for name in _PROGRESS},
         "last_row": run.metrics[-1] if run.metrics else None,
     }
-    arrays = {f"params/{name}": leaf for name, leaf in arguments.named_leaves(run.params).items()}
+    arrays = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(run.params).items()}
     arrays |= {f"optimizer/{i}": leaf for i, leaf in enumerate(optimizer)}
     buffer = io.BytesIO()
     np.savez(buffer, metadata=np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays)
@@ -116,12 +118,6 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
 
 
-def _subclasses(kind: Any) -> Iterator[type[ModelConfig]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _subclasses(child)
-
-
 class Stored:
     """A checkpoint that has been read and found whole."""
 
@@ -140,6 +136,7 @@ class Stored:
             version = self.metadata["format_version"]
             if version == FORMAT_VERSION:
                 self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
+                self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
                 self.train_config = TrainConfig(**self.metadata["train"])
                 self._progress = {name: self.metadata["progress"][name] for name in _PROGRESS}
         except _base.NPZ_ERRORS as error:
@@ -157,18 +154,67 @@ class Stored:
 
     def config(self) -> ModelConfig:
         """Returns the model. A class of the user's must be defined already: nothing is imported."""
-        name, settings = self.model["name"], self.model["settings"]
-        kind = ({kind.__name__: kind for kind in _subclasses(ModelConfig)} | MODELS).get(name)
-        if kind is None or _OPAQUE in json.dumps(settings):
+        return self._build(self.model["settings"], "")
+
+    def _classes(self) -> dict[str, provenance.Record]:
+        return self._equations["classes"] if self._equations else {"": self.model}
+
+    def _build(self, value: Any, path: str) -> Any:
+        """Returns a stored setting, with the models in it made again."""
+        if isinstance(value, tuple):
+            return tuple(self._build(item, f"{path}/{index}") for index, item in enumerate(value))
+        if not (described := self._classes().get(path)):
+            if value == _OPAQUE or isinstance(value, dict):
+                raise UserError(
+                    f"{self.path} holds a model of your own, {self.model['name']}, whose "
+                    f"{path[1:]} was not stored; open it in Python with dnc.load(path, config=...)."
+                )
+            return value
+        if not (kind := provenance.find_class(described)):
+            origin = f" (from the module {described['module']})" if "module" in described else ""
             raise UserError(
-                f"{self.path} holds a model of your own, {name}; "
-                "open it in Python with dnc.load(path, config=...)."
+                f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
+                "process has not defined that class. Define or import it in Python before "
+                "dnc.load(path), or call dnc.load(path, config=...)."
             )
-        return kind(**settings)
+        return kind(**{name: self._build(item, f"{path}/{name}") for name, item in value.items()})
+
+    def check_equations(self, config: ModelConfig, *, refuse: bool) -> None:
+        """Warns if this process has other equations than the model was trained with.
+
+        With `refuse`, lacking a replacement of the package's own equations is an error.
+        """
+        if not self._equations:
+            return
+        if missing := provenance.missing_patches(self._equations, config):
+            message = (
+                f"{self.path} was trained with {', '.join(missing)} replaced, and this process has "
+                "the stock equations, which give other outputs. Make the same replacement in "
+                "Python first."
+            )
+            if refuse:
+                raise UserError(message)
+            warnings.warn(message, stacklevel=3)
+        elif changed := provenance.differences(self._equations, config):
+            warnings.warn(
+                f"{self.path} was trained with other equations than this process has, in "
+                f"{', '.join(changed)}. Its outputs may differ.",
+                stacklevel=3,
+            )
+
+    def refuse_other_parts(self, config: ModelConfig) -> None:
+        """Refuses a model whose parts are of other classes than the stored ones."""
+        parts = provenance.record(config)["classes"]
+        for path, kept in self._classes().items():
+            if path in parts:
+                self.refuse_change(path[1:] or "model", parts[path]["name"], kept["name"])
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
         """Refuses a new value for a setting that a run cannot change."""
-        if given != kept:
+        if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
+            for field in given.keys() & kept.keys():
+                self.refuse_change(f"{name}.{field}", given[field], kept[field])
+        elif given != kept:
             raise SettingError(
                 f"@{name}={given} contradicts the run in {self.path.parent}, which has "
                 f"{name}={kept}; drop it, or use a new @checkpoint_dir."
@@ -184,14 +230,14 @@ class Stored:
 
     def run(self, config: ModelConfig, task: Task | None) -> Run:
         """Returns the run, with its parameters as NumPy arrays."""
-        expected = arguments.param_shapes(config)
-        shapes = {f"params/{name}": s for name, s in arguments.named_leaves(expected).items()}
+        expected = shapes.of_params(config)
+        named = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(expected).items()}
         found = {name: array for name, array in self.arrays.items() if name.startswith("params/")}
-        arguments.check_shapes(f"parameters in {self.path}", found, shapes)
+        _trees.check_shapes(f"parameters in {self.path}", found, named)
         last = self.metadata.get("last_row")
         return Run(
             config=config,
-            params=jax.tree.unflatten(jax.tree.structure(expected), [found[n] for n in shapes]),
+            params=jax.tree.unflatten(jax.tree.structure(expected), [found[n] for n in named]),
             task=task,
             train_config=self.train_config,
             metrics=[last] if last else [],
@@ -231,5 +277,7 @@ def load(location: str | os.PathLike[str], *, config: ModelConfig | None = None)
     """
     stored = read(location)
     task = stored.changed_task({}) if stored.task["name"] in TASKS else None
-    run = stored.logged_run(config or stored.config(), task)
+    config = config or stored.config()
+    stored.check_equations(config, refuse=False)
+    run = stored.logged_run(config, task)
     return dataclasses.replace(run, params=jax.tree.map(jnp.asarray, run.params))

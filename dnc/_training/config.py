@@ -1,4 +1,4 @@
-"""The trainer's settings. Imports no JAX."""
+"""The trainer's settings."""
 
 import dataclasses
 import math
@@ -38,7 +38,7 @@ class TrainConfig:
         seed: Seed of the parameters, the data and the dropout.
         device: Where to train: cpu, gpu, gpu:N or auto.
         workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
-            By default one, and every core for several seeds.
+            Each takes one core. By default, one that shares its batches among all cores.
         oversubscribe: Run all the workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.

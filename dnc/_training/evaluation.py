@@ -1,23 +1,23 @@
 """Scoring a model on held-out sequences, and predicting for new ones."""
 
 import collections
+import itertools
 import math
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dnc import _checks, _machine
-from dnc._kernel import dispatch
-from dnc._model import arguments
-from dnc._model.config import ModelConfig, Params
+from dnc import _arguments, _checks, _machine, _running
+from dnc._models import shapes
+from dnc._models.base import ModelConfig, Params
 from dnc._training import batches, devices
 from dnc._training.checkpoint import Run
 from dnc._training.compiling import OncePerShape
 from dnc._training.losses import Objective
+from dnc._training.runner import Runner
 from dnc.tasks import Batch, Task, _arrays, _base
 
 SEQUENCES = 2048
@@ -129,19 +129,22 @@ def evaluate(
     split = split or ("validation" if hasattr(task, "held_out") else "test")
     _checks.choice("split", split, ("validation", "test"))
     batches.check_task(config, task)
-    arguments.check_shapes("parameters", params, arguments.param_shapes(config))
+    _arguments.params(config, params)
     chosen = devices.find(device)[0]
-    path = dispatch.choose(config, kernel, {jnp.float32}, chosen.platform)
-    path.warn_if_stale()
+    data = held_out(task, split, num_sequences, seed)
+    first = next(data)
+    rows, time = first.mask.shape
+    model = Runner(config, kernel, chosen.platform, (rows, batches.round_up(time)))
+    model.backend.warn_if_stale(stacklevel=2)
     _machine.require_memory(
-        3 * (16 if path.build else _BATCH) * arguments.state_bytes(config),
+        3 * (16 if model.backend.build else _BATCH) * shapes.state_bytes(config),
         "Scoring this model",
         "lower @memory_size",
         devices.free_memory(chosen),
     )
-    scorer = Scorer(Objective(config, path, _base.target_kind(task)), chosen)
+    scorer = Scorer(Objective(model, _base.target_kind(task)), chosen)
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
-    return scorer(params, task, held_out(task, split, num_sequences, seed))
+    return scorer(params, task, itertools.chain([first], data))
 
 
 def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto") -> Any:
@@ -166,7 +169,7 @@ def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto")
     def model(batch: np.ndarray, steps: np.ndarray) -> np.ndarray:
         padding = (0, 0), (0, batches.round_up(batch.shape[1]) - batch.shape[1]), (0, 0)
         return np.asarray(
-            dispatch.apply(run.config, run.params, np.pad(batch, padding), steps, kernel)
+            _running.apply(run.config, run.params, np.pad(batch, padding), steps, kernel)
         )
 
     return _arrays.predict(encoding, model, inputs, lengths)

@@ -1,23 +1,20 @@
 """What the seeds of one training call share: the plan, the compiled scorer and the stop flag."""
 
-import contextlib
 import math
 import threading
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from dnc import _machine
 from dnc._checks import SettingError
-from dnc._kernel import dispatch, library
-from dnc._model import arguments
-from dnc._model.config import BuiltInConfig, ModelConfig
+from dnc._models import ModelConfig
 from dnc._training import batches, checkpoint, devices, evaluation, update
 from dnc._training.config import TrainConfig, learning_rate
 from dnc._training.losses import Objective
 from dnc._training.progress import Progress
+from dnc._training.runner import Runner
 from dnc.tasks import Task, _base
 
 
@@ -39,12 +36,18 @@ class Job:
                 raise SettingError(f"@curriculum does not apply to the task {type(task).__name__}.")
             self.stages = task.curriculum()
         self.placement = placement = devices.place(train, seeds)
-        self.path = dispatch.choose(config, train.kernel, {jnp.float32}, placement.local.platform)
         self.buckets = batches.Buckets(config, task, train.batch_size)
+        rows = train.batch_size
+        if placement.accelerated:
+            rows = math.ceil(rows / len(placement.devices))
+        # Workers and seeds have a core each. A run that asked for neither takes them all.
+        cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
+        largest = rows, self.buckets.edges[-1]
+        self.model = Runner(config, train.kernel, placement.local.platform, largest, cores)
         self.rate = learning_rate(train, placement.racing)
         sharded = len(placement.devices) > 1
         self.mesh = Mesh(np.array(placement.devices), (update.AXIS,)) if sharded else None
-        objective = Objective(config, self.path, _base.target_kind(task))
+        objective = Objective(self.model, _base.target_kind(task))
         self.update = update.Update(objective, train, self.rate, placement.racing, self.mesh)
         self.scorer = evaluation.Scorer(objective, placement.local)
         self._init = jax.jit(lambda seed: config.init(jax.random.key(seed)))
@@ -55,17 +58,7 @@ class Job:
         return update.flatten(self._init(jax.device_put(np.uint32(seed), self.placement.local)))
 
     def _require_memory(self) -> None:
-        placement, time = self.placement, self.buckets.edges[-1]
-        rows = self.train.batch_size
-        if placement.accelerated:
-            rows = math.ceil(rows / len(placement.devices))
-        # The JAX path keeps each step's state, and about as much again.
-        pass_bytes = 2.0 * rows * time * arguments.state_bytes(self.config)
-        if self.path.build and isinstance(self.config, BuiltInConfig):
-            with contextlib.suppress(MemoryError):
-                pass_bytes = 4.0 * sum(
-                    self.path.build.floats(library.settings(self.config, rows, time, True))
-                )
+        placement, pass_bytes = self.placement, self.model.gradient_bytes()
         at_once = self.seeds if placement.accelerated else placement.threads
         # Parameters, gradient, change and optimizer state, each old and new.
         each = pass_bytes + 40.0 * self.update.size + 3.0 * self.buckets.batch_bytes
@@ -92,6 +85,6 @@ class Job:
             how = "sync" + f" over {len(placement.devices)} devices" * (self.mesh is not None)
         name = checkpoint.describe(self.config)["name"]
         say(
-            f"{name} with {self.update.size:,} parameters on {where}: {self.path}; {how}; "
+            f"{name} with {self.update.size:,} parameters on {where}: {self.model.backend}; {how}; "
             f"{self.train.optimizer} at {self.rate:.3g}."
         )

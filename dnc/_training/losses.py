@@ -7,31 +7,36 @@ import optax
 from jax import Array
 from jaxtyping import Float
 
-from dnc._kernel import dispatch
-from dnc._model.config import ModelConfig, Params
+from dnc._models.base import Params
+from dnc._models.scan import Sequences
+from dnc._training.runner import Runner
 
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A model, the code that runs it, and the kind of its targets."""
+    """A model, and the kind of its targets."""
 
-    config: ModelConfig
-    path: dispatch.Path
+    model: Runner
     target_kind: str
 
     def __call__(
-        self, params: Params, packed: Float[Array, "batch time channels"], keys: Array | None = None
+        self,
+        params: Params,
+        packed: Float[Array, "batch time channels"],
+        key: Array | None = None,
+        rows: Array | None = None,
     ) -> tuple[Float[Array, ""], Float[Array, "batch time outputs"]]:
         """Returns the loss, summed over the batch, and the outputs.
 
         The loss is cross-entropy in nats, or squared error, summed over channels and masked steps.
+        `key` turns on dropout, which each sequence draws by its number in `rows`.
         """
-        inputs, targets, mask = jnp.split(packed, [self.config.input_size, packed.shape[2] - 1], 2)
+        ends = [self.model.config.input_size, packed.shape[2] - 1]
+        inputs, targets, mask = jnp.split(packed, ends, 2)
         counted = mask != 0
         lengths = jnp.where(counted[..., 0], jnp.arange(1, mask.shape[1] + 1)[None], 0).max(1)
-        outputs = dispatch.run(
-            self.path, self.config, params, inputs, lengths.astype(jnp.int32), keys
-        )
+        batch = Sequences(inputs, lengths=lengths.astype(jnp.int32), key=key, rows=rows)
+        outputs = self.model(params, batch)
         targets = jnp.where(counted, targets, 0)  # multiplying by the mask would let a NaN through
         if self.target_kind == "class":
             labels = targets[..., 0].astype(jnp.int32)

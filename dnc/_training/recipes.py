@@ -1,11 +1,11 @@
-"""From names and loose settings to a model, a task and a trainer that work together. No JAX."""
+"""From names and loose settings to a model, a task and a trainer that work together."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from dnc import _checks
-from dnc._model.config import MODELS, ModelConfig
+from dnc._models import MODELS, ModelConfig
 from dnc._training.config import TrainConfig
 from dnc.tasks import TASKS, Task
 

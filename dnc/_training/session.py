@@ -237,6 +237,8 @@ def _refuse_contradictions(stored: checkpoint.Stored, job: Job, seed: int) -> No
     }
     for name, value in (new | model["settings"]).items():
         stored.refuse_change(name, value, (old | stored.model["settings"]).get(name, value))
+    stored.refuse_other_parts(job.config)
+    stored.check_equations(job.config, refuse=True)
     for name, value in learned.items():
         if value != stored.task["settings"].get(name):
             raise SettingError(

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from dnc import _checks
-from dnc._model.config import ModelConfig
+from dnc._models import ModelConfig
 from dnc._training import checkpoint, hogwild, hosts, sync
 from dnc._training.checkpoint import Run
 from dnc._training.config import TrainConfig
@@ -63,7 +63,7 @@ def _train(
         hosts.require_same(f"{shared} {job.buckets.edges}")
         job.announce()
         if quiet:
-            job.path.warn_if_stale()
+            job.model.backend.warn_if_stale(stacklevel=3)
         caught = stack.enter_context(_stop_on_signals(job.stop))
         sessions = [Session(job, seed, path, stack) for seed, path in paths.items()]
         for session in sessions:

@@ -11,8 +11,8 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from dnc._model import arguments
-from dnc._model.config import Params
+from dnc._models import shapes
+from dnc._models.base import Params
 from dnc._training.config import TrainConfig
 from dnc._training.losses import Objective
 
@@ -53,7 +53,7 @@ class Update:
     ) -> None:
         self._objective, self._batch_size = objective, train.batch_size
         self._stride, self._mesh = stride, mesh
-        self._shapes, self._tree = jax.tree.flatten(arguments.param_shapes(objective.config))
+        self._shapes, self._tree = jax.tree.flatten(shapes.of_params(objective.model.config))
         self.size = sum(math.prod(leaf.shape) for leaf in self._shapes)
         self._rate = (
             optax.cosine_decay_schedule(rate, train.decay_iterations, _FINAL_RATE_SHARE)
@@ -91,14 +91,9 @@ class Update:
     def _gradient(
         self, flat: Array, clock: Array, packed: Array, rows: Array
     ) -> tuple[Array, Array]:
-        keys = None
-        if getattr(self._objective.config, "bypass_dropout", True):
-            key = jax.random.fold_in(
-                jax.random.wrap_key_data(clock[:2], impl="threefry2x32"), clock[2]
-            )
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+        key = jax.random.fold_in(jax.random.wrap_key_data(clock[:2], impl="threefry2x32"), clock[2])
         differentiate = jax.value_and_grad(self._objective, has_aux=True)
-        (loss, _), gradients = differentiate(self.unflatten(flat), packed, keys)
+        (loss, _), gradients = differentiate(self.unflatten(flat), packed, key, rows)
         gradient = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradients)])
         means = loss / self._batch_size, gradient / self._batch_size
         return jax.lax.psum(means, AXIS) if self._mesh else means

@@ -1,15 +1,16 @@
-// One layer of _model/controller.py.
+// One layer of _models/controller.py.
 #pragma once
 
-#include "layers.h"
+#include "state.h"
 
 namespace dnc {
 
 // The sequences of a group that are still running at one time. Their rows are consecutive.
 struct Moment {
-  Index count, row, previous;
+  Index count, row;
+  const Index* previous;  // for each row, the row that it goes on from
 
-  Step operator[](Index s) const { return {s, row + s, previous ? previous + s : 0}; }
+  Step operator[](Index s) const { return {s, row + s, previous[row + s]}; }
 };
 
 // A row of "features" holds every layer's hidden units, then the read words.
@@ -29,8 +30,8 @@ class ControllerLayer {
     dense = Dense(storage, inputs_, inputs_ + rest, recurrent_ ? 4 * hidden_ : hidden_);
     seen = storage.tape.rows(storage.rows, dense.inputs());
     gates = storage.tape.rows(storage.rows, dense.outputs());
-    cell_ = storage.tape.rows(storage.rows, recurrent_ ? hidden_ : 0);
-    squashed_ = storage.tape.rows(storage.rows, recurrent_ ? hidden_ : 0);
+    for (Rows* rows : {&cell_, &unclipped_, &squashed_})
+      *rows = storage.tape.rows(storage.rows, recurrent_ ? hidden_ : 0);
     d_gates = storage.gradient_rows(dense.outputs());
     d_rest_ = storage.scratch.rows(storage.sequences, rest);
     d_cell_ = storage.scratch.rows(storage.sequences, hidden_);
@@ -40,7 +41,12 @@ class ControllerLayer {
   Rows seen, gates, d_gates;
 
   void initial_state() const { cell_.zero(); }
-  void start_backward(Index sequences) const { d_cell_.zero(sequences); }
+
+  void list_leaves(std::vector<Leaf>& leaves) const {
+    if (!recurrent_) return;
+    leaves.push_back({Leaf::kFeatures, 1, hidden_, at_});
+    leaves.push_back(Leaf::on_tape({cell_, 1}, {d_cell_, 1}, hidden_));
+  }
 
   void step(Moment now, Rows features) const {
     for (Index s = 0; s < now.count; ++s) {
@@ -84,20 +90,21 @@ class ControllerLayer {
     const Index n = hidden_;
     const float bound = bound_, *before = cell_[t.previous];
     float *i = gates[t.row], *g = i + n, *f = g + n, *o = f + n;
-    float *cell = cell_[t.row], *squashed = squashed_[t.row];
+    float *cell = cell_[t.row], *unclipped = unclipped_[t.row], *squashed = squashed_[t.row];
     for_parts(n, [=](Part p) { p.store(i, sigmoid(p.load(i))), p.store(g, tanh(p.load(g))); });
     for_parts(n,
               [=](Part p) { p.store(f, sigmoid(p.load(f) + 1)), p.store(o, sigmoid(p.load(o))); });
     for_parts(n, [=](Part p) {
-      const Vec c = p.load(f) * clip(p.load(before), bound) + p.load(i) * p.load(g), s = tanh(c);
-      p.store(cell, c), p.store(squashed, s), p.store(hidden, clip(p.load(o) * s, bound));
+      const Vec c = p.load(f) * p.load(before) + p.load(i) * p.load(g), s = tanh(c);
+      p.store(unclipped, c), p.store(squashed, s);
+      p.store(cell, clip(c, bound)), p.store(hidden, clip(p.load(o) * s, bound));
     });
   }
 
   DNC_FLAT void lstm_backward(Step t, const float* d_hidden) const {
     const Index n = hidden_;
     const float bound = bound_, *before = cell_[t.previous], *y = gates[t.row];
-    const float *cell = cell_[t.row], *squashed = squashed_[t.row];
+    const float *cell = unclipped_[t.row], *squashed = squashed_[t.row];
     float *d = d_gates[t.row], *d_cell = d_cell_[t.sequence];
     for_parts(n, [=](Part p) {
       const Vec i = p.load(y), g = p.load(y + n), f = p.load(y + 2 * n), o = p.load(y + 3 * n);
@@ -105,7 +112,7 @@ class ControllerLayer {
       const Vec d_c = clip_backward(p.load(d_cell), p.load(cell), bound) + d_h * o * (1 - s * s);
       p.store(d, d_c * g * i * (1 - i));
       p.store(d + n, d_c * i * (1 - g * g));
-      p.store(d + 2 * n, d_c * clip(p.load(before), bound) * f * (1 - f));
+      p.store(d + 2 * n, d_c * p.load(before) * f * (1 - f));
       p.store(d + 3 * n, d_h * s * o * (1 - o));
       p.store(d_cell, d_c * f);
     });
@@ -129,7 +136,7 @@ class ControllerLayer {
   bool recurrent_;
   float bound_;
   std::vector<Source> sources_;
-  Rows cell_, squashed_, d_rest_, d_cell_;
+  Rows cell_, unclipped_, squashed_, d_rest_, d_cell_;
 };
 
 }  // namespace dnc

@@ -1,4 +1,4 @@
-// The memory of _model/dnc.py. Its contents are the words, then each write head's link matrix.
+// The memory of _models/dnc.py. Its contents are the words, then each write head's link matrix.
 #pragma once
 
 #include "link.h"
@@ -75,8 +75,15 @@ class DNCMemory : public Memory {
     }
   }
 
-  void start_backward(Index sequences) const override {
-    for (Table d : {d_usage_, d_precedence_, d_write_weights_, d_read_weights_}) d.zero(sequences);
+  void list_leaves(std::vector<Leaf>& leaves) const override {
+    leaves.push_back({Leaf::kWords, s_.slots, s_.word});
+    leaves.push_back(Leaf::on_tape(usage_, d_usage_, s_.slots));
+    if (links_) {
+      leaves.push_back({Leaf::kLinks, links_ * s_.slots, s_.slots, s_.word});
+      leaves.push_back(Leaf::on_tape(precedence_, d_precedence_, s_.slots));
+    }
+    leaves.push_back(Leaf::on_tape(write_weights_, d_write_weights_, s_.slots));
+    leaves.push_back(Leaf::on_tape(read_weights_, d_read_weights_, s_.slots));
   }
 
   void step_backward(Step t, const float* gates, Rows before, Rows after, const float* d_read_words,

@@ -1,15 +1,16 @@
-// The Python that this kernel mirrors. Made by `python -m dnc._kernel.equations`.
+// The Python that this kernel mirrors. Made by `python -m dnc._models`.
 #pragma once
 
 namespace dnc {
 
 constexpr char kEquations[] =
-    "_model.controller=d2deacd3b0a0f778 "
-    "_model.dnc=4919b80808b17710 "
-    "_model.layers=05f91d56eedbab0b "
-    "_model.lstm=25e50687fd68c6c5 "
-    "_model.ntm=c689da361201d071 "
-    "_model.sequence=0437e268d1d957da "
-    "addressing=58dda3710210f35b ";
+    "dnc/_models/controller.py=33432330e8f96a54 "
+    "dnc/_models/dnc.py=2eb72aaf6360b5db "
+    "dnc/_models/layers.py=05f91d56eedbab0b "
+    "dnc/_models/lstm.py=7ff2aa66c2db9048 "
+    "dnc/_models/memory.py=92b5bca18e2301e5 "
+    "dnc/_models/ntm.py=45e335668d7a6513 "
+    "dnc/_models/scan.py=8d99721b0e25ddfc "
+    "dnc/addressing.py=58dda3710210f35b ";
 
 }  // namespace dnc

@@ -1,9 +1,9 @@
-// The boundary with XLA and with library.py: checks, allocation, and the loop over groups.
+// The boundary with XLA and with library.py: checks and allocation.
 #include <stdexcept>
 #include <string>
 
+#include "batch.h"
 #include "equations.h"
-#include "network.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace dnc {
@@ -11,47 +11,38 @@ namespace {
 
 namespace ffi = xla::ffi;
 using Floats = ffi::Buffer<ffi::F32>;
+using Lengths = ffi::Buffer<ffi::S32>;
+using Flags = ffi::Buffer<ffi::PRED>;
+// JAX sees the tape as integers, and so neither differentiates it nor searches it for NaNs.
+using Tape = ffi::Buffer<ffi::U32>;
 
-void require(bool holds, const char* what) {
-  if (!holds) throw std::invalid_argument(std::string("dnc kernel: ") + what);
+void require(bool holds, const char* what, const char* name = "") {
+  if (!holds) throw std::invalid_argument(std::string("dnc kernel: ") + what + name);
 }
 
-// How a batch is cut into groups, and the floats that one group needs.
-struct Plan {
-  Index sequences, groups, tape, scratch;
-  std::vector<std::pair<Index, Index>> parameters;  // the floats in each layer's w and b
+constexpr char kMissing[] = "this setting is missing, or of the wrong type: ";
 
-  Plan(const Config& c, Pass pass) {
-    auto within = [](std::initializer_list<int64_t> sizes, int64_t least, int64_t most) {
-      return std::min(sizes) >= least && std::max(sizes) <= most;
-    };
-    const auto memory = {c.memory_size, c.word_size, c.num_read_heads, c.num_write_heads};
-    require(within({c.model}, kLSTM, kNTM) && within({c.batch, c.time}, 1, INT32_MAX) &&
-                within({c.input_size, c.output_size, c.hidden_size}, 1, 1 << 24) &&
-                within({c.num_layers, c.max_shift + 1}, 1, 1 << 16) && c.clip_value > 0 &&
-                (c.model == kLSTM ? within(memory, 0, 0) : within(memory, 1, 1 << 16)),
-            "a size is out of range");
+Config in_range(const Config& c) {
+  auto within = [](std::initializer_list<int64_t> sizes, int64_t least, int64_t most) {
+    return std::min(sizes) >= least && std::max(sizes) <= most;
+  };
+  const auto memory = {c.memory_size, c.word_size, c.num_read_heads, c.num_write_heads};
+  require(within({c.model}, kLSTM, kNTM) && within({c.batch, c.time}, 1, INT32_MAX) &&
+              within({c.input_size, c.output_size, c.hidden_size}, 1, 1 << 24) &&
+              within({c.num_layers, c.max_shift + 1, c.threads}, 1, 1 << 16) &&
+              within({c.given_state}, 0, 1) && c.clip_value > 0 &&
+              (c.model == kLSTM ? within(memory, 0, 0) : within(memory, 1, 1 << 16)),
+          "a size is out of range");
+  return c;
+}
 
-    // More sequences share each read of the weights, but their memories crowd the cache.
-    Arena unused;
-    Network one(c, pass, 1, unused, unused);
-    Index weights = 0;
-    for (const Dense* dense : one.dense_layers()) {
-      parameters.emplace_back(dense->inputs() * dense->outputs(), dense->outputs());
-      weights += parameters.back().first;
-    }
-    const Index width = parameters[std::min<Index>(c.num_layers, parameters.size() - 1)].second;
-    if (c.layer_norm) parameters.emplace_back(width, width);
-    const Index fit = std::max<Index>(weights, 1 << 16) / (one.content_floats() + 1) / 4 * 4;
-    sequences = std::min<Index>(c.batch, std::clamp<Index>(fit, 4, 16));
-    groups = (c.batch + sequences - 1) / sequences;
-
-    Arena on_tape, in_scratch;
-    Network(c, pass, sequences, on_tape, in_scratch);
-    tape = on_tape.used(), scratch = in_scratch.used();
-    if (double(tape) * double(groups) > 1e15) throw std::bad_alloc();
-  }
-};
+Config read_attributes(const ffi::Dictionary& attributes) {
+  return in_range(Config::from([&](const char* name, auto& field) {
+    const auto value = attributes.get<std::decay_t<decltype(field)>>(name);
+    require(value.has_value(), kMissing, name);
+    field = *value;
+  }));
+}
 
 // Each thread keeps its scratch, unless that is large: fresh pages cost more than a small call.
 class Scratch {
@@ -80,82 +71,83 @@ class Scratch {
   Block own_;
 };
 
-float* checked(const Floats& buffer, double floats, const char* what) {
-  require(double(buffer.element_count()) == floats, what);
+template <class Buffer>
+auto* checked(const Buffer& buffer, double size, const char* name) {
+  require(double(buffer.element_count()) == size, "this has the wrong shape: ", name);
   return buffer.typed_data();
 }
+
+// Hands out a call's further arguments, or its further results, in order.
+template <class Remaining>
+class Arrays {
+ public:
+  explicit Arrays(Remaining arrays) : arrays_(arrays) {}
+
+  float* next(double floats, const char* name) {
+    auto buffer = arrays_.template get<Floats>(taken_++);
+    require(buffer.has_value(), "this is missing, or is not float32: ", name);
+    if constexpr (std::is_same_v<Remaining, ffi::RemainingRets>)
+      return checked(**buffer, floats, name);
+    else return checked(*buffer, floats, name);
+  }
+
+  // What is left is every leaf of a state, or nothing.
+  std::vector<float*> state(const Plan& plan, Index batch) {
+    std::vector<float*> leaves;
+    if (taken_ == arrays_.size()) return leaves;
+    for (Index floats : plan.state) leaves.push_back(next(double(floats) * batch, "the state"));
+    require(taken_ == arrays_.size(), "the state has too many arrays");
+    return leaves;
+  }
+
+ private:
+  Remaining arrays_;
+  size_t taken_ = 0;
+};
 
 struct Call {
   Config c;
   Pass pass;
+  Plan plan;
   Batch batch{};
-  float* tape = nullptr;
 
-  Call(ffi::Span<const uint8_t> settings, Pass pass) : pass(pass) {
-    require(settings.size() == sizeof c, "the settings have the wrong size; rebuild the kernel");
-    std::memcpy(&c, settings.begin(), sizeof c);
-  }
+  Call(const ffi::Dictionary& attributes, Pass pass)
+      : c(read_attributes(attributes)), pass(pass), plan(c, pass) {}
 
-  float* steps(const Floats& buffer, Index channels) const {
-    return checked(buffer, double(c.batch) * c.time * channels, "an array has the wrong shape");
+  template <class Buffer>
+  auto* steps(const Buffer& buffer, Index channels, const char* name) const {
+    return checked(buffer, double(c.batch) * c.time * channels, name);
   }
 
   // Steps past a sequence's length are never visited, so results start as zeros.
-  float* zeroed_steps(const Floats& buffer, Index channels) const {
-    std::fill_n(steps(buffer, channels), buffer.element_count(), 0.f);
+  float* zeroed_steps(const Floats& buffer, Index channels, const char* name) const {
+    std::fill_n(steps(buffer, channels, name), buffer.element_count(), 0.f);
     return buffer.typed_data();
   }
 
-  void run(ffi::Buffer<ffi::S32> lengths, const Floats& dropout, const Floats& whole_tape,
-           ffi::RemainingArgs parameters, ffi::RemainingRets gradients) {
-    const Plan plan(c, pass);
-    batch.dropout = steps(dropout, c.dropout ? c.num_layers * c.hidden_size : 0);
-    if (pass != kOutputsOnly)
-      tape = checked(whole_tape, double(plan.tape) * plan.groups, "the tape has the wrong size");
-
-    const size_t arrays = 2 * plan.parameters.size();
-    require(parameters.size() == arrays && gradients.size() == (pass == kBackward ? arrays : 0),
-            "the number of parameters is wrong");
-    auto parameter = [&](size_t i, Index floats) {
-      const auto buffer = parameters.get<Floats>(i);
-      require(buffer.has_value(), "a parameter is not float32");
-      return checked(*buffer, floats, "a parameter has the wrong shape");
-    };
-    auto gradient = [&](size_t i, Index floats) -> float* {
-      if (pass != kBackward) return nullptr;
-      auto buffer = gradients.get<Floats>(i);
-      require(buffer.has_value(), "a gradient is not float32");
-      return checked(**buffer, floats, "a gradient has the wrong shape");
-    };
-    std::vector<Weights> weights;
+  void run(ffi::ThreadPool pool, Lengths lengths, Flags resets, Floats dropout, Tape tape,
+           Arrays<ffi::RemainingArgs> arguments, Arrays<ffi::RemainingRets> results) {
+    batch.lengths = checked(lengths, c.batch, "the lengths");
+    batch.resets = resets.element_count() ? steps(resets, 1, "the resets") : nullptr;
+    batch.dropout = steps(dropout, c.dropout ? c.num_layers * c.hidden_size : 0, "the dropout");
     for (const auto& [w, b] : plan.parameters) {
-      const size_t i = 2 * weights.size();
-      weights.push_back({parameter(i, w), parameter(i + 1, b), gradient(i, w), gradient(i + 1, b)});
+      Weights layer{arguments.next(w, "a parameter"), arguments.next(b, "a parameter")};
+      if (pass == kBackward)
+        layer.d_w = results.next(w, "a gradient"), layer.d_b = results.next(b, "a gradient");
+      batch.weights.push_back(layer);
     }
+    batch.state_in = arguments.state(plan, c.batch);
+    batch.state_out = results.state(plan, c.batch);
+    require(pass == kBackward ? c.given_state || batch.state_out.empty()
+                              : c.given_state == !batch.state_in.empty(),
+            "the state does not agree with given_state");
+    float* on_tape = reinterpret_cast<float*>(checked(tape, plan.tape_floats(), "the tape"));
 
-    require(Index(lengths.element_count()) == c.batch, "the lengths have the wrong shape");
-    std::vector<Sequence> sequences;
-    for (Index i = 0; i < c.batch; ++i)
-      sequences.push_back({i, std::clamp<Index>(lengths.typed_data()[i], 0, c.time)});
-    std::stable_sort(sequences.begin(), sequences.end(),
-                     [](Sequence a, Sequence b) { return a.length > b.length; });
-    run_groups(plan, weights, sequences);
-  }
-
-  void run_groups(const Plan& plan, const std::vector<Weights>& weights,
-                  const std::vector<Sequence>& sequences) const {
-    const Scratch scratch(plan.scratch + (tape ? 0 : plan.tape));
-    const FlushDenormals flush;
-    for (Index g = 0; g < plan.groups; ++g) {
-      Arena on_tape(tape ? tape + g * plan.tape : scratch.data + plan.scratch),
-          in_scratch(scratch.data);
-      Network network(c, pass, plan.sequences, on_tape, in_scratch);
-      const Index first = g * plan.sequences;
-      network.bind(weights);
-      if (g == 0) network.open(batch);
-      network.run(batch, &sequences[first], std::min(plan.sequences, Index(c.batch) - first));
-      if (g + 1 == plan.groups) network.close();
-    }
+    const Scratch scratch(plan.scratch_floats());
+    const Team team;
+    const Index members = c.threads > 1 ? std::min(c.threads, pool.num_threads()) : 1;
+    for (Index member = 1; member < members; ++member) pool.Schedule(team.helper(member));
+    plan.run(batch, on_tape, scratch.data, team);
   }
 };
 
@@ -172,32 +164,37 @@ ffi::Error guarded(Body body) {
   }
 }
 
-// An empty tape asks for the outputs only.
-ffi::Error forward(ffi::Span<const uint8_t> settings, Floats inputs, ffi::Buffer<ffi::S32> lengths,
-                   Floats dropout, ffi::RemainingArgs parameters, ffi::Result<Floats> outputs,
-                   ffi::Result<Floats> tape, ffi::RemainingRets none) {
+// `arguments` are the parameters, then any state to start from. `results` are the final state, if
+// it is wanted. An empty tape asks for no gradient to be prepared.
+ffi::Error forward(ffi::ThreadPool pool, ffi::Dictionary attributes, Lengths lengths, Flags resets,
+                   Floats dropout, Floats inputs, ffi::RemainingArgs arguments,
+                   ffi::Result<Tape> tape, ffi::Result<Floats> outputs,
+                   ffi::RemainingRets results) {
   return guarded([&] {
-    Call call(settings, tape->element_count() ? kForward : kOutputsOnly);
-    call.batch.inputs = call.steps(inputs, call.c.input_size);
-    call.batch.outputs = call.zeroed_steps(*outputs, call.c.output_size);
-    call.run(lengths, dropout, *tape, parameters, none);
+    Call call(attributes, tape->element_count() ? kForward : kOutputsOnly);
+    call.batch.inputs = call.steps(inputs, call.c.input_size, "the inputs");
+    call.batch.outputs = call.zeroed_steps(*outputs, call.c.output_size, "the outputs");
+    call.run(pool, lengths, resets, dropout, *tape, Arrays(arguments), Arrays(results));
   });
 }
 
-// An empty `d_inputs` asks for the parameters' gradients only.
-ffi::Error backward(ffi::Span<const uint8_t> settings, Floats d_outputs, Floats tape,
-                    ffi::Buffer<ffi::S32> lengths, Floats dropout, ffi::RemainingArgs parameters,
-                    ffi::Result<Floats> d_inputs, ffi::RemainingRets gradients) {
+// `arguments` are the parameters, then any gradient of the final state. `results` are their
+// gradients, then that of the given state, if it is wanted. An empty `d_inputs` is not wanted.
+ffi::Error backward(ffi::ThreadPool pool, ffi::Dictionary attributes, Lengths lengths, Flags resets,
+                    Floats dropout, Tape tape, Floats d_outputs, ffi::RemainingArgs arguments,
+                    ffi::Result<Floats> d_inputs, ffi::RemainingRets results) {
   return guarded([&] {
-    Call call(settings, kBackward);
-    call.batch.d_outputs = call.steps(d_outputs, call.c.output_size);
+    Call call(attributes, kBackward);
+    call.batch.d_outputs = call.steps(d_outputs, call.c.output_size, "the outputs' gradient");
     if (d_inputs->element_count())
-      call.batch.d_inputs = call.zeroed_steps(*d_inputs, call.c.input_size);
-    call.run(lengths, dropout, tape, parameters, gradients);
+      call.batch.d_inputs = call.zeroed_steps(*d_inputs, call.c.input_size, "the inputs' gradient");
+    call.run(pool, lengths, resets, dropout, tape, Arrays(arguments), Arrays(results));
   });
 }
 
-auto binding() { return ffi::Ffi::Bind().Attr<ffi::Span<const uint8_t>>("settings").Arg<Floats>(); }
+auto binding() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attrs().Arg<Lengths>().Arg<Flags>().Arg<Floats>();
+}
 
 }  // namespace
 }  // namespace dnc
@@ -206,17 +203,15 @@ auto binding() { return ffi::Ffi::Bind().Attr<ffi::Span<const uint8_t>>("setting
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_forward, dnc::forward,
                               dnc::binding()
-                                  .Arg<xla::ffi::Buffer<xla::ffi::S32>>()
                                   .Arg<dnc::Floats>()
                                   .RemainingArgs()
-                                  .Ret<dnc::Floats>()
+                                  .Ret<dnc::Tape>()
                                   .Ret<dnc::Floats>()
                                   .RemainingRets());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_backward, dnc::backward,
                               dnc::binding()
-                                  .Arg<dnc::Floats>()
-                                  .Arg<xla::ffi::Buffer<xla::ffi::S32>>()
+                                  .Arg<dnc::Tape>()
                                   .Arg<dnc::Floats>()
                                   .RemainingArgs()
                                   .Ret<dnc::Floats>()
@@ -225,12 +220,20 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_backward, dnc::backward,
 extern "C" {
 
 // Gives the floats of the tape, and of the backward pass's scratch. False if they cannot be had.
-bool dnc_sizes(const dnc::Config* config, int64_t* floats) {
+// `setting` returns the value of a setting by its name.
+bool dnc_sizes(double (*setting)(const char*), int64_t* floats) {
+  auto read = [&](const char* name, auto& field) { field = setting(name); };
   return dnc::guarded([&] {
-           const dnc::Plan plan(*config, dnc::kBackward);
-           floats[0] = plan.tape * plan.groups, floats[1] = plan.scratch;
+           const dnc::Plan plan(dnc::in_range(dnc::Config::from(read)), dnc::kBackward);
+           floats[0] = plan.tape_floats(), floats[1] = plan.scratch_floats();
          })
       .success();
+}
+
+// The names of the settings, with a space after each.
+const char* dnc_settings() {
+#define DNC_NAME(name) #name " "
+  return DNC_SETTINGS(DNC_NAME) "clip_value ";
 }
 
 const char* dnc_equations() { return dnc::kEquations; }

@@ -1,4 +1,4 @@
-// The layers of _model/layers.py, each forward beside its backward.
+// The layers of _models/layers.py, each forward beside its backward.
 #pragma once
 
 #include <cmath>
@@ -11,7 +11,12 @@ namespace dnc {
 // One layer's parameters, and where their gradients go.
 struct Weights {
   const float *w, *b;
-  float *d_w, *d_b;
+  float *d_w = nullptr, *d_b = nullptr;
+};
+
+// What one step adds to the gradient of a layer's parameters: its input, and its output's gradient.
+struct Term {
+  const float *x, *d_y;
 };
 
 // An affine map. Its first `early` inputs are known before the time loop, so all steps take them
@@ -21,13 +26,16 @@ class Dense {
   Dense() = default;
   Dense(const Storage& storage, Index early, Index inputs, Index outputs)
       : early_(early), inputs_(inputs), outputs_(outputs), backward_(storage.backward) {
-    Arena& scratch = storage.scratch;
+    Arena& shared = storage.shared;
     if (backward_) {
-      first_ = Packed(scratch, outputs, early), rest_ = Packed(scratch, outputs, inputs - early);
-      chunk_ = Packed(scratch, kChunk, outputs), total_ = scratch.rows(inputs + 1, outputs);
-    } else {
-      first_ = Packed(scratch, early, outputs), rest_ = Packed(scratch, inputs - early, outputs);
+      first_ = Packed(shared, outputs, early), rest_ = Packed(shared, outputs, inputs - early);
+      total_ = shared.rows(inputs + 1, outputs);
+      return;
     }
+    // For a single step, packing the weights would cost more than it saves.
+    unpacked_ = storage.one_step ? outputs / kLanes * kLanes : 0;
+    first_ = Packed(shared, early, outputs - unpacked_);
+    rest_ = Packed(shared, inputs - early, outputs - unpacked_);
   }
 
   Weights weights{};
@@ -35,21 +43,24 @@ class Dense {
   Index inputs() const { return inputs_; }
   Index outputs() const { return outputs_; }
 
-  // Once a pass. The packed weights and their gradient then stay in scratch for every group.
-  void open(bool early_gradient) const {
-    const Strided first(weights.w, outputs_), rest(weights.w + early_ * outputs_, outputs_);
-    if (!backward_) return first_.pack(first), rest_.pack(rest);
-    if (early_gradient) first_.pack(first.transposed());
-    rest_.pack(rest.transposed());
-    total_.zero(inputs_ + 1);
+  // Once a pass. The packed weights and their gradient then serve every group.
+  void open(Share share, bool early_gradient) const {
+    const Strided first(from_row(0).from(0, unpacked_)), rest(from_row(early_).from(0, unpacked_));
+    if (!backward_) return first_.pack(first, share), rest_.pack(rest, share);
+    if (early_gradient) first_.pack(first.transposed(), share);
+    rest_.pack(rest.transposed(), share);
+    const Index begin = share.begin(total_.stride), end = share.end(total_.stride);
+    for (Index i = 0; i <= inputs_; ++i) std::fill(total_[i] + begin, total_[i] + end, 0.f);
   }
 
   void forward_early(Rows y, Rows x, Index rows) const {
     for (Index top = 0; top < rows; top += kChunk) {
       const Index height = std::min(kChunk, rows - top);
       for (Index row = top; row < top + height; ++row)
-        for_parts(outputs_, [&](Part p) { y.lanes(row)[p.at / kLanes] = p.load(weights.b); });
-      if (early_) first_.multiply(kAdd, y.from(top), x.from(top), height);
+        copy_padded(y.from(row), weights.b, outputs_);
+      if (!early_) continue;
+      multiply_unpacked(y.from(top), x.from(top), from_row(0), height, early_, unpacked_);
+      first_.multiply(kAdd, y.from(top, unpacked_), x.from(top), height);
     }
   }
 
@@ -58,33 +69,53 @@ class Dense {
   }
 
   void forward_rest(Rows y, Rows x, Index rows) const {
-    rest_.multiply(kAdd, y, x.from(0, early_), rows);
+    multiply_unpacked(y, x.from(0, early_), from_row(early_), rows, inputs_ - early_, unpacked_);
+    rest_.multiply(kAdd, y.from(0, unpacked_), x.from(0, early_), rows);
   }
 
   void backward_rest(Into into, Rows d_rest, Rows d_y, Index rows) const {
     rest_.multiply(into, d_rest, d_y, rows);
   }
 
-  void backward_weights(Rows x, Rows d_y, Index rows) const {
-    for (Index top = 0; top < rows; top += kChunk) {
-      const Index depth = std::min(kChunk, rows - top);
-      const float one = 1;
-      chunk_.pack(d_y.from(top), depth);
-      chunk_.multiply(kAdd, total_, Strided(x.from(top)).transposed(), inputs_, depth);
-      chunk_.multiply(kAdd, total_.from(inputs_), Strided(&one, 0, 0), 1, depth);
+  // The floats in which `backward_weights` lays out a chunk of its terms.
+  static Index bench_floats(Index inputs) { return kChunk * (kPanel + padded(inputs + 1)); }
+
+  // Adds the terms one after another, so that the sum does not depend on how they were cut.
+  void backward_weights(Share share, const std::vector<Term>& terms, float* bench) const {
+    const Index begin = share.begin(outputs_), end = share.end(outputs_), count = terms.size();
+    const Rows d_y{bench, kPanel}, x{d_y[kChunk], padded(inputs_ + 1)};
+    for (Index top = 0; top < count && begin < end; top += kChunk) {
+      const Index depth = std::min(kChunk, count - top);
+      for (Index k = 0; k < depth; ++k) {
+        copy(x[k], terms[top + k].x, inputs_);
+        x[k][inputs_] = 1;  // the bias is the weight of one more input
+      }
+      for (Index first = begin; first < end; first += kPanel) {
+        const Index width = std::min(kPanel, end - first);
+        for (Index k = 0; k < depth; ++k)
+          copy_padded(d_y.from(k), terms[top + k].d_y + first, width);
+        multiply(kAdd, total_.from(0, first), Strided(x).transposed(), d_y, inputs_ + 1, depth,
+                 width);
+      }
     }
   }
 
-  void close() const {
-    for (Index i = 0; i < inputs_; ++i) copy(weights.d_w + i * outputs_, total_[i], outputs_);
-    copy(weights.d_b, total_[inputs_], outputs_);
+  void close(Share share) const {
+    const Index begin = share.begin(outputs_), width = share.end(outputs_) - begin;
+    for (Index i = 0; i < inputs_; ++i)
+      copy(weights.d_w + i * outputs_ + begin, total_[i] + begin, width);
+    copy(weights.d_b + begin, total_[inputs_] + begin, width);
   }
 
  private:
+  Rows from_row(Index row) const {
+    return {const_cast<float*>(weights.w) + row * outputs_, outputs_};
+  }
+
   static constexpr Index kChunk = 96;  // rows of which one panel fits in the first-level cache
-  Index early_ = 0, inputs_ = 0, outputs_ = 0;
+  Index early_ = 0, inputs_ = 0, outputs_ = 0, unpacked_ = 0;
   bool backward_ = false;
-  Packed first_, rest_, chunk_;
+  Packed first_, rest_;
   Rows total_;
 };
 
@@ -106,17 +137,25 @@ DNC_FLAT inline void layer_norm(const Weights& layer, float* x, float* unit, Ind
   });
 }
 
-DNC_FLAT inline void layer_norm_backward(const Weights& layer, float* d, const float* unit,
-                                         Index n) {
+DNC_FLAT inline void layer_norm_backward(const Weights& layer, float* d, const float* d_y,
+                                         const float* unit, Index n) {
   Vec total{}, along{};
   for_parts(n, [&](Part p) {
-    const Vec d_y = p.load(d), u = p.load(unit), d_u = d_y * p.load(layer.w);
-    p.store(layer.d_w, p.load(layer.d_w) + d_y * u), p.store(layer.d_b, p.load(layer.d_b) + d_y);
-    total += d_u, along += d_u * u;
+    const Vec d_u = p.load(d_y) * p.load(layer.w);
+    total += d_u, along += d_u * p.load(unit);
     p.store(d, d_u);
   });
   const float mean = sum(total) / n, slope = sum(along) / n;
   for_parts(n, [&](Part p) { p.store(d, (p.load(d) - mean - slope * p.load(unit)) * unit[n]); });
+}
+
+DNC_FLAT inline void layer_norm_backward_weights(const Weights& layer,
+                                                 const std::vector<Term>& terms, Index n) {
+  for (const Term& term : terms)
+    for_parts(n, [&](Part p) {
+      p.store(layer.d_w, p.load(layer.d_w) + p.load(term.d_y) * p.load(term.x));
+      p.store(layer.d_b, p.load(layer.d_b) + p.load(term.d_y));
+    });
 }
 
 DNC_FLAT inline void softmax(float* y, const float* x, Index n) {

@@ -101,25 +101,48 @@ inline void transpose(Rows to, const float* from, Index stride, Index height, In
     for (Index k = j < tall ? wide : 0; k < width; ++k) to[k][j] = from[j * stride + k];
 }
 
+// Adds a[height, depth] b[depth, width] to c, for a `b` that is read where it lies. Its width is
+// whole vectors. A few rows at a time keep the reading nearly in order.
+inline void multiply_unpacked(Rows c, Strided a, Rows b, Index height, Index depth, Index width) {
+  constexpr Index kRows = 8;
+  for (Index k = 0; k < depth && width; k += kRows, a.data += kRows * a.across)
+    multiply(kAdd, c, a, b.from(k), height, std::min(kRows, depth - k), width);
+}
+
+// One thread's part of a matrix's columns, in whole panels.
+struct Share {
+  Index number, of;
+
+  Index begin(Index width) const { return edge(number, width); }
+  Index end(Index width) const { return edge(number + 1, width); }
+
+ private:
+  Index edge(Index n, Index width) const {
+    return std::min(width, ceiling(width, kPanel) * n / of * kPanel);
+  }
+};
+
+// Copies `width` floats to a padded row, and zeroes its padding.
+DNC_INLINE void copy_padded(Rows to, const float* from, Index width) {
+  for_parts(width, [=](Part p) { to.lanes()[p.at / kLanes] = p.load(from); });
+}
+
 // A right factor, copied into panels one tile wide so that a product reads it in order.
 class Packed {
  public:
   Packed() = default;
   Packed(Arena& arena, Index depth, Index width)
-      : panels_(arena.table((width + kPanel - 1) / kPanel, depth, std::min(width, kPanel))),
+      : panels_(arena.table(ceiling(width, kPanel), depth, std::min(width, kPanel))),
         width_(width) {}
 
-  void pack(Strided b) const { pack(b, panels_.height); }
-
-  void pack(Strided b, Index depth) const {
-    for (Index first = 0; first < width_; first += kPanel) {
+  void pack(Strided b, Share share) const {
+    const Index depth = panels_.height;
+    for (Index first = share.begin(width_); first < share.end(width_); first += kPanel) {
       const Rows panel = panels_[first / kPanel];
       const Index width = std::min(kPanel, width_ - first);
       const float* source = b.data + first * b.across;
       if (b.across == 1) {
-        for (Index k = 0; k < depth; ++k)
-          for_parts(width,
-                    [=](Part p) { panel.lanes(k)[p.at / kLanes] = p.load(source + k * b.down); });
+        for (Index k = 0; k < depth; ++k) copy_padded(panel.from(k), source + k * b.down, width);
         continue;
       }
       if (width % kLanes) panel.zero(depth);
@@ -129,12 +152,8 @@ class Packed {
 
   // c[height, width] gets a[height, depth] times this.
   void multiply(Into into, Rows c, Strided a, Index height) const {
-    multiply(into, c, a, height, panels_.height);
-  }
-
-  void multiply(Into into, Rows c, Strided a, Index height, Index depth) const {
     for (Index first = 0; first < width_; first += kPanel)
-      dnc::multiply(into, c.from(0, first), a, panels_[first / kPanel], height, depth,
+      dnc::multiply(into, c.from(0, first), a, panels_[first / kPanel], height, panels_.height,
                     std::min(kPanel, width_ - first));
   }
 

@@ -1,7 +1,7 @@
 // What the time loop asks of a model's memory. This base is the LSTM baseline's: none at all.
 #pragma once
 
-#include "layers.h"
+#include "state.h"
 
 namespace dnc {
 
@@ -22,8 +22,8 @@ class Memory {
   // Makes the contents that `step` made, from the tape.
   virtual void replay(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/) const {}
 
-  // Zeroes the gradients that a sequence carries from step to step.
-  virtual void start_backward(Index /*sequences*/) const {}
+  // Appends the arrays of the state in Python's order, up to the read words.
+  virtual void list_leaves(std::vector<Leaf>&) const {}
 
   // Sets `d_gates`, and turns `d_contents` from the gradient of `after` into that of `before`.
   virtual void step_backward(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/,

@@ -12,10 +12,15 @@
 
 namespace dnc {
 
-// The caller's arrays, each [batch, time, channels]. Those that a pass does not use are null.
+// The caller's arrays. Those that a pass does not use are null, or empty.
 struct Batch {
-  const float *inputs, *dropout, *d_outputs;
+  const int32_t* lengths;                     // [batch]
+  const bool* resets;                         // [batch, time]
+  const float *inputs, *dropout, *d_outputs;  // [batch, time, channels]
   float *outputs, *d_inputs;
+  std::vector<Weights> weights;  // of the dense layers, then of the layer norm
+  // Forward, the state given and the final state. Backward, their gradients, the other way round.
+  std::vector<float*> state_in, state_out;
 };
 
 struct Sequence {
@@ -30,42 +35,53 @@ inline std::unique_ptr<Memory> make_memory(const Config& c, const Storage& stora
   return std::make_unique<Memory>();
 }
 
-// Holds views only: making one for another group's tape leaves the scratch as it is.
+// Holds views only: making one for another group leaves the buffers as they are.
+//
+// Row 0 of the tape is the initial state. Any states given come next, and then the steps.
 class Network {
  public:
-  Network(const Config& c, Pass pass, Index sequences, Arena& tape, Arena& scratch)
+  Network(const Config& c, Pass pass, Index sequences, Arena& tape, Arena& scratch, Arena& shared)
       : c_(c),
         pass_(pass),
         units_(c.num_layers * c.hidden_size),
         bound_(float(c.clip_value)),
-        interval_(std::max<Index>(1, std::ceil(std::sqrt(double(c.time))))) {
-    const Storage storage{tape, scratch, sequences, 1 + sequences * c.time, pass == kBackward};
-    const Index features = units_ + c.num_read_heads * c.word_size;
+        interval_(std::max<Index>(1, std::ceil(std::sqrt(double(c.time))))),
+        sequences_(sequences),
+        first_(1 + c.given_state * sequences) {
+    const Index rows = first_ + sequences * c.time;
+    const Storage storage{tape, scratch, shared, sequences, rows, pass == kBackward, c.time == 1};
+    const Index words = c.num_read_heads * c.word_size, features = units_ + words;
     memory_ = make_memory(c, storage);
     for (Index depth = 0; depth < c.num_layers; ++depth) layers_.emplace_back(c, storage, depth);
-    const Index width = memory_->fields.width();
-    interface_ = Dense(storage, 0, units_, width);
+    interface_ = Dense(storage, 0, units_, width());
     output_ = Dense(storage, features, features, c.output_size);
 
-    features_ = tape.rows(storage.rows, features), logits_ = tape.rows(storage.rows, c.output_size);
-    dropped_ = c.dropout ? tape.rows(storage.rows, features) : features_;
-    vector_ = tape.rows(storage.rows, width), gates_ = tape.rows(storage.rows, width);
-    standardised_ = tape.rows(storage.rows, c.layer_norm ? width + 1 : 0);
+    features_ = tape.rows(rows, features), logits_ = tape.rows(rows, c.output_size);
+    dropped_ = c.dropout ? tape.rows(rows, features) : features_;
+    vector_ = tape.rows(rows, width()), gates_ = tape.rows(rows, width());
+    standardised_ = tape.rows(rows, c.layer_norm ? width() + 1 : 0);
     d_features_ = storage.gradient_rows(features), d_logits_ = storage.gradient_rows(c.output_size);
-    d_vector_ = storage.gradient_rows(width), d_inputs_ = storage.gradient_rows(c.input_size);
+    d_vector_ = storage.gradient_rows(width()), d_inputs_ = storage.gradient_rows(c.input_size);
+    d_gates_ = c.layer_norm ? storage.gradient_rows(width()) : d_vector_;
 
     auto contents = [&](Arena& arena, Index count) {
       return arena.table(count, memory_->content_rows, c.memory_size);
     };
-    checkpoints_ = contents(tape, pass == kOutputsOnly ? 0 : c.time / interval_ * sequences);
+    const Index kept = pass == kOutputsOnly ? 0 : c.given_state + c.time / interval_;
+    checkpoints_ = contents(tape, kept * sequences);
     between_ = contents(scratch, (storage.backward ? interval_ - 1 : 1) * sequences);
-    initial_ = contents(scratch, 1), d_contents_ = contents(scratch, storage.backward * sequences);
-    sequences_ = sequences;
+    initial_ = contents(shared, 1), d_contents_ = contents(scratch, storage.backward * sequences);
+
+    for (const ControllerLayer& layer : layers_) layer.list_leaves(leaves_);
+    memory_->list_leaves(leaves_);
+    if (words) leaves_.push_back({Leaf::kFeatures, 1, words, units_});
   }
 
+  Index width() const { return memory_->fields.width(); }  // of the interface vector
   Index content_floats() const { return initial_.height * initial_.all.stride; }
+  const std::vector<Leaf>& leaves() const { return leaves_; }
 
-  // The dense layers, in the order of their parameters. Those of the layer norm come after them.
+  // The dense layers, in the order of their parameters. The layer norm's number is the next.
   std::vector<Dense*> dense_layers() {
     std::vector<Dense*> all;
     for (ControllerLayer& layer : layers_) all.push_back(&layer.dense);
@@ -74,32 +90,57 @@ class Network {
     return all;
   }
 
-  void bind(const std::vector<Weights>& weights) {
-    Index next = 0;
-    for (Dense* dense : dense_layers()) dense->weights = weights[next++];
-    if (c_.layer_norm) norm_ = weights[next];
-  }
+  // Gives each step its row. All allocation is here, on the calling thread.
+  void bind(const Batch& batch, std::vector<Sequence> group) {
+    batch_ = &batch, group_ = std::move(group), dense_ = dense_layers();
+    for (size_t layer = 0; layer < dense_.size(); ++layer)
+      dense_[layer]->weights = batch.weights[layer];
+    if (c_.layer_norm) norm_ = batch.weights.back();
 
-  void open(const Batch& batch) {
-    memory_->initial_contents(initial_[0]);
-    for (Dense* dense : dense_layers()) dense->open(dense == &output_ || batch.d_inputs);
-    if (pass_ != kBackward || !c_.layer_norm) return;
-    for (float* d : {norm_.d_w, norm_.d_b}) std::fill_n(d, interface_.outputs(), 0.f);
-  }
-
-  void close() {
-    if (pass_ == kBackward)
-      for (Dense* dense : dense_layers()) dense->close();
-  }
-
-  void run(const Batch& batch, const Sequence* group, Index count) {
-    group_ = group, rows_ = 0;
-    for (Index t = 0, previous = 0; t < group[0].length; ++t) {
-      while (group[count - 1].length <= t) --count;
-      moments_.push_back({count, 1 + rows_, previous});
-      previous = 1 + rows_, rows_ += count;
+    Index count = group_.size();
+    previous_.resize(first_ + count * group_[0].length);
+    for (Index t = 0; t < group_[0].length; ++t) {
+      while (group_[count - 1].length <= t) --count;
+      moments_.push_back({count, first_ + rows_, previous_.data()});
+      for (Index s = 0; s < count; ++s, ++rows_) {
+        const bool reset = batch.resets && batch.resets[group_[s].number * c_.time + t];
+        previous_[first_ + rows_] = reset ? 0 : row_before(t, s);
+      }
     }
-    pass_ == kBackward ? backward(batch) : forward(batch);
+  }
+
+  // Prepares a share of one layer, once a pass, for every group.
+  void open(size_t layer, Share share) const {
+    if (layer == 0 && share.number == 0) memory_->initial_contents(initial_[0]);
+    if (layer < dense_.size())
+      return dense_[layer]->open(share, dense_[layer] == &output_ || batch_->d_inputs);
+    if (pass_ == kBackward && share.number == 0)
+      for (float* d : {norm_.d_w, norm_.d_b}) std::fill_n(d, width(), 0.f);
+  }
+
+  void run() const { pass_ == kBackward ? backward() : forward(); }
+
+  // After the backward pass, lists what each step of a sequence adds to each layer's gradient.
+  void list_terms(Index s, std::vector<std::vector<Term>>& terms) const {
+    auto next = terms.begin();
+    auto list = [&](Rows x, Rows d_y) {
+      for (Index t = 0; t < group_[s].length; ++t)
+        next->push_back({x[moments_[t].row + s], d_y[moments_[t].row + s]});
+      ++next;
+    };
+    for (const ControllerLayer& layer : layers_) list(layer.seen, layer.d_gates);
+    if (c_.model != kLSTM) list(features_, d_vector_);
+    list(dropped_, d_logits_);
+    if (c_.layer_norm) list(standardised_, d_gates_);
+  }
+
+  void add_terms(size_t layer, Share share, const std::vector<Term>& terms, float* bench) const {
+    if (layer < dense_.size()) dense_[layer]->backward_weights(share, terms, bench);
+    else if (share.number == 0) layer_norm_backward_weights(norm_, terms, width());
+  }
+
+  void close(size_t layer, Share share) const {
+    if (layer < dense_.size()) dense_[layer]->close(share);
   }
 
  private:
@@ -111,33 +152,80 @@ class Network {
         visit(moments_[t].row + s, group_[s].number * c_.time + t);
   }
 
-  // A sequence's memory contents before step t. Every `interval_` steps they go on the tape.
+  // The row of a sequence's state after t steps.
+  Index row_before(Index t, Index s) const {
+    return t ? moments_[t - 1].row + s : c_.given_state * (1 + s);
+  }
+
+  // A sequence's memory contents after t steps. Every `interval_` steps they go on the tape.
   // Between those, the forward pass works in place, and the backward pass replays one interval at a
   // time.
   Rows contents(Index t, Index s) const {
-    if (t == 0) return initial_[0];
+    if (t == 0 && !c_.given_state) return initial_[0];
     if (t % interval_ == 0 && pass_ != kOutputsOnly)
-      return checkpoints_[(t / interval_ - 1) * sequences_ + s];
+      return checkpoints_[(t / interval_ - !c_.given_state) * sequences_ + s];
     return between_[pass_ == kBackward ? (t % interval_ - 1) * sequences_ + s : s];
   }
 
-  void forward(const Batch& batch) const {
-    const Index inputs = c_.input_size, outputs = c_.output_size;
-    features_.zero(), memory_->initial_state();
+  // The contents that step t starts from, which a reset replaces.
+  Rows contents_for(Index t, Index s) const {
+    return moments_[t][s].previous ? contents(t, s) : initial_[0];
+  }
+
+  // Where a leaf of a sequence's state is after t steps or, backward, where its gradient is.
+  Rows place(const Leaf& leaf, Index t, Index s) const {
+    const bool gradient = pass_ == kBackward;
+    switch (leaf.home) {
+      case Leaf::kTape: return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
+      case Leaf::kFeatures: return (gradient ? d_features_ : features_).from(row_before(t, s));
+      default: return gradient ? d_contents_[s] : contents(t, s);
+    }
+  }
+
+  // A pass takes in a state at the end of each sequence that it starts from.
+  void load_state(Index s) const {
+    const Index t = pass_ == kBackward ? group_[s].length : 0;
+    for (size_t i = 0; i < batch_->state_in.size(); ++i) {
+      const Leaf& leaf = leaves_[i];
+      leaf.load(place(leaf, t, s), batch_->state_in[i] + group_[s].number * leaf.floats());
+    }
+  }
+
+  void store_state(Index s) const {
+    const Index t = pass_ == kBackward ? 0 : group_[s].length;
+    for (size_t i = 0; i < batch_->state_out.size(); ++i) {
+      const Leaf& leaf = leaves_[i];
+      leaf.store(batch_->state_out[i] + group_[s].number * leaf.floats(), place(leaf, t, s));
+    }
+  }
+
+  // Zeroes the gradients that a sequence carries from step to step.
+  void cut_gradient(Index s) const {
+    d_contents_[s].zero(d_contents_.height);
+    for (const Leaf& leaf : leaves_)
+      if (leaf.home == Leaf::kTape) leaf.gradients[s].zero(leaf.height);
+  }
+
+  void forward() const {
+    const Batch& batch = *batch_;
+    const Index inputs = c_.input_size, outputs = c_.output_size, count = group_.size();
+    features_.zero(first_), memory_->initial_state();
     for (const ControllerLayer& layer : layers_) {
       layer.initial_state();
       each_row(
           [&](Index row, Index at) { copy(layer.seen[row], batch.inputs + at * inputs, inputs); });
-      layer.dense.forward_early(layer.gates.from(1), layer.seen.from(1), rows_);
+      layer.dense.forward_early(layer.gates.from(first_), layer.seen.from(first_), rows_);
     }
+    for (Index s = 0; s < count; ++s) load_state(s);
     for (Index t = 0; t < Index(moments_.size()); ++t) step(t);
+    for (Index s = 0; s < count; ++s) store_state(s);
 
     if (c_.dropout)
       each_row([&](Index row, Index at) {
         copy(dropped_[row], features_[row], output_.inputs());
         drop(dropped_[row], batch.dropout + at * units_);
       });
-    output_.forward_early(logits_.from(1), dropped_.from(1), rows_);
+    output_.forward_early(logits_.from(first_), dropped_.from(first_), rows_);
     each_row([&](Index row, Index at) {
       for_parts(outputs, [&](Part p) {
         p.store(batch.outputs + at * outputs, clip(p.load(logits_[row]), bound_));
@@ -145,38 +233,35 @@ class Network {
     });
   }
 
-  void backward(const Batch& batch) const {
-    const Index inputs = c_.input_size, outputs = c_.output_size;
+  void backward() const {
+    const Batch& batch = *batch_;
+    const Index inputs = c_.input_size, outputs = c_.output_size, count = group_.size();
     each_row([&](Index row, Index at) {
       for_parts(outputs, [&](Part p) {
         const Vec d = p.load(batch.d_outputs + at * outputs);
         p.store(d_logits_[row], clip_backward(d, p.load(logits_[row]), bound_));
       });
     });
-    output_.backward_weights(dropped_.from(1), d_logits_.from(1), rows_);
-    output_.backward_early(kSet, d_features_.from(1), d_logits_.from(1), rows_);
+    output_.backward_early(kSet, d_features_.from(first_), d_logits_.from(first_), rows_);
     if (c_.dropout)
       each_row([&](Index row, Index at) { drop(d_features_[row], batch.dropout + at * units_); });
 
-    d_features_.zero(), d_contents_.zero(sequences_);
-    memory_->start_backward(sequences_);
-    for (const ControllerLayer& layer : layers_) layer.start_backward(sequences_);
+    d_features_.zero(first_);
+    for (Index s = 0; s < count; ++s) cut_gradient(s), load_state(s);
     for (Index end = moments_.size(), start; end > 0; end = start) {
       start = (end - 1) / interval_ * interval_;
       replay(start);
       for (Index t = end; t-- > start;) step_backward(t);
     }
+    for (Index s = 0; s < count; ++s) store_state(s);
 
-    if (c_.model != kLSTM) interface_.backward_weights(features_.from(1), d_vector_.from(1), rows_);
+    if (!batch.d_inputs) return;
     for (const ControllerLayer& layer : layers_) {
-      layer.dense.backward_weights(layer.seen.from(1), layer.d_gates.from(1), rows_);
       const Into into = &layer == &layers_[0] ? kSet : kAdd;
-      if (batch.d_inputs)
-        layer.dense.backward_early(into, d_inputs_.from(1), layer.d_gates.from(1), rows_);
+      layer.dense.backward_early(into, d_inputs_.from(first_), layer.d_gates.from(first_), rows_);
     }
-    if (batch.d_inputs)
-      each_row(
-          [&](Index row, Index at) { copy(batch.d_inputs + at * inputs, d_inputs_[row], inputs); });
+    each_row(
+        [&](Index row, Index at) { copy(batch.d_inputs + at * inputs, d_inputs_[row], inputs); });
   }
 
   void step(Index t) const {
@@ -185,33 +270,35 @@ class Network {
     interface_.forward_early(vector_.from(now.row), features_, now.count);
     interface_.forward_rest(vector_.from(now.row), features_.from(now.row), now.count);
     for (Index row = now.row; row < now.row + now.count; ++row) {
-      if (c_.layer_norm) layer_norm(norm_, vector_[row], standardised_[row], interface_.outputs());
+      if (c_.layer_norm) layer_norm(norm_, vector_[row], standardised_[row], width());
       memory_->fields.split(gates_[row], vector_[row]);
     }
     for (Index s = 0, row = now.row; s < now.count; ++s, ++row)
-      memory_->step(now[s], gates_[row], contents(t, s), contents(t + 1, s),
+      memory_->step(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
                     features_[row] + units_);
   }
 
   void step_backward(Index t) const {
     const Moment now = moments_[t];
     for (Index s = 0, row = now.row; s < now.count; ++s, ++row)
-      memory_->step_backward(now[s], gates_[row], contents(t, s), contents(t + 1, s),
-                             d_features_[row] + units_, d_vector_[row], d_contents_[s]);
+      memory_->step_backward(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
+                             d_features_[row] + units_, d_gates_[row], d_contents_[s]);
     for (Index row = now.row; row < now.row + now.count; ++row) {
-      memory_->fields.split_backward(d_vector_[row], gates_[row], vector_[row]);
+      memory_->fields.split_backward(d_gates_[row], gates_[row], vector_[row]);
       if (c_.layer_norm)
-        layer_norm_backward(norm_, d_vector_[row], standardised_[row], interface_.outputs());
+        layer_norm_backward(norm_, d_vector_[row], d_gates_[row], standardised_[row], width());
     }
     interface_.backward_rest(kAdd, d_features_.from(now.row), d_vector_.from(now.row), now.count);
     for (Index depth = layers_.size(); depth--;) layers_[depth].step_backward(now, d_features_);
+    for (Index s = 0; s < now.count; ++s)
+      if (now[s].previous != row_before(t, s)) cut_gradient(s);  // it was reset
   }
 
   void replay(Index start) const {
     for (Index s = moments_[start].count; s--;)
       for (Index t = start; t < std::min(group_[s].length, start + interval_ - 1); ++t) {
         const Step at = moments_[t][s];
-        memory_->replay(at, gates_[at.row], contents(t, s), contents(t + 1, s));
+        memory_->replay(at, gates_[at.row], contents_for(t, s), contents(t + 1, s));
       }
   }
 
@@ -223,16 +310,21 @@ class Network {
   Pass pass_;
   Index units_;
   float bound_;
-  Index interval_, sequences_, rows_ = 0;
+  Index interval_, sequences_;
+  Index first_, rows_ = 0;  // the row of the first step, and the steps of all sequences
   std::unique_ptr<Memory> memory_;
   std::vector<ControllerLayer> layers_;
   Dense interface_, output_;
+  std::vector<Dense*> dense_;
   Weights norm_{};
   Rows features_, dropped_, logits_, vector_, gates_, standardised_;
-  Rows d_features_, d_logits_, d_vector_, d_inputs_;
+  Rows d_features_, d_logits_, d_vector_, d_gates_, d_inputs_;
   Table checkpoints_, between_, initial_, d_contents_;
-  const Sequence* group_ = nullptr;
+  std::vector<Leaf> leaves_;  // in the order of `jax.tree.leaves`
+  const Batch* batch_ = nullptr;
+  std::vector<Sequence> group_;
   std::vector<Moment> moments_;
+  std::vector<Index> previous_;
 };
 
 }  // namespace dnc

@@ -1,4 +1,4 @@
-// The memory of _model/ntm.py. Its contents are the words.
+// The memory of _models/ntm.py. Its contents are the words.
 #pragma once
 
 #include "addressing.h"
@@ -121,8 +121,10 @@ class NTMMemory : public Memory {
     write_memory_.forward(gates, write_.weights[t.row], before, after);
   }
 
-  void start_backward(Index sequences) const override {
-    write_.d_weights.zero(sequences), read_.d_weights.zero(sequences);
+  void list_leaves(std::vector<Leaf>& leaves) const override {
+    leaves.push_back({Leaf::kWords, s_.slots, s_.word});
+    for (const Address* heads : {&write_, &read_})
+      leaves.push_back(Leaf::on_tape(heads->weights, heads->d_weights, s_.slots));
   }
 
   void step_backward(Step t, const float* gates, Rows before, Rows after, const float* d_read_words,

@@ -1,8 +1,9 @@
-// The kernel's settings, and where it keeps its arrays.
+// Where the kernel keeps its arrays.
 #pragma once
 
 #include <new>
 
+#include "config.h"
 #include "simd.h"
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -10,16 +11,7 @@
 
 namespace dnc {
 
-enum Model : int32_t { kLSTM, kDNC, kNTM };
-
-// Mirrors `Settings` in library.py, field for field.
-struct Config {
-  int64_t model, batch, time, recurrent, dropout, input_size, output_size, hidden_size, num_layers;
-  int64_t memory_size, word_size, num_read_heads, num_write_heads, max_shift;
-  int64_t stop_usage_gradient, masked_lookup, deallocation, link_sharpening, layer_norm;
-  int64_t temporal_links;
-  double clip_value;  // infinite for no clip
-};
+constexpr Index ceiling(Index count, Index each) { return (count + each - 1) / each; }
 
 // A view of a matrix. The rows of one that comes from an Arena are padded to whole vectors.
 struct Rows {
@@ -75,9 +67,10 @@ class Arena {
 struct Storage {
   Arena& tape;      // kept from the forward pass for the backward pass
   Arena& scratch;   // lasts for one pass
+  Arena& shared;    // lasts for one pass, and is the same for every group
   Index sequences;  // in the group, at most
-  Index rows;       // one for each step of each sequence, after row 0: the initial state
-  bool backward;
+  Index rows;       // one for each step of each sequence, after those of the states to start from
+  bool backward, one_step;
 
   Rows gradient_rows(Index width) const { return scratch.rows(backward ? rows : 0, width); }
 };

@@ -8,8 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc._checks import UserError
-from dnc._model import arguments, dnc
-from dnc._model.config import DNCConfig, Params
+from dnc._models import shapes
+from dnc._models.base import Params
+from dnc._models.dnc import DNCConfig
 
 _ABSENT_FROM_SONNET = (
     "controller",
@@ -49,14 +50,14 @@ def from_sonnet(config: DNCConfig, variables: Mapping[str, ArrayLike]) -> Params
         return value
 
     def layer(pattern: str, inputs: int, outputs: int) -> dict[str, Array]:
-        shapes = {"w": (inputs, outputs), "b": (outputs,)}
-        return {part: take(pattern.format(part), shape) for part, shape in shapes.items()}
+        parts = {"w": (inputs, outputs), "b": (outputs,)}
+        return {part: take(pattern.format(part), shape) for part, shape in parts.items()}
 
-    expected = arguments.param_shapes(config)
+    expected = shapes.of_params(config)
     controller = layer("dnc/lstm/{}_gates", *expected["controller"][0]["w"].shape)
     fields = [
         layer(f"dnc/memory_access/{name}/{{}}", config.hidden_size, math.prod(shape))
-        for name, (shape, _) in dnc.interface_fields(config).items()
+        for name, (shape, _) in config.interface_fields().items()
     ]
     return {
         "controller": [controller],

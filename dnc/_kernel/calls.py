@@ -1,0 +1,139 @@
+"""The kernel's forward and backward passes, as calls that XLA can make."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dnc import _machine
+from dnc._kernel import library
+
+# Multiplications that repay the waking of another thread.
+_WORK_FOR_A_THREAD = 2**20
+# It is part of the key of JAX's caches, so that a function is traced again when it changes.
+_most_cores = jax.make_user_context(None)
+_usable_cores = functools.cache(_machine.usable_cores)
+
+
+def at_most(count: int | None) -> contextlib.AbstractContextManager[Any]:
+    """Sets the cores for each call that is traced within it. With None, a call takes them all."""
+    return _most_cores(count)
+
+
+def cores() -> int:
+    """Returns the cores for a call that is traced now. The devices of a `shard_map` share them."""
+    mesh = jax.sharding.get_abstract_mesh()
+    devices = math.prod(mesh.shape[axis] for axis in mesh.manual_axes)
+    return _most_cores.value or max(1, _usable_cores() // devices)
+
+
+class Operands(NamedTuple):
+    """What the kernel computes from. All but the weights have the batch as their first axis.
+
+    Attributes:
+        weights: Each layer's w and b.
+        inputs: Of shape [batch, time, input].
+        state: The leaves of the state to start from, or none.
+        lengths: The steps of each sequence.
+        resets: Flags of shape [batch, time].
+        dropout: The factors of the hidden units on their way to the output.
+        keys: What those were drawn from. The kernel does not read them.
+    """
+
+    weights: list[tuple[Any, Any]]
+    inputs: Any
+    state: list[Any]
+    lengths: Any
+    resets: Any
+    dropout: Any
+    keys: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Program:
+    """A model as the kernel knows it.
+
+    Attributes:
+        build: The kernel.
+        settings: The model's sizes and options, by name.
+        state_shapes: The shape of each leaf of one sequence's state.
+        keep_state: Whether the final state follows the outputs among the results.
+        cores: The most threads to use. No result depends on it.
+    """
+
+    build: library.Library
+    settings: Mapping[str, float]
+    state_shapes: tuple[tuple[int, ...], ...]
+    keep_state: bool
+    cores: int
+
+    def result_shapes(self, operands: Operands) -> list[tuple[int, ...]]:
+        """Returns the shape of the outputs, then of each leaf of a final state that is kept."""
+        size, time, _ = operands.inputs.shape
+        state = [(size, *shape) for shape in self.state_shapes] if self.keep_state else []
+        return [(size, time, int(self.settings["output_size"])), *state]
+
+    def floats(self, operands: Operands) -> tuple[int, int]:
+        """Returns the floats in a gradient's tape, and in its scratch."""
+        return self.build.floats(self._attributes(operands))
+
+    def _attributes(self, operands: Operands) -> dict[str, Any]:
+        size, time, _ = operands.inputs.shape
+        weights = sum(w.size for w, _ in operands.weights)
+        work = size * time * (weights + 8 * sum(map(math.prod, self.state_shapes)))
+        return self.build.attributes(
+            **self.settings,
+            batch=size,
+            time=time,
+            threads=max(1, min(self.cores, work // _WORK_FOR_A_THREAD)),
+            given_state=bool(operands.state),
+            dropout=operands.dropout is not None,
+        )
+
+    def _call(
+        self, direction: str, operands: Operands, arrays: Sequence[Array], results: Sequence[Any]
+    ) -> list[Array]:
+        resets = np.zeros(0, bool) if operands.resets is None else operands.resets
+        dropout = np.zeros(0, np.float32) if operands.dropout is None else operands.dropout
+        call = jax.ffi.ffi_call(self.build.target(direction), results)
+        return list(call(operands.lengths, resets, dropout, *arrays, **self._attributes(operands)))
+
+    def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
+        """Returns the tape for `backward`, which is empty unless asked for, and the results."""
+        tape = jax.ShapeDtypeStruct((self.floats(operands)[0] if taped else 0,), jnp.uint32)
+        arrays = operands.inputs, *jax.tree.leaves(operands.weights), *operands.state
+        shapes = map(_floats, self.result_shapes(operands))
+        made, *results = self._call("forward", operands, arrays, [tape, *shapes])
+        return made, results
+
+    def backward(
+        self,
+        operands: Operands,
+        tape: Array,
+        cotangents: Sequence[Array],
+        *,
+        of_inputs: bool,
+        of_state: bool,
+    ) -> list[Array]:
+        """Returns the gradients of the weights, the inputs, and the state if that is asked for.
+
+        `cotangents` are those of the outputs, and then of the whole final state or none of it.
+        The inputs' gradient is empty unless asked for.
+        """
+        weights = jax.tree.leaves(operands.weights)
+        wanted = [*weights, *operands.state] if of_state else weights
+        shapes = operands.inputs.shape if of_inputs else (0,), *(array.shape for array in wanted)
+        arrays = tape, cotangents[0], *weights, *cotangents[1:]
+        d_inputs, *others = self._call("backward", operands, arrays, list(map(_floats, shapes)))
+        return [*others[: len(weights)], d_inputs, *others[len(weights) :]]
+
+
+def _floats(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)

@@ -1,0 +1,80 @@
+"""What the Flax layers share: the arguments of Flax's `RNN`, on top of `dnc.apply_with_state`."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from dnc import _arguments, _running
+from dnc._checks import UserError
+from dnc._models import MODELS
+from dnc._models.base import ModelConfig, Params, State
+
+
+def drops(config: ModelConfig) -> bool:
+    """Tells whether a model is known to need a random key in training."""
+    return bool(getattr(config, "bypass_dropout", 0))
+
+
+def may_drop(config: ModelConfig) -> bool:
+    """Tells whether a model might use a random key, as any of the user's may."""
+    return drops(config) or type(config) not in MODELS.values()
+
+
+def _flip(steps: Array, lengths: Array | None) -> Array:
+    """Reverses the live steps of each sequence. Padding stays at the end."""
+    if lengths is None:
+        return jnp.flip(steps, 1)
+    time = steps.shape[1]
+    order = (lengths[:, None] - 1 - jnp.arange(time, dtype=jnp.int32)[None]) % time
+    return jax.vmap(lambda sequence, indices: sequence[indices])(steps, order)
+
+
+def run(
+    config: ModelConfig,
+    params: Params,
+    inputs: ArrayLike,
+    *,
+    initial_carry: State | None,
+    seq_lengths: ArrayLike | None,
+    resets: ArrayLike | None,
+    return_carry: bool,
+    time_major: bool,
+    reverse: bool,
+    keep_order: bool,
+    kernel: str,
+    key: Array | None,
+) -> Array | tuple[State, Array]:
+    """Returns the outputs, after the carry if it is asked for, for any number of batch axes."""
+    inputs = jnp.asarray(inputs)
+    if inputs.ndim < 2 or inputs.shape[-1] != config.input_size:
+        axes = "time, *batch" if time_major else "*batch, time"
+        raise UserError(
+            f"Inputs must have shape [{axes}, input_size={config.input_size}], "
+            f"but have shape {list(inputs.shape)}."
+        )
+    if resets is not None:
+        resets = jnp.asarray(_arguments.resets(resets, inputs.shape[:-1]))
+    if time_major:
+        inputs = jnp.moveaxis(inputs, 0, -2)
+        resets = None if resets is None else jnp.moveaxis(resets, 0, -1)
+    *batch, time, _ = inputs.shape
+    lengths = None if seq_lengths is None else _arguments.lengths(seq_lengths, (*batch,), time)
+    state = None if initial_carry is None else _arguments.state(config, initial_carry, *batch)
+
+    def join(leaf: Array) -> Array:
+        return jnp.reshape(leaf, (math.prod(batch), *leaf.shape[len(batch) :]))
+
+    def part(leaf: Array) -> Array:
+        return leaf.reshape((*batch, *leaf.shape[1:]))
+
+    inputs, state, lengths, resets = jax.tree.map(join, (inputs, state, lengths, resets))
+    if reverse:
+        inputs, resets = jax.tree.map(lambda steps: _flip(steps, lengths), (inputs, resets))
+    checked = _running.checked_batch(config, params, inputs, state, lengths, resets, key)
+    state, outputs = _running.run(config, params, checked, kernel, keep_state=return_carry)
+    outputs = part(_flip(outputs, lengths) if reverse and keep_order else outputs)
+    outputs = jnp.moveaxis(outputs, -2, 0) if time_major else outputs
+    return (jax.tree.map(part, state), outputs) if return_carry else outputs

@@ -1,1 +1,0 @@
-"""The models, as pure and unbatched JAX functions. This is their definition."""

@@ -1,0 +1,190 @@
+"""The choice between the fused kernel and the JAX path, and the call of either."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dnc import _checks, _trees
+from dnc._kernel import calls, library, primitives
+from dnc._models import equations, layers, scan, shapes
+
+if TYPE_CHECKING:
+    from dnc._models.base import ModelConfig, Params, State
+
+CHOICES = ("auto", "jax", "fused")
+# The layers that follow the controller's among the kernel's parameters, if a model has them.
+_LAYERS = ("interface", "output", "interface_norm")
+
+
+class Backend(NamedTuple):
+    """The code that runs a model: a build of the kernel, or else the JAX path, for a reason.
+
+    Attributes:
+        build: The kernel, if it runs.
+        model: The package's own model that the kernel runs, which a subclass may stand for.
+        demanded: Whether falling back later, as for a second derivative, is an error.
+        reason: Why the kernel does not run.
+        stale: Whether that is a change to the package's equations, which the user may not expect.
+    """
+
+    build: library.Library | None = None
+    model: Any = None
+    demanded: bool = False
+    reason: str = ""
+    stale: bool = False
+
+    def __str__(self) -> str:
+        return f"fused kernel ({self.build.name})" if self.build else f"JAX path ({self.reason})"
+
+    def warn_if_stale(self, stacklevel: int) -> None:
+        """Says that an edit of the core has cost the kernel. Level 1 blames the caller."""
+        if self.stale:
+            warnings.warn(f"Taking the slower {self}.", stacklevel=stacklevel + 1)
+
+
+def _platform(arrays: list[Any]) -> str:
+    """Returns where JAX will put a computation on these arrays, unless it is told otherwise."""
+    for array in arrays:
+        if isinstance(array, Array) and not isinstance(array, jax.core.Tracer) and array.committed:
+            return next(iter(array.devices())).platform
+    default = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return default if isinstance(default, str) else default.platform
+
+
+def _unfit_arrays(params: Params, inputs: Any) -> str | None:
+    """Says why the kernel cannot take these arrays, if it cannot."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(params)]
+    if other := {each.dtype.name for each in types if each.dtype != jnp.float32}:
+        return f"the fused kernel takes float32, not {min(other)}"
+    if any(each.sharding.mesh.explicit_axes for each in (jax.typeof(inputs), *types)):
+        return "the fused kernel takes sharded arrays under shard_map only"
+    return None
+
+
+def _best(config: ModelConfig, params: Params, inputs: Any, platform: str) -> Backend:
+    if platform != "cpu":
+        return Backend(reason=f"the fused kernel runs on a CPU, not on a {platform.upper()}")
+    stock, name = equations.stock_of(config), type(config).__name__
+    if stock is None:
+        return Backend(reason=f"the fused kernel does not have the model {name}")
+    if overridden := stock.overridden(config):
+        changes = ", ".join(overridden)
+        return Backend(reason=f"the fused kernel lacks the model {name}'s own {changes}")
+    model = stock.twin(config)
+    if model is not config and not (
+        _trees.same_shapes(params, shapes.of_params(model)) and inputs.shape[-1] == model.input_size
+    ):
+        return Backend(reason=f"the fused kernel lacks the model {name}'s own parameters")
+    if reason := _unfit_arrays(params, inputs):
+        return Backend(reason=reason)
+    for size, limit in library.LIMITS.items():
+        if getattr(model, size, 0) > limit:
+            return Backend(reason=f"the fused kernel takes a {size} of at most {limit}")
+    build = library.load()
+    if isinstance(build, str):
+        return Backend(reason=f"no fused kernel: {build}")
+    if edited := stock.edited(build.equations):
+        reason = f"{min(edited)} was edited, and the kernel has the old equations"
+        return Backend(reason=reason, stale=True)
+    if replaced := stock.replaced():
+        reason = f"{min(replaced)} was replaced, and the kernel has the old equation"
+        return Backend(reason=reason, stale=True)
+    return Backend(build, model)
+
+
+def choose(
+    config: ModelConfig, kernel: str, params: Params, inputs: Any, platform: str | None = None
+) -> Backend:
+    """Returns the backend for a request, or says why a demand for "fused" cannot be met."""
+    _checks.choice("kernel", kernel, CHOICES)
+    if kernel == "jax":
+        return Backend(reason="as asked")
+    platform = platform or _platform(jax.tree.leaves((inputs, params)))
+    backend = _best(config, params, inputs, platform)
+    if kernel == "auto":
+        return backend
+    if not backend.build:
+        raise _checks.SettingError(f"@kernel=fused cannot run: {backend.reason}. Use auto or jax.")
+    return backend._replace(demanded=True)
+
+
+def run(
+    backend: Backend, config: ModelConfig, params: Params, batch: scan.Sequences, keep_state: bool
+) -> tuple[State, Array]:
+    """Returns the final state, if it is to be kept, and the outputs of a checked batch."""
+    if batch.state is not None:  # the parameters set the precision, of a state too
+        initial = jax.eval_shape(lambda: config.initial_state(params))
+        cast = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), batch.state, initial)
+        batch = batch._replace(state=cast)
+    if backend.build is None:
+        return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
+
+    state_shapes, state_tree = jax.tree.flatten(shapes.of_state(config))
+    program = calls.Program(
+        build=backend.build,
+        settings=_settings(config),
+        state_shapes=tuple(leaf.shape for leaf in state_shapes),
+        keep_state=keep_state,
+        cores=calls.cores(),
+    )
+    definition = functools.partial(_definition, config, keep_state)
+    operands = _operands(config, params, batch)
+    outputs, *state = primitives.run(program, definition, backend.demanded, operands)
+    return jax.tree.unflatten(state_tree, state) if keep_state else None, outputs
+
+
+def _settings(config: Any) -> dict[str, float]:
+    """Returns a model's fields as the kernel takes them, which is as numbers."""
+    settings = dataclasses.asdict(config)
+    settings.pop("bypass_dropout", None)  # the kernel is given the factors that were drawn
+    settings["recurrent"] = settings.pop("controller", "lstm") == "lstm"
+    settings["clip_value"] = config.clip_value or jnp.inf
+    return settings | {"model": library.MODELS.index(config.name)}
+
+
+def _operands(config: Any, params: Params, batch: scan.Sequences) -> calls.Operands:
+    size, time, _ = batch.inputs.shape
+    rate = getattr(config, "bypass_dropout", 0)
+    keys, dropout = batch.keys() if rate else None, None
+    if keys is not None:  # the factors that the JAX path would draw from the same keys
+        draw = jax.vmap(lambda key: layers.dropout_scale(key, rate, config.controller_size))
+        dropout = jax.vmap(lambda key: draw(scan.step_keys(key, time)))(keys).astype(jnp.float32)
+    others = [params[name] for name in _LAYERS if name in params]
+    return calls.Operands(
+        weights=[(layer["w"], layer["b"]) for layer in (*params["controller"], *others)],
+        inputs=batch.inputs,
+        state=jax.tree.leaves(batch.state),
+        lengths=jnp.full(size, time, jnp.int32) if batch.lengths is None else batch.lengths,
+        resets=batch.resets,
+        dropout=dropout,
+        keys=keys,
+    )
+
+
+def _definition(config: Any, keep_state: bool, operands: calls.Operands) -> list[Array]:
+    """Returns what the kernel does for its operands, on the JAX path."""
+    if not equations.is_stock(config):
+        raise _checks.UserError(
+            "An equation was replaced after this function was traced with the old one. "
+            "Call jax.jit again, on a new function."
+        )
+    dense = [{"w": w, "b": b} for w, b in operands.weights]
+    names = [name for name in _LAYERS if name in shapes.of_params(config)]
+    params = dict(zip(names, dense[config.num_layers :], strict=True))
+    state_tree = jax.tree.structure(shapes.of_state(config))
+    state = jax.tree.unflatten(state_tree, operands.state) if operands.state else None
+    final, outputs = scan.unroll_batch(
+        config,
+        params | {"controller": dense[: config.num_layers]},
+        scan.Sequences(operands.inputs, state, operands.lengths, operands.resets),
+        operands.keys,
+        keep_state=keep_state,
+    )
+    return [outputs, *jax.tree.leaves(final)]

@@ -1,0 +1,71 @@
+"""What every model is."""
+
+import abc
+import dataclasses
+from typing import Any, TypeAlias
+
+from jax import Array
+
+from dnc import _checks
+from dnc._models import backends, scan
+
+Params: TypeAlias = Any  # a pytree of arrays
+State: TypeAlias = Any  # a pytree of arrays
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig(abc.ABC):
+    """A model: its sizes and its pure methods. Subclass it to train a model of your own.
+
+    Attributes:
+        input_size: Channels of one input step.
+        output_size: Channels of one output step.
+    """
+
+    input_size: int = 6
+    output_size: int = 5
+
+    def __post_init__(self) -> None:
+        _checks.integers(self, "input_size", "output_size")
+
+    @abc.abstractmethod
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+
+    def initial_state(self, params: Params) -> State:
+        """Returns one sequence's state before its first step. By default there is none."""
+        return None
+
+    def step(
+        self, params: Params, state: State, x: Array, key: Array | None
+    ) -> tuple[State, Array, dict[str, Array]]:
+        """Returns the next state, the output, and any gates that `dnc.trace` should record.
+
+        `key` is a fresh random key in training, and None otherwise. A model that works on whole
+        sequences may leave this out, and override `apply_with_state`.
+        """
+        raise _checks.UserError(
+            f"{type(self).__name__} has no step method, so it cannot run one step at a time. "
+            "Write one, or write apply_with_state and call dnc.apply."
+        )
+
+    def apply_with_state(
+        self,
+        params: Params,
+        batch: Array,
+        *,
+        state: State | None = None,
+        lengths: Array | None = None,
+        resets: Array | None = None,
+        kernel: str = "auto",
+        key: Array | None = None,
+    ) -> tuple[State, Array]:
+        """Returns the final state and the outputs of a batch. By default, it scans `step`.
+
+        A model that is made of others overrides this to hand them whole batches, through
+        `dnc.apply_with_state`, so that they keep the kernel. It must then agree with `step`.
+        """
+        backend = backends.choose(self, kernel, params, batch)
+        backend.warn_if_stale(stacklevel=2)
+        sequences = scan.Sequences(batch, state, lengths, resets, key)
+        return backends.run(backend, backend.model or self, params, sequences, keep_state=True)

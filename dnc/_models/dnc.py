@@ -1,0 +1,255 @@
+"""The Differentiable Neural Computer (Graves et al. 2016), and its published repairs."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from dnc import _checks, _trees, addressing
+from dnc._models import controller, equations, layers, memory, scan
+from dnc._models.base import Params, State
+
+# A mask never closes fully, or its gradient would vanish (Csordas and Schmidhuber 2019).
+_MASK_FLOOR = 0.1
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DNCState:
+    """What the DNC carries from step to step.
+
+    `usage` leaves out this step's own write. `extra` is any pytree that a variant adds.
+    """
+
+    controller: State
+    memory: Float[Array, "slots word"]
+    usage: Float[Array, " slots"]
+    link: Float[Array, "writes slots slots"] | None
+    precedence: Float[Array, "writes slots"] | None
+    write_weights: Float[Array, "writes slots"]
+    read_weights: Float[Array, "reads slots"]
+    read_words: Float[Array, "reads word"]
+    extra: State = None
+
+
+def mask(x: Array) -> Array:
+    """Returns a lookup mask: delta + (1 - delta) sigmoid(x)."""
+    return _MASK_FLOOR + (1 - _MASK_FLOOR) * jax.nn.sigmoid(x)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DNCConfig(memory.MemoryConfig):
+    """The Differentiable Neural Computer. The defaults compute DeepMind's outputs.
+
+    Attributes:
+        stop_usage_gradient: Pass no gradient from usage to write weights, as DeepMind does.
+        masked_lookup: Let each head choose which part of a word its key is compared with.
+        deallocation: Wipe the contents of freed slots.
+        link_sharpening: Sharpen the forward and backward weights.
+        layer_norm: Normalise the interface vector.
+        bypass_dropout: Dropout rate, in training, on the path from controller to output.
+        temporal_links: Keep the link matrix. Without it, heads read by content alone.
+    """
+
+    name: ClassVar[str] = "dnc"
+    stop_usage_gradient: bool = False
+    masked_lookup: bool = False
+    deallocation: bool = False
+    link_sharpening: bool = False
+    layer_norm: bool = False
+    bypass_dropout: float = 0.0
+    temporal_links: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.switches(self, "stop_usage_gradient", "masked_lookup", "deallocation")
+        _checks.switches(self, "link_sharpening", "layer_norm", "temporal_links")
+        _checks.number(self, "bypass_dropout", zero=True, below=1)
+        if self.link_sharpening and not self.temporal_links:
+            raise _checks.SettingError("@link_sharpening needs @temporal_links; drop one of them.")
+
+    # The memory.
+
+    def interface_fields(self) -> layers.Fields:
+        """Returns the parts of the vector with which the controller drives the memory."""
+        reads, writes, word = self.num_read_heads, self.num_write_heads, self.word_size
+        fields: layers.Fields = {
+            "write_vectors": ((writes, word), layers.identity),
+            "erase_vectors": ((writes, word), jax.nn.sigmoid),
+            "free_gate": ((reads,), jax.nn.sigmoid),
+            "allocation_gate": ((writes,), jax.nn.sigmoid),
+            "write_gate": ((writes,), jax.nn.sigmoid),
+        }
+        for kind, heads in ("write", writes), ("read", reads):
+            fields[kind + "_keys"] = (heads, word), layers.identity
+            fields[kind + "_strengths"] = (heads,), jax.nn.softplus
+            if self.masked_lookup:
+                fields[kind + "_masks"] = (heads, word), mask
+        if self.temporal_links:
+            # Backward along each write head's links, then forward along each, then content.
+            fields["read_mode"] = (reads, 2 * writes + 1), jax.nn.softmax
+        if self.link_sharpening:
+            fields["link_sharpness"] = (2 * writes, reads), layers.oneplus
+        return fields
+
+    def initial_memory(self, params: Params) -> DNCState:
+        """Returns zeros."""
+        dtype, slots, word = _trees.float_type(params), self.memory_size, self.word_size
+        reads, writes = self.num_read_heads, self.num_write_heads
+        return DNCState(
+            controller=None,
+            memory=jnp.zeros((slots, word), dtype),
+            usage=jnp.zeros(slots, dtype),
+            link=jnp.zeros((writes, slots, slots), dtype) if self.temporal_links else None,
+            precedence=jnp.zeros((writes, slots), dtype) if self.temporal_links else None,
+            write_weights=jnp.zeros((writes, slots), dtype),
+            read_weights=jnp.zeros((reads, slots), dtype),
+            read_words=jnp.zeros((reads, word), dtype),
+        )
+
+    def step_memory(self, params: Params, state: DNCState, gates: dict[str, Array]) -> DNCState:
+        """Returns the state after one write and one read."""
+        with jax.named_scope("usage"):
+            written = state.write_weights
+            if self.stop_usage_gradient:
+                written = jax.lax.stop_gradient(written)
+            retained = self.retention(gates["free_gate"], state.read_weights)
+            usage = self.update_usage(state.usage, written, retained)
+
+        with jax.named_scope("write"):
+            write_weights = self.write_weighting(gates, state.memory, usage)
+            memory = state.memory * retained[:, None] if self.deallocation else state.memory
+            memory = self.write_memory(
+                memory, write_weights, gates["erase_vectors"], gates["write_vectors"]
+            )
+
+        with jax.named_scope("read"):
+            read_weights = self.look_up("read", gates, memory)
+            link, precedence = state.link, state.precedence
+            if link is not None and precedence is not None:
+                # One head at a time: XLA's CPU code is slower with a head axis on link products.
+                links = list(map(self.update_link, link, precedence, write_weights))
+                read_weights = self.read_weighting(gates, read_weights, links, state.read_weights)
+                link = jnp.stack(links)
+                precedence = jax.vmap(self.update_precedence)(precedence, write_weights)
+            read_words = self.read_memory(memory, read_weights)
+
+        return dataclasses.replace(
+            state,
+            memory=memory,
+            usage=usage,
+            link=link,
+            precedence=precedence,
+            write_weights=write_weights,
+            read_weights=read_weights,
+            read_words=read_words,
+        )
+
+    def look_up(
+        self, kind: str, gates: dict[str, Array], memory: Float[Array, "slots word"]
+    ) -> Float[Array, "heads slots"]:
+        """Returns the content weights of the "write" or the "read" heads."""
+        return self.content_weights(
+            memory, gates[kind + "_keys"], gates[kind + "_strengths"], gates.get(kind + "_masks")
+        )
+
+    def write_weighting(
+        self,
+        gates: dict[str, Array],
+        memory: Float[Array, "slots word"],
+        usage: Float[Array, " slots"],
+    ) -> Float[Array, "writes slots"]:
+        """Returns where each head writes.
+
+        w_t = g^w (g^a a_t + (1 - g^a) c_t)
+
+        Several heads allocate in turn, each seeing as used what those before it will take.
+        """
+        allocations = []
+        for share in gates["allocation_gate"] * gates["write_gate"]:
+            allocations.append(self.allocation(usage))
+            usage = usage + (1 - usage) * share * allocations[-1]
+        content = self.look_up("write", gates, memory)
+        blend = self.interpolate(jnp.stack(allocations), content, gates["allocation_gate"])
+        return gates["write_gate"][:, None] * blend
+
+    def read_weighting(
+        self,
+        gates: dict[str, Array],
+        content: Float[Array, "reads slots"],
+        links: list[Float[Array, "slots slots"]],
+        previous: Float[Array, "reads slots"],
+    ) -> Float[Array, "reads slots"]:
+        """Returns where each head reads.
+
+        w_t = pi[backward] b_t + pi[forward] f_t + pi[content] c_t
+        """
+        forward, backward = zip(
+            *(self.directional_weights(link, previous) for link in links), strict=True
+        )
+        weights = gates["read_mode"][:, -1:] * content
+        for mode, followed in enumerate(backward + forward):
+            if "link_sharpness" in gates:
+                followed = self.sharpen(followed, gates["link_sharpness"][mode])
+            weights = weights + gates["read_mode"][:, mode, None] * followed
+        return weights
+
+    # The two options between the controller and the memory.
+
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+        params, width = super().init(key), self.interface_size
+        if self.layer_norm:
+            params["interface_norm"] = {"w": jnp.ones(width), "b": jnp.zeros(width)}
+        return params
+
+    def interface_vector(
+        self, params: Params, hidden: Float[Array, " units"]
+    ) -> Float[Array, " width"]:
+        """Returns the vector that drives the memory, after any layer norm."""
+        vector = super().interface_vector(params, hidden)
+        return layers.layer_norm(params["interface_norm"], vector) if self.layer_norm else vector
+
+    def read_out(
+        self,
+        params: Params,
+        hidden: Float[Array, " units"],
+        read_words: Float[Array, "reads word"],
+        key: Array | None,
+    ) -> Float[Array, " outputs"]:
+        """Returns the output, with any dropout of the hidden units."""
+        if self.bypass_dropout and key is not None:
+            hidden = hidden * layers.dropout_scale(key, self.bypass_dropout, len(hidden))
+        return super().read_out(params, hidden, read_words, key)
+
+    # Stages that a variant can override. Each is the function of that name in `dnc.addressing`.
+
+    def retention(self, free_gates: Array, read_weights: Array) -> Array:
+        """Returns how far each slot is not freed by the heads that last read it."""
+        return addressing.retention(free_gates, read_weights)
+
+    def update_usage(self, usage: Array, write_weights: Array, retained: Array) -> Array:
+        """Returns the usage after the last step's writes and this step's frees."""
+        return addressing.update_usage(usage, write_weights, retained)
+
+    def allocation(self, usage: Array) -> Array:
+        """Returns weights on the least used slots."""
+        return addressing.allocation(usage)
+
+    def update_precedence(self, precedence: Array, write_weights: Array) -> Array:
+        """Returns how far each slot was the last one written."""
+        return addressing.update_precedence(precedence, write_weights)
+
+    def update_link(self, link: Array, precedence: Array, write_weights: Array) -> Array:
+        """Returns how far slot i was written right after slot j."""
+        return addressing.update_link(link, precedence, write_weights)
+
+    def directional_weights(self, link: Array, read_weights: Array) -> tuple[Array, Array]:
+        """Returns weights on the slots written just after, and just before, those last read."""
+        return addressing.directional_weights(link, read_weights)
+
+
+equations.register(DNCConfig, addressing, memory, controller, layers, scan)

@@ -1,0 +1,269 @@
+"""Running any model: for one step, over a sequence, and over a batch.
+
+Each function checks its arguments, and then calls the model.
+"""
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from dnc import _arguments, _checks, _trees
+from dnc._models import backends, equations, scan
+from dnc._models.base import ModelConfig, Params, State
+from dnc._models.scan import Sequences
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class History:
+    """Every step of one sequence. Each array has time as its first axis.
+
+    Attributes:
+        state: The state that each step returned.
+        gates: The activated interface, such as `write_gate` and `read_keys`.
+        output: The outputs.
+    """
+
+    state: State
+    gates: dict[str, Array]
+    output: Array
+
+
+def _compiled_if_stock(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Jits a function of a config, for the package's own models with their own equations.
+
+    Nothing would tell a cache that a user's code, or a value that it reads, has changed.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = jax.jit(function, static_argnames=("config", *static))
+
+        def call(config: ModelConfig, *arguments: Any) -> Any:
+            return (compiled if equations.is_stock(config) else function)(config, *arguments)
+
+        return functools.update_wrapper(call, function)
+
+    return decorate
+
+
+def init(config: ModelConfig, key: Array) -> Params:
+    """Returns new parameters, as a plain pytree."""
+    return config.init(key)
+
+
+def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None = None) -> State:
+    """Returns the state before the first step: of one sequence, or of each of `batch_size`."""
+    if batch_size is None:
+        return config.initial_state(params)
+    if not jax.export.is_symbolic_dim(batch_size):
+        _checks.integers(types.SimpleNamespace(batch_size=batch_size), "batch_size", least=0)
+    return _trees.repeat(config.initial_state(params), batch_size)
+
+
+def _like(params: Params, inputs: Array) -> Array:
+    return jnp.asarray(inputs).astype(_trees.float_type(params))
+
+
+@_compiled_if_stock()
+def _step(
+    config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
+) -> tuple[State, Array]:
+    return scan.step(config, params, state, _like(params, x), key)[:2]
+
+
+def step(
+    config: ModelConfig, params: Params, state: State, x: ArrayLike, *, key: Array | None = None
+) -> tuple[State, Array]:
+    """Returns the next state and the output for `x`, of shape [input]. `key` turns on dropout."""
+    _arguments.params(config, params)
+    x = _arguments.inputs(config, x)
+    return _step(config, params, _arguments.state(config, state), x, key)
+
+
+@_compiled_if_stock()
+def _unroll(config: ModelConfig, params: Params, sequence: Sequences) -> tuple[State, Array]:
+    sequence = sequence._replace(inputs=_like(params, sequence.inputs))
+    return scan.unroll(config, params, sequence, keep_state=True)
+
+
+def unroll(
+    config: ModelConfig,
+    params: Params,
+    xs: ArrayLike,
+    state: State | None = None,
+    length: ArrayLike | None = None,
+    *,
+    key: Array | None = None,
+) -> tuple[State, Array]:
+    """Returns the final state and the outputs for one sequence, on the JAX path.
+
+    Args:
+        config: The model.
+        params: Its parameters.
+        xs: Inputs of shape [time, input].
+        state: Where to go on from. By default, the initial state.
+        length: Steps to run. Later inputs are ignored, and later outputs are zero.
+        key: A random key, which turns on dropout.
+    """
+    _arguments.params(config, params)
+    xs = _arguments.inputs(config, xs, "time")
+    state = None if state is None else _arguments.state(config, state)
+    length = None if length is None else _arguments.lengths(length, (), xs.shape[0])
+    return _unroll(config, params, Sequences(xs, state, length, key=key))
+
+
+@_compiled_if_stock()
+def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
+    params, xs, start = _trees.vary_together(
+        (params, _like(params, xs), config.initial_state(params))
+    )
+
+    def advance(state: State, x: Array) -> tuple[State, History]:
+        state, y, gates = scan.step(config, params, state, x, None)
+        return state, History(state=state, gates=gates, output=y)
+
+    return jax.lax.scan(advance, start, xs)[1]
+
+
+def trace(config: ModelConfig, params: Params, xs: ArrayLike) -> History:
+    """Returns every step's state, gates and output for `xs`, of shape [time, input]."""
+    _arguments.params(config, params)
+    return _trace(config, params, _arguments.inputs(config, xs, "time"))
+
+
+def is_composite(config: ModelConfig) -> bool:
+    """Tells whether a model has a way of its own to run whole batches."""
+    return type(config).apply_with_state is not ModelConfig.apply_with_state
+
+
+def _run_composite(
+    config: ModelConfig, params: Params, batch: Sequences, kernel: str
+) -> tuple[State, Array]:
+    """Calls a model's own method. Padding is dealt with here, so that no model need do it."""
+    key = batch.key if batch.key is None or batch.rows is None else batch.keys()[0]
+    inputs = scan.zero_padding(_like(params, batch.inputs), batch.lengths)
+    options = {"state": batch.state, "lengths": batch.lengths, "resets": batch.resets, "key": key}
+    result = config.apply_with_state(params, inputs, kernel=kernel, **options)
+    shape = (*inputs.shape[:2], config.output_size)
+    if not (isinstance(result, tuple) and len(result) == 2 and jnp.shape(result[1]) == shape):
+        raise _checks.UserError(
+            f"{type(config).__name__}.apply_with_state must return a state and outputs of shape "
+            f"{list(shape)}, but returned {jax.tree.map(jnp.shape, result)}."
+        )
+    return result[0], scan.zero_padding(result[1], batch.lengths)
+
+
+@_compiled_if_stock("backend", "keep_state")
+def _run(
+    config: ModelConfig,
+    backend: backends.Backend,
+    keep_state: bool,
+    params: Params,
+    batch: Sequences,
+) -> tuple[State, Array]:
+    batch = batch._replace(inputs=_like(params, batch.inputs))
+    return backends.run(backend, config, params, batch, keep_state=keep_state)
+
+
+def run(
+    config: ModelConfig, params: Params, batch: Sequences, kernel: str, *, keep_state: bool
+) -> tuple[State, Array]:
+    """Returns the final state, if it is to be kept, and the outputs for checked arguments."""
+    if is_composite(config):
+        _checks.choice("kernel", kernel, backends.CHOICES)
+        return _run_composite(config, params, batch, kernel)
+    backend = backends.choose(config, kernel, params, batch.inputs)
+    backend.warn_if_stale(stacklevel=3)
+    return _run(backend.model or config, backend, keep_state, params, batch)
+
+
+def checked_batch(
+    config: ModelConfig,
+    params: Params,
+    batch: ArrayLike,
+    state: State | None,
+    lengths: ArrayLike | None,
+    resets: ArrayLike | None,
+    key: Array | None,
+) -> Sequences:
+    """Returns the arguments of `apply_with_state`, checked, for `run`."""
+    _arguments.params(config, params)
+    inputs = _arguments.inputs(config, batch, "batch", "time")
+    size, time, _ = inputs.shape
+    return Sequences(
+        inputs,
+        None if state is None else _arguments.state(config, state, size),
+        None if lengths is None else _arguments.lengths(lengths, (size,), time),
+        None if resets is None else _arguments.resets(resets, (size, time)),
+        key,
+    )
+
+
+def apply(
+    config: ModelConfig,
+    params: Params,
+    batch: ArrayLike,
+    lengths: ArrayLike | None = None,
+    kernel: str = "auto",
+    *,
+    key: Array | None = None,
+) -> Array:
+    """Returns the outputs, [batch, time, output], of sequences run from the initial state.
+
+    Args:
+        config: The model.
+        params: Its parameters.
+        batch: Inputs of shape [batch, time, input].
+        lengths: Steps in each sequence. Later inputs are ignored, and later outputs are zero.
+        kernel: "auto" for the CPU kernel wherever it applies and the JAX path elsewhere, "jax" for
+            the JAX path, or "fused" for the kernel or else an error that says why not.
+        key: A random key, which turns on dropout.
+    """
+    checked = checked_batch(config, params, batch, None, lengths, None, key)
+    return run(config, params, checked, kernel, keep_state=False)[1]
+
+
+def apply_with_state(
+    config: ModelConfig,
+    params: Params,
+    batch: ArrayLike,
+    *,
+    state: State | None = None,
+    lengths: ArrayLike | None = None,
+    resets: ArrayLike | None = None,
+    kernel: str = "auto",
+    key: Array | None = None,
+) -> tuple[State, Array]:
+    """Returns the state after each sequence's last live step, and the outputs of `apply`.
+
+    Gradients flow into the state given, and out of the state returned.
+
+    >>> import dnc
+    >>> config, stream = dnc.DNCConfig(), jnp.ones((2, 10, 6))
+    >>> params = dnc.init(config, jax.random.key(0))
+    >>> state, first = dnc.apply_with_state(config, params, stream[:, :4])
+    >>> state, rest = dnc.apply_with_state(config, params, stream[:, 4:], state=state)
+    >>> bool(jnp.allclose(rest, dnc.apply(config, params, stream)[:, 4:], atol=1e-6))
+    True
+
+    Args:
+        config: The model.
+        params: Its parameters.
+        batch: Inputs of shape [batch, time, input].
+        state: Where to go on from: the initial state's pytree, with a batch axis on each leaf.
+            By default, the initial state.
+        lengths: As for `apply`.
+        resets: Booleans of shape [batch, time]. The initial state is put back before each flagged
+            step, and no gradient crosses that point.
+        kernel: As for `apply`.
+        key: As for `apply`.
+    """
+    checked = checked_batch(config, params, batch, state, lengths, resets, key)
+    return run(config, params, checked, kernel, keep_state=True)

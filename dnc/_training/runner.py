@@ -1,0 +1,80 @@
+"""A model as the trainer runs it: through which code, on how many cores, in how much memory."""
+
+import contextlib
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dnc import _checks, _running
+from dnc._kernel import calls, primitives
+from dnc._models import backends, shapes
+from dnc._models.base import ModelConfig, Params
+from dnc._models.scan import Sequences
+
+
+class Runner:
+    """Chooses a model's backend once, and then gives its outputs.
+
+    Args:
+        config: The model.
+        kernel: What was asked for: auto, jax or fused.
+        platform: Where it runs.
+        shape: The sequences and the steps of the largest batch.
+        cores: The most that one call of the kernel may take. None: all.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        kernel: str,
+        platform: str,
+        shape: tuple[int, int],
+        cores: int | None = None,
+    ) -> None:
+        self.config, self._cores = config, cores
+        params = jax.tree.map(lambda leaf: _example(leaf.shape), shapes.of_params(config))
+        inputs = _example((*shape, config.input_size))
+        self._example = params, Sequences(inputs, lengths=_example(shape[:1], jnp.int32))
+        self._kernel = kernel
+        if _running.is_composite(config) and platform == "cpu" and kernel != "jax":
+            self.backend = self._backend_of_parts()
+        else:
+            self.backend = backends.choose(config, kernel, params, inputs, platform)
+        if not self.backend.build:
+            self._kernel = "jax"
+
+    def __call__(self, params: Params, batch: Sequences) -> Array:
+        """Returns the outputs for a checked batch."""
+        # These are settings, not arguments, so that they reach the parts of a composite.
+        on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
+        with on_cpu, calls.at_most(self._cores):
+            return _running.run(self.config, params, batch, self._kernel, keep_state=False)[1]
+
+    @functools.cached_property
+    def _calls(self) -> list[tuple[calls.Program, calls.Operands]]:
+        traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)
+        return list(primitives.calls_in(traced.jaxpr))
+
+    def _backend_of_parts(self) -> backends.Backend:
+        if self._calls:
+            return backends.Backend(self._calls[0][0].build)
+        reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
+        if self._kernel == "fused":
+            raise _checks.SettingError(f"@kernel=fused cannot run: {reason}. Use auto or jax.")
+        return backends.Backend(reason=reason)
+
+    def gradient_bytes(self) -> float:
+        """Returns about how much memory the gradient of the largest batch takes."""
+        if self.backend.build:
+            with contextlib.suppress(MemoryError):
+                return 4.0 * sum(sum(program.floats(arrays)) for program, arrays in self._calls)
+        rows, time, _ = self._example[1].inputs.shape
+        # The JAX path keeps each step's state, and about as much again.
+        return 2.0 * rows * time * shapes.state_bytes(self.config)
+
+
+def _example(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:
+    return jax.ShapeDtypeStruct(shape, dtype)

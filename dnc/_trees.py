@@ -1,0 +1,74 @@
+"""Small operations on pytrees of arrays."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dnc._checks import UserError
+
+Tree = TypeVar("Tree")
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Returns a pytree's leaves under names such as `controller/0/w`."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _layout(tree: Any) -> tuple[Any, list[tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [getattr(leaf, "shape", ()) for leaf in leaves]
+
+
+def same_shapes(tree: Any, expected: Any) -> bool:
+    """Tells, quickly, whether a pytree of arrays has the expected structure and shapes."""
+    return _layout(tree) == _layout(expected)
+
+
+def check_shapes(noun: str, tree: Any, expected: Any) -> None:
+    """Refuses a pytree whose leaves do not have the expected names and shapes."""
+    if same_shapes(tree, expected):
+        return
+    have, need = (
+        {name: np.shape(leaf) for name, leaf in named_leaves(each).items()}
+        for each in (tree, expected)
+    )
+    for name in need | have:
+        if have.get(name) != need.get(name):
+            raise UserError(
+                f"The config does not fit the {noun}: it needs {name} to be "
+                f"{need.get(name, 'absent')}, but that is {have.get(name, 'absent')}."
+            )
+
+
+def float_type(tree: Any) -> np.dtype:
+    """Returns the type in which to compute with a pytree's arrays."""
+    return jnp.result_type(float, *jax.tree.leaves(tree))
+
+
+def repeat(tree: Tree, *sizes: Any) -> Tree:
+    """Returns a pytree with new leading axes, along which each leaf repeats."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*sizes, *jnp.shape(leaf))), tree)
+
+
+def vary_together(tree: Tree) -> Tree:
+    """Under `shard_map`, marks every leaf as varying over the mesh axes that any one varies over.
+
+    A loop's carry must keep its type, and a new state does not vary while its inputs do. The mark
+    is also where JAX sums the gradient of a parameter that the devices share.
+    """
+
+    def axes(leaf: Any) -> frozenset[str]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    varying = frozenset().union(*map(axes, jax.tree.leaves(tree)))
+
+    def mark(leaf: Any) -> Any:
+        missing = tuple(sorted(varying - axes(leaf)))
+        return jax.lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(mark, tree)
