@@ -1,0 +1,170 @@
+"""The fused kernel against the JAX core: every pair of options, every edge of size, long runs."""
+
+import dataclasses
+import itertools
+import random
+
+import jax
+import numpy as np
+import pytest
+from helpers import REPAIRS, assert_close, assert_same, normal, random_params, random_state
+
+import dnc
+from dnc._kernel import calls, library
+
+pytestmark = pytest.mark.usefixtures("kernel")
+YES_NO = (False, True)
+CALL = dict(time=(1, 11), state=YES_NO, resets=YES_NO, lengths=YES_NO, keep_state=YES_NO)
+CONTROLLER = dict(**CALL, num_layers=(1, 2), clip_value=(None, 0.3))
+MEMORY = dict(
+    **CONTROLLER, controller=("lstm", "feedforward"), num_read_heads=(1, 3), num_write_heads=(1, 2)
+)
+OPTIONS = {
+    dnc.DNCConfig: dict(
+        **MEMORY,
+        **dict.fromkeys([*REPAIRS, "stop_usage_gradient", "temporal_links"], YES_NO),
+        bypass_dropout=(0, 0.3),
+    ),
+    dnc.NTMConfig: dict(**MEMORY, max_shift=(1, 3)),
+    dnc.LSTMConfig: CONTROLLER,
+}
+# Vectors have 4, 8 or 16 floats, and panels 12, 24 or 64. Tiles and links take 4 rows at a time,
+# groups have 4 to 16 sequences, and chunks 96 rows. The memory is saved every root of the steps.
+EDGES = [2, *(edge + side for edge in (4, 8, 12, 16, 24, 32, 64, 96) for side in (-1, 0, 1))]
+# In an empty DNC, rounding decides which of two nearly unused slots comes first. Over many steps
+# the two paths then number the slots differently, which only a final state shows.
+CARRIED, RESET = dict(resets=False), dict(keep_state=False)
+
+
+@dataclasses.dataclass
+class Case:
+    config: dnc.ModelConfig
+    size: int = 5
+    time: int = 11
+    state: bool = True
+    resets: bool = True
+    lengths: bool = True
+    keep_state: bool = True
+
+    def run(self, kernel):
+        """Returns the results, and the gradients of the parameters, the inputs and the state."""
+        config, size, time, rng = self.config, self.size, self.time, np.random.default_rng(0)
+        batch, options = normal(size, time, config.input_size), dict(key=jax.random.key(0))
+        if self.lengths:
+            lengths = rng.permutation([time, 0, *rng.integers(1, time + 1, size)][:size])
+            batch[np.arange(time) >= lengths[:, None]] = np.nan
+            options["lengths"] = lengths
+        resets = rng.random((size, time)) < min(0.3, 2 / time) if self.resets else None
+
+        def model(params, batch, state):
+            if not (self.state or self.resets or self.keep_state):
+                return dnc.apply(config, params, batch, kernel=kernel, **options)
+            results = dnc.apply_with_state(
+                config, params, batch, state=state, resets=resets, kernel=kernel, **options
+            )
+            return results if self.keep_state else results[1]
+
+        def both(*arrays):
+            results, back = jax.vjp(model, *arrays)
+            gradients = back(jax.tree.map(lambda x: normal(*x.shape, seed=2), results))
+            # Without a gradient to prepare, the kernel takes another way.
+            return (results if kernel == "jax" else model(*arrays)), results, gradients
+
+        state = random_state(config, size) if self.state else None
+        return jax.jit(both)(random_params(config), batch, state)
+
+
+def make(kind, **settings):
+    call = {name: settings.pop(name) for name in [*CALL, "size"] if name in settings}
+    sizes = dict(input_size=3, output_size=19, hidden_size=9)
+    if kind is not dnc.LSTMConfig:
+        sizes |= dict(memory_size=19, word_size=5)
+    return Case(kind(**sizes | settings), **call)
+
+
+def pairs(row):
+    return set(itertools.combinations(row.items(), 2))
+
+
+def possible(row):
+    return not (row.get("link_sharpening") and row.get("temporal_links") is False)
+
+
+def every_pair(options):
+    """Yields few rows of options, in which each value meets each value of every other option."""
+    rng, values = random.Random(0), [(name, v) for name in options for v in options[name]]
+    couples = itertools.combinations(values, 2)
+    unmet = {(a, b) for a, b in couples if a[0] != b[0] and possible(dict([a, b]))}
+    while unmet:
+        drawn = ({name: rng.choice(options[name]) for name in options} for _ in range(100))
+        row = max(filter(possible, drawn), key=lambda row: len(pairs(row) & unmet))
+        unmet -= pairs(row)
+        yield row
+
+
+def every_edge(kind, **settings):
+    """Yields cases in which each size takes each edge, at a different turn from the others."""
+    names = "memory_size", "word_size", "hidden_size", "input_size", "output_size", "size", "time"
+    for turn in range(len(EDGES)):
+        sizes = {name: EDGES[(turn + 7 * i) % len(EDGES)] for i, name in enumerate(names)}
+        yield make(kind, **sizes, **settings, **(CARRIED if turn % 3 else RESET))
+
+
+def named(name, cases, quick=()):
+    """All cases are compared with the core in CI, and the quick ones in every run."""
+    return [
+        pytest.param(case, id=f"{name}-{i}", marks=() if i in quick else pytest.mark.slow)
+        for i, case in enumerate(cases)
+    ]
+
+
+def pairwise(kind):
+    return [make(kind, **row) for row in every_pair(OPTIONS[kind])]
+
+
+LONG = [
+    make(dnc.DNCConfig, size=3, time=400, memory_size=40, **RESET),
+    make(dnc.DNCConfig, size=1, time=1000, **CARRIED, **REPAIRS),
+    make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, **CARRIED),
+    make(dnc.NTMConfig, size=3, time=625, memory_size=130),
+    make(dnc.LSTMConfig, size=1, time=2000),
+    *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),
+]
+ONE_STEP = [
+    make(dnc.LSTMConfig, size=size, time=1, input_size=size, hidden_size=size, output_size=size)
+    for size in (1, 7, 8, 9, 15, 16, 17, 65, 97)
+]
+CASES = [
+    *named("dnc", pairwise(dnc.DNCConfig), quick=range(4)),
+    *named("ntm", pairwise(dnc.NTMConfig), quick=range(2)),
+    *named("lstm", pairwise(dnc.LSTMConfig), quick=range(1)),
+    *named("dnc-edge", every_edge(dnc.DNCConfig, num_read_heads=1, masked_lookup=True), [10]),
+    *named("ntm-edge", list(every_edge(dnc.NTMConfig))[:18]),
+    *named("long", LONG, quick=[0]),
+    *named("one-step", ONE_STEP, quick=[6]),
+]
+
+
+def builds(monkeypatch):
+    for name in library.runnable():
+        monkeypatch.setenv("DNC_KERNEL_ISA", name)
+        yield name
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_build_agrees_with_the_core(case, monkeypatch):
+    outputs, *gradient = case.run("jax")
+    for _ in builds(monkeypatch):
+        fused = case.run("fused")
+        assert_close(fused[0], outputs, 2e-5)
+        assert_close(fused[1:], gradient, 2e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_any_number_of_threads_gives_the_same_bits(case, monkeypatch):
+    monkeypatch.setattr(calls, "_WORK_FOR_A_THREAD", 1)
+    for _, many in zip(builds(monkeypatch), [2, 3, 7], strict=False):
+        with calls.at_most(1):
+            alone = case.run("fused")
+        with calls.at_most(many):
+            assert_same(case.run("fused"), alone)
