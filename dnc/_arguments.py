@@ -12,13 +12,14 @@ from dnc import _trees
 from dnc._checks import UserError
 from dnc._models import shapes
 from dnc._models.base import ModelConfig, Params, State
+from dnc._models.scan import Sequences
 
 
-def _array(values: ArrayLike) -> Any:
-    """Leaves a plain NumPy array as it is, since a compiled call takes that fastest."""
-    return (
-        values if type(values) is np.ndarray or isinstance(values, Array) else jnp.asarray(values)
-    )
+def array(values: ArrayLike) -> Any:
+    """Returns an array. A plain NumPy one stays so, since a compiled call takes that fastest."""
+    if isinstance(values, Array) or (type(values) is np.ndarray):
+        return values
+    return jnp.asarray(values)
 
 
 def params(config: ModelConfig, values: Params) -> None:
@@ -26,40 +27,42 @@ def params(config: ModelConfig, values: Params) -> None:
     _trees.check_shapes("parameters", values, shapes.of_params(config))
 
 
-def inputs(config: ModelConfig, values: ArrayLike, *axes: str) -> Array:
-    """Returns inputs of shape [*axes, input_size]."""
-    array = _array(values)
-    if array.ndim != len(axes) + 1 or array.shape[-1] != config.input_size:
+def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -> Array:
+    """Checks the parameters, and returns inputs of shape [*axes, input_size] in their type."""
+    params(config, parameters)
+    if values.ndim != len(axes) + 1 or values.shape[-1] != config.input_size:
         layout = ", ".join([*axes, f"input_size={config.input_size}"])
-        raise UserError(f"Inputs must have shape [{layout}], but have shape {list(array.shape)}.")
-    return array
+        raise UserError(f"Inputs must have shape [{layout}], but have shape {list(values.shape)}.")
+    return jnp.asarray(values).astype(_trees.float_type(parameters))
 
 
-def lengths(values: ArrayLike, shape: tuple[int, ...], time: int) -> Array:
-    """Returns checked lengths. Under a JAX transformation they are clamped to [0, time]."""
-    array = _array(values)
-    if array.shape != shape or not jnp.issubdtype(array.dtype, jnp.integer):
-        raise UserError(
-            f"Lengths must be integers of shape {list(shape)}, "
-            f"but are {array.dtype} of shape {list(array.shape)}."
-        )
-    if isinstance(array, jax.core.Tracer) or jax.export.is_symbolic_dim(time):
-        return jnp.clip(array.astype(jnp.int32), 0, time)
-    known = np.asarray(array)
+def check_range(lengths: Array, time: Any) -> None:
+    """Refuses a length past the steps. Under a transformation, that cannot be known."""
+    if isinstance(lengths, jax.core.Tracer) or jax.export.is_symbolic_dim(time):
+        return
+    known = np.asarray(lengths)
     if (wrong := known[(known < 0) | (known > time)]).size:
         raise UserError(f"A length of {wrong[0]} is outside the {time} steps of the inputs.")
-    return array.astype(jnp.int32)
 
 
-def resets(values: ArrayLike, shape: tuple[int, ...]) -> Array:
+def lengths(values: Array, shape: tuple[int, ...], time: int) -> Array:
+    """Returns lengths of the right shape, clamped to [0, time]."""
+    if values.shape != shape or not jnp.issubdtype(values.dtype, jnp.integer):
+        raise UserError(
+            f"Lengths must be integers of shape {list(shape)}, "
+            f"but are {values.dtype} of shape {list(values.shape)}."
+        )
+    return jnp.clip(values.astype(jnp.int32), 0, time)
+
+
+def resets(values: Array, shape: tuple[int, ...]) -> Array:
     """Returns checked flags, one for each step of each sequence."""
-    array = _array(values)
-    if array.shape != shape or array.dtype != bool:
+    if values.shape != shape or values.dtype != bool:
         raise UserError(
             f"Resets must be booleans of shape {list(shape)}, one for each step of the inputs, "
-            f"but are {array.dtype} of shape {list(array.shape)}."
+            f"but are {values.dtype} of shape {list(values.shape)}."
         )
-    return array
+    return jnp.asarray(values)
 
 
 def state(config: ModelConfig, values: State, *batch: int) -> State:
@@ -80,3 +83,24 @@ def state(config: ModelConfig, values: State, *batch: int) -> State:
     leaves = _trees.named_leaves(values)
     ordered = [leaves[name] for name in _trees.named_leaves(expected)]
     return jax.tree.unflatten(jax.tree.structure(expected), ordered)
+
+
+def given(inputs: ArrayLike, state: State, lengths: Any, resets: Any, key: Any) -> Sequences:
+    """Returns a caller's arguments as arrays, after the one check that needs their values."""
+    steps = array(inputs)
+    lengths, resets = (None if each is None else array(each) for each in (lengths, resets))
+    if lengths is not None and steps.ndim == lengths.ndim + 2:
+        check_range(lengths, steps.shape[-2])
+    return Sequences(steps, state, lengths, resets, key)
+
+
+def sequences(config: ModelConfig, parameters: Params, given: Sequences, *axes: str) -> Sequences:
+    """Returns sequences whose shapes fit each other and the model. The last axis named is time."""
+    steps = inputs(config, parameters, given.inputs, *axes)
+    batch, time = steps.shape[:-2], steps.shape[-2]
+    return given._replace(
+        inputs=steps,
+        state=None if given.state is None else state(config, given.state, *batch),
+        lengths=None if given.lengths is None else lengths(given.lengths, batch, time),
+        resets=None if given.resets is None else resets(given.resets, (*batch, time)),
+    )

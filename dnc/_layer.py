@@ -56,12 +56,16 @@ def run(
             f"but have shape {list(inputs.shape)}."
         )
     if resets is not None:
-        resets = jnp.asarray(_arguments.resets(resets, inputs.shape[:-1]))
+        resets = _arguments.resets(jnp.asarray(resets), inputs.shape[:-1])
     if time_major:
         inputs = jnp.moveaxis(inputs, 0, -2)
         resets = None if resets is None else jnp.moveaxis(resets, 0, -1)
     *batch, time, _ = inputs.shape
-    lengths = None if seq_lengths is None else _arguments.lengths(seq_lengths, (*batch,), time)
+    lengths = None
+    if seq_lengths is not None:
+        seq_lengths = _arguments.array(seq_lengths)
+        lengths = _arguments.lengths(seq_lengths, (*batch,), time)
+        _arguments.check_range(seq_lengths, time)
     state = None if initial_carry is None else _arguments.state(config, initial_carry, *batch)
 
     def join(leaf: Array) -> Array:
@@ -73,8 +77,8 @@ def run(
     inputs, state, lengths, resets = jax.tree.map(join, (inputs, state, lengths, resets))
     if reverse:
         inputs, resets = jax.tree.map(lambda steps: _flip(steps, lengths), (inputs, resets))
-    checked = _running.checked_batch(config, params, inputs, state, lengths, resets, key)
-    state, outputs = _running.run(config, params, checked, kernel, keep_state=return_carry)
+    given = _arguments.given(inputs, state, lengths, resets, key)
+    state, outputs = _running.run(config, params, given, kernel, keep_state=return_carry)
     outputs = part(_flip(outputs, lengths) if reverse and keep_order else outputs)
     outputs = jnp.moveaxis(outputs, -2, 0) if time_major else outputs
     return (jax.tree.map(part, state), outputs) if return_carry else outputs

@@ -37,7 +37,7 @@ class History:
 
 
 def _compiled_if_stock(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jits a function of a config, for the package's own models with their own equations.
+    """Jits a function of a config, checks and all, for the package's own models and equations.
 
     Nothing would tell a cache that a user's code, or a value that it reads, has changed.
     """
@@ -46,7 +46,13 @@ def _compiled_if_stock(*static: str) -> Callable[[Callable[..., Any]], Callable[
         compiled = jax.jit(function, static_argnames=("config", *static))
 
         def call(config: ModelConfig, *arguments: Any) -> Any:
-            return (compiled if equations.is_stock(config) else function)(config, *arguments)
+            if not equations.is_stock(config):
+                return function(config, *arguments)
+            try:
+                return compiled(config, *arguments)
+            except TypeError:
+                _arguments.params(config, arguments[0])  # it says more than JAX of what is no array
+                raise
 
         return functools.update_wrapper(call, function)
 
@@ -67,29 +73,24 @@ def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None
     return _trees.repeat(config.initial_state(params), batch_size)
 
 
-def _like(params: Params, inputs: Array) -> Array:
-    return jnp.asarray(inputs).astype(_trees.float_type(params))
-
-
 @_compiled_if_stock()
 def _step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array]:
-    return scan.step(config, params, state, _like(params, x), key)[:2]
+    x = _arguments.inputs(config, params, x)
+    return scan.step(config, params, _arguments.state(config, state), x, key)[:2]
 
 
 def step(
     config: ModelConfig, params: Params, state: State, x: ArrayLike, *, key: Array | None = None
 ) -> tuple[State, Array]:
     """Returns the next state and the output for `x`, of shape [input]. `key` turns on dropout."""
-    _arguments.params(config, params)
-    x = _arguments.inputs(config, x)
-    return _step(config, params, _arguments.state(config, state), x, key)
+    return _step(config, params, state, _arguments.array(x), key)
 
 
 @_compiled_if_stock()
-def _unroll(config: ModelConfig, params: Params, sequence: Sequences) -> tuple[State, Array]:
-    sequence = sequence._replace(inputs=_like(params, sequence.inputs))
+def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
+    sequence = _arguments.sequences(config, params, given, "time")
     return scan.unroll(config, params, sequence, keep_state=True)
 
 
@@ -112,18 +113,13 @@ def unroll(
         length: Steps to run. Later inputs are ignored, and later outputs are zero.
         key: A random key, which turns on dropout.
     """
-    _arguments.params(config, params)
-    xs = _arguments.inputs(config, xs, "time")
-    state = None if state is None else _arguments.state(config, state)
-    length = None if length is None else _arguments.lengths(length, (), xs.shape[0])
-    return _unroll(config, params, Sequences(xs, state, length, key=key))
+    return _unroll(config, params, _arguments.given(xs, state, length, None, key))
 
 
 @_compiled_if_stock()
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
-    params, xs, start = _trees.vary_together(
-        (params, _like(params, xs), config.initial_state(params))
-    )
+    xs = _arguments.inputs(config, params, xs, "time")
+    params, xs, start = _trees.vary_together((params, xs, config.initial_state(params)))
 
     def advance(state: State, x: Array) -> tuple[State, History]:
         state, y, gates = scan.step(config, params, state, x, None)
@@ -134,8 +130,7 @@ def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
 
 def trace(config: ModelConfig, params: Params, xs: ArrayLike) -> History:
     """Returns every step's state, gates and output for `xs`, of shape [time, input]."""
-    _arguments.params(config, params)
-    return _trace(config, params, _arguments.inputs(config, xs, "time"))
+    return _trace(config, params, _arguments.array(xs))
 
 
 def is_composite(config: ModelConfig) -> bool:
@@ -148,7 +143,7 @@ def _run_composite(
 ) -> tuple[State, Array]:
     """Calls a model's own method. Padding is dealt with here, so that no model need do it."""
     key = batch.key if batch.key is None or batch.rows is None else batch.keys()[0]
-    inputs = scan.zero_padding(_like(params, batch.inputs), batch.lengths)
+    inputs = scan.zero_padding(batch.inputs, batch.lengths)
     options = {"state": batch.state, "lengths": batch.lengths, "resets": batch.resets, "key": key}
     result = config.apply_with_state(params, inputs, kernel=kernel, **options)
     shape = (*inputs.shape[:2], config.output_size)
@@ -160,50 +155,28 @@ def _run_composite(
     return result[0], scan.zero_padding(result[1], batch.lengths)
 
 
-@_compiled_if_stock("backend", "keep_state")
+@_compiled_if_stock("request", "keep_state")
 def _run(
     config: ModelConfig,
-    backend: backends.Backend,
-    keep_state: bool,
     params: Params,
-    batch: Sequences,
+    given: Sequences,
+    request: backends.Request,
+    keep_state: bool,
 ) -> tuple[State, Array]:
-    batch = batch._replace(inputs=_like(params, batch.inputs))
-    return backends.run(backend, config, params, batch, keep_state=keep_state)
+    batch = _arguments.sequences(config, params, given, "batch", "time")
+    if is_composite(config):
+        return _run_composite(config, params, batch, request.kernel)
+    backend = backends.choose(config, request, params, batch.inputs)
+    backend.warn_if_stale(stacklevel=5)
+    return backends.run(backend, config, params, batch, keep_state)
 
 
 def run(
-    config: ModelConfig, params: Params, batch: Sequences, kernel: str, *, keep_state: bool
+    config: ModelConfig, params: Params, given: Sequences, kernel: str, *, keep_state: bool
 ) -> tuple[State, Array]:
-    """Returns the final state, if it is to be kept, and the outputs for checked arguments."""
-    if is_composite(config):
-        _checks.choice("kernel", kernel, backends.CHOICES)
-        return _run_composite(config, params, batch, kernel)
-    backend = backends.choose(config, kernel, params, batch.inputs)
-    backend.warn_if_stale(stacklevel=3)
-    return _run(backend.model or config, backend, keep_state, params, batch)
-
-
-def checked_batch(
-    config: ModelConfig,
-    params: Params,
-    batch: ArrayLike,
-    state: State | None,
-    lengths: ArrayLike | None,
-    resets: ArrayLike | None,
-    key: Array | None,
-) -> Sequences:
-    """Returns the arguments of `apply_with_state`, checked, for `run`."""
-    _arguments.params(config, params)
-    inputs = _arguments.inputs(config, batch, "batch", "time")
-    size, time, _ = inputs.shape
-    return Sequences(
-        inputs,
-        None if state is None else _arguments.state(config, state, size),
-        None if lengths is None else _arguments.lengths(lengths, (size,), time),
-        None if resets is None else _arguments.resets(resets, (size, time)),
-        key,
-    )
+    """Returns the final state, if it is to be kept, and the outputs of a batch."""
+    request = backends.request(kernel, backends.platform((given.inputs, params)))
+    return _run(config, params, given, request, keep_state)
 
 
 def apply(
@@ -226,8 +199,8 @@ def apply(
             the JAX path, or "fused" for the kernel or else an error that says why not.
         key: A random key, which turns on dropout.
     """
-    checked = checked_batch(config, params, batch, None, lengths, None, key)
-    return run(config, params, checked, kernel, keep_state=False)[1]
+    given = _arguments.given(batch, None, lengths, None, key)
+    return run(config, params, given, kernel, keep_state=False)[1]
 
 
 def apply_with_state(
@@ -265,5 +238,5 @@ def apply_with_state(
         kernel: As for `apply`.
         key: As for `apply`.
     """
-    checked = checked_batch(config, params, batch, state, lengths, resets, key)
-    return run(config, params, checked, kernel, keep_state=True)
+    given = _arguments.given(batch, state, lengths, resets, key)
+    return run(config, params, given, kernel, keep_state=True)

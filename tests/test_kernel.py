@@ -128,7 +128,7 @@ def test_an_edited_file_is_noticed_but_a_comment_is_not(monkeypatch):
     edited = equations.digest(source.replace(b"(1 - w_i - w_j)", b"(1 - w_i)"))
     monkeypatch.setitem(equations.stock_of(DNC).digests, "dnc/addressing.py", edited)
     with pytest.raises(ValueError, match=r"dnc/addressing\.py was edited"):
-        dnc.apply(DNC, random_params(DNC), normal(1, 2, 3), kernel="fused")
+        dnc.apply(DNC, random_params(DNC), normal(1, 29, 3), kernel="fused")  # not yet compiled
 
 
 def test_the_floating_point_mode_is_left_alone():

@@ -18,7 +18,6 @@ from dnc._models import equations, layers, scan, shapes
 if TYPE_CHECKING:
     from dnc._models.base import ModelConfig, Params, State
 
-CHOICES = ("auto", "jax", "fused")
 # The layers that follow the controller's among the kernel's parameters, if a model has them.
 _LAYERS = ("interface", "output", "interface_norm")
 
@@ -49,13 +48,39 @@ class Backend(NamedTuple):
             warnings.warn(f"Taking the slower {self}.", stacklevel=stacklevel + 1)
 
 
-def _platform(arrays: list[Any]) -> str:
-    """Returns where JAX will put a computation on these arrays, unless it is told otherwise."""
-    for array in arrays:
+class Request(NamedTuple):
+    """All that the choice of a backend depends on, beside the model and the arrays' types.
+
+    Attributes:
+        kernel: "auto", "jax" or "fused".
+        build: The kernel, or why there is none to be had.
+    """
+
+    kernel: str
+    build: library.Library | str
+
+
+def platform(arrays: Any) -> str:
+    """Returns where JAX will put a computation on a pytree, unless it is later told otherwise."""
+    default = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    name = default if isinstance(default, str) else default.platform
+    if name == "cpu":  # if the arrays are elsewhere after all, the kernel's primitives fall back
+        return name
+    for array in jax.tree.leaves(arrays):
         if isinstance(array, Array) and not isinstance(array, jax.core.Tracer) and array.committed:
             return next(iter(array.devices())).platform
-    default = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-    return default if isinstance(default, str) else default.platform
+    return name
+
+
+def request(kernel: str, platform: str) -> Request:
+    """Returns what was asked for, with the build that could serve it."""
+    _checks.choice("kernel", kernel, ("auto", "jax", "fused"))
+    if kernel == "jax":
+        return Request(kernel, "as asked")
+    if platform != "cpu":
+        return Request(kernel, f"the fused kernel runs on a CPU, not on a {platform.upper()}")
+    build = library.load()
+    return Request(kernel, f"no fused kernel: {build}" if isinstance(build, str) else build)
 
 
 def _unfit_arrays(params: Params, inputs: Any) -> str | None:
@@ -68,9 +93,11 @@ def _unfit_arrays(params: Params, inputs: Any) -> str | None:
     return None
 
 
-def _best(config: ModelConfig, params: Params, inputs: Any, platform: str) -> Backend:
-    if platform != "cpu":
-        return Backend(reason=f"the fused kernel runs on a CPU, not on a {platform.upper()}")
+def _best(
+    config: ModelConfig, build: library.Library | str, params: Params, inputs: Any
+) -> Backend:
+    if isinstance(build, str):
+        return Backend(reason=build)
     stock, name = equations.stock_of(config), type(config).__name__
     if stock is None:
         return Backend(reason=f"the fused kernel does not have the model {name}")
@@ -87,9 +114,6 @@ def _best(config: ModelConfig, params: Params, inputs: Any, platform: str) -> Ba
     for size, limit in library.LIMITS.items():
         if getattr(model, size, 0) > limit:
             return Backend(reason=f"the fused kernel takes a {size} of at most {limit}")
-    build = library.load()
-    if isinstance(build, str):
-        return Backend(reason=f"no fused kernel: {build}")
     if edited := stock.edited(build.equations):
         reason = f"{min(edited)} was edited, and the kernel has the old equations"
         return Backend(reason=reason, stale=True)
@@ -99,16 +123,10 @@ def _best(config: ModelConfig, params: Params, inputs: Any, platform: str) -> Ba
     return Backend(build, model)
 
 
-def choose(
-    config: ModelConfig, kernel: str, params: Params, inputs: Any, platform: str | None = None
-) -> Backend:
+def choose(config: ModelConfig, request: Request, params: Params, inputs: Any) -> Backend:
     """Returns the backend for a request, or says why a demand for "fused" cannot be met."""
-    _checks.choice("kernel", kernel, CHOICES)
-    if kernel == "jax":
-        return Backend(reason="as asked")
-    platform = platform or _platform(jax.tree.leaves((inputs, params)))
-    backend = _best(config, params, inputs, platform)
-    if kernel == "auto":
+    backend = _best(config, request.build, params, inputs)
+    if request.kernel != "fused":
         return backend
     if not backend.build:
         raise _checks.SettingError(f"@kernel=fused cannot run: {backend.reason}. Use auto or jax.")
@@ -126,6 +144,7 @@ def run(
     if backend.build is None:
         return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
 
+    config = backend.model
     state_shapes, state_tree = jax.tree.flatten(shapes.of_state(config))
     program = calls.Program(
         build=backend.build,

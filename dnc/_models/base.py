@@ -65,7 +65,8 @@ class ModelConfig(abc.ABC):
         A model that is made of others overrides this to hand them whole batches, through
         `dnc.apply_with_state`, so that they keep the kernel. It must then agree with `step`.
         """
-        backend = backends.choose(self, kernel, params, batch)
+        request = backends.request(kernel, backends.platform((batch, params)))
+        backend = backends.choose(self, request, params, batch)
         backend.warn_if_stale(stacklevel=2)
         sequences = scan.Sequences(batch, state, lengths, resets, key)
-        return backends.run(backend, backend.model or self, params, sequences, keep_state=True)
+        return backends.run(backend, self, params, sequences, keep_state=True)

@@ -60,8 +60,12 @@ class _Namespace:
         self.owner, self.label, self.values = owner, label, values
         # IPython's autoreload changes a function's code in place.
         self._code = {n: v.__code__ for n, v in values.items() if inspect.isfunction(v)}
-        self._read = operator.attrgetter(*values, *(f"{name}.__code__" for name in self._code))
-        self._first = self._read(owner)
+        self._functions = [values[name] for name in self._code]
+        self._read = operator.attrgetter(*values)
+        self._first = self._now()
+
+    def _now(self) -> tuple[Any, ...]:
+        return self._read(self.owner), [function.__code__ for function in self._functions]
 
     def _kept(self, name: str) -> bool:
         old, new = self.values[name], getattr(self.owner, name, None)
@@ -74,9 +78,9 @@ class _Namespace:
     def replaced(self) -> dict[str, Any]:
         """Returns what has been replaced. It is quick if nothing has, as every call asks."""
         try:
-            if self._read(self.owner) == self._first:
+            if self._now() == self._first:
                 return {}
-        except (AttributeError, TypeError, ValueError):  # no function now, or an array
+        except (AttributeError, TypeError, ValueError):  # it is gone, or is an array now
             pass
         changed = (name for name in self.values if not self._kept(name))
         return {f"{self.label}.{name}": getattr(self.owner, name, None) for name in changed}

@@ -39,15 +39,16 @@ class Runner:
         inputs = _example((*shape, config.input_size))
         self._example = params, Sequences(inputs, lengths=_example(shape[:1], jnp.int32))
         self._kernel = kernel
-        if _running.is_composite(config) and platform == "cpu" and kernel != "jax":
+        request = backends.request(kernel, platform)
+        if _running.is_composite(config) and not isinstance(request.build, str):
             self.backend = self._backend_of_parts()
         else:
-            self.backend = backends.choose(config, kernel, params, inputs, platform)
+            self.backend = backends.choose(config, request, params, inputs)
         if not self.backend.build:
             self._kernel = "jax"
 
     def __call__(self, params: Params, batch: Sequences) -> Array:
-        """Returns the outputs for a checked batch."""
+        """Returns the outputs for a batch."""
         # These are settings, not arguments, so that they reach the parts of a composite.
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):
