@@ -11,7 +11,7 @@ rm -f dnc/_kernel/*.so
 
 include=$(python -c 'import jax; print(jax.ffi.include_dir())')
 build() {
-  g++ -std=c++17 -O1 -g1 -fPIC -shared -fsanitize=address,undefined -fno-sanitize-recover=all \
+  g++ -std=c++17 -O1 -g1 -fPIC -shared -pthread -fsanitize=address,undefined -fno-sanitize-recover=all \
     -Wall -Wextra -Werror -Wno-psabi -isystem "$include" dnc/_kernel/src/kernel.cc \
     -o "dnc/_kernel/_$1.sanitized.so" "${@:2}"
 }
@@ -22,7 +22,8 @@ build avx2 -DDNC_LANES=8 & builds+=($!)
 build avx512 -DDNC_LANES=16 & builds+=($!)
 for pid in "${builds[@]}"; do wait "$pid"; done
 
-# The sanitizer ends the process on a failed allocation.
+# The sanitizer ends the process on a failed allocation, and slows the compiling of the JAX path.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 DNC_REQUIRE_KERNEL=1 PYTHONPATH="$copy" \
-  python -m pytest tests/test_kernel.py -n 0 -q -s -k "not failed_allocation" "$@"
+  python -m pytest tests/test_parity.py tests/test_kernel.py -q --capture=sys -m "" \
+  -k "not (failed_allocation or agrees_with_the_core or saturation)" "$@"

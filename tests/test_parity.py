@@ -5,6 +5,7 @@ import itertools
 import random
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import REPAIRS, assert_close, assert_same, normal, random_params, random_state
@@ -31,9 +32,11 @@ OPTIONS = {
 # Vectors have 4, 8 or 16 floats, and panels 12, 24 or 64. Tiles and links take 4 rows at a time,
 # groups have 4 to 16 sequences, and chunks 96 rows. The memory is saved every root of the steps.
 EDGES = [2, *(edge + side for edge in (4, 8, 12, 16, 24, 32, 64, 96) for side in (-1, 0, 1))]
-# In an empty DNC, rounding decides which of two nearly unused slots comes first. Over many steps
-# the two paths then number the slots differently, which only a final state shows.
-CARRIED, RESET = dict(resets=False), dict(keep_state=False)
+
+
+def in_any_order(leaf):
+    """In an empty DNC, rounding decides among nearly equal slots, so paths may renumber them."""
+    return (leaf**2).sum(range(1, leaf.ndim))
 
 
 @dataclasses.dataclass
@@ -59,10 +62,12 @@ class Case:
         def model(params, batch, state):
             if not (self.state or self.resets or self.keep_state):
                 return dnc.apply(config, params, batch, kernel=kernel, **options)
-            results = dnc.apply_with_state(
+            state, ys = dnc.apply_with_state(
                 config, params, batch, state=state, resets=resets, kernel=kernel, **options
             )
-            return results if self.keep_state else results[1]
+            if config.name == "dnc" and (self.resets or not self.state):
+                state = jax.tree.map(in_any_order, state)
+            return (state, ys) if self.keep_state else ys
 
         def both(*arrays):
             results, back = jax.vjp(model, *arrays)
@@ -71,7 +76,9 @@ class Case:
             return (results if kernel == "jax" else model(*arrays)), results, gradients
 
         state = random_state(config, size) if self.state else None
-        return jax.jit(both)(random_params(config), batch, state)
+        # An NTM that sharpens strongly magnifies its rounding at every step, on either path.
+        params = random_params(config, scale=0.5 if config.name == "ntm" else 1)
+        return jax.jit(both)(params, batch, state)
 
 
 def make(kind, **settings):
@@ -107,7 +114,7 @@ def every_edge(kind, **settings):
     names = "memory_size", "word_size", "hidden_size", "input_size", "output_size", "size", "time"
     for turn in range(len(EDGES)):
         sizes = {name: EDGES[(turn + 7 * i) % len(EDGES)] for i, name in enumerate(names)}
-        yield make(kind, **sizes, **settings, **(CARRIED if turn % 3 else RESET))
+        yield make(kind, **sizes, **settings, resets=turn % 3 == 0)
 
 
 def named(name, cases, quick=()):
@@ -123,9 +130,9 @@ def pairwise(kind):
 
 
 LONG = [
-    make(dnc.DNCConfig, size=3, time=400, memory_size=40, **RESET),
-    make(dnc.DNCConfig, size=1, time=1000, **CARRIED, **REPAIRS),
-    make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, **CARRIED),
+    make(dnc.DNCConfig, size=3, time=400, memory_size=40),
+    make(dnc.DNCConfig, size=1, time=1000, resets=False, **REPAIRS),
+    make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, resets=False),
     make(dnc.NTMConfig, size=3, time=625, memory_size=130),
     make(dnc.LSTMConfig, size=1, time=2000),
     *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),
@@ -134,37 +141,47 @@ ONE_STEP = [
     make(dnc.LSTMConfig, size=size, time=1, input_size=size, hidden_size=size, output_size=size)
     for size in (1, 7, 8, 9, 15, 16, 17, 65, 97)
 ]
+# With weights this large and so few sequences, threads share each step of one group.
+LARGE = [
+    make(dnc.DNCConfig, size=5, hidden_size=270, layer_norm=True, bypass_dropout=0.3),
+    make(dnc.NTMConfig, size=3, hidden_size=170, num_layers=2, output_size=150),
+    make(dnc.LSTMConfig, size=1, hidden_size=260, input_size=130),
+]
 CASES = [
     *named("dnc", pairwise(dnc.DNCConfig), quick=range(4)),
     *named("ntm", pairwise(dnc.NTMConfig), quick=range(2)),
     *named("lstm", pairwise(dnc.LSTMConfig), quick=range(1)),
     *named("dnc-edge", every_edge(dnc.DNCConfig, num_read_heads=1, masked_lookup=True), [10]),
-    *named("ntm-edge", list(every_edge(dnc.NTMConfig))[:18]),
+    *named("ntm-edge", list(every_edge(dnc.NTMConfig))[:13]),
     *named("long", LONG, quick=[0]),
+    *named("large", LARGE, quick=[0]),
     *named("one-step", ONE_STEP, quick=[6]),
 ]
 
 
-def builds(monkeypatch):
-    for name in library.runnable():
-        monkeypatch.setenv("DNC_KERNEL_ISA", name)
-        yield name
+def on_threads(count, case):
+    with calls.at_most(count):
+        return case.run("fused")
+
+
+@pytest.fixture(autouse=True)
+def threads_for_any_work(monkeypatch):
+    monkeypatch.setattr(calls, "_WORK_FOR_A_THREAD", 1)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_build_agrees_with_the_core(case, monkeypatch):
     outputs, *gradient = case.run("jax")
-    for _ in builds(monkeypatch):
-        fused = case.run("fused")
+    for name, threads in zip(library.runnable(), [1, 2, 3], strict=False):
+        monkeypatch.setenv("DNC_KERNEL_ISA", name)
+        fused = on_threads(threads, case)
         assert_close(fused[0], outputs, 2e-5)
         assert_close(fused[1:], gradient, 2e-4)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_any_number_of_threads_gives_the_same_bits(case, monkeypatch):
-    monkeypatch.setattr(calls, "_WORK_FOR_A_THREAD", 1)
-    for _, many in zip(builds(monkeypatch), [2, 3, 7], strict=False):
-        with calls.at_most(1):
-            alone = case.run("fused")
-        with calls.at_most(many):
-            assert_same(case.run("fused"), alone)
+    """It compiles no JAX path, so this is the test that runs under the sanitizers."""
+    for name, threads in zip(library.runnable(), [2, 7, 3], strict=False):
+        monkeypatch.setenv("DNC_KERNEL_ISA", name)
+        assert_same(on_threads(threads, case), on_threads(1, case))

@@ -18,36 +18,40 @@ struct Group {
   Arena tape, scratch, shared;
   Network network;
 
-  Group(const Config& c, Pass pass, Index sequences, float* on_tape = nullptr,
+  Group(const Config& c, Pass pass, Index sequences, Crew crew, float* on_tape = nullptr,
         float* in_scratch = nullptr, float* in_shared = nullptr)
       : tape(on_tape),
         scratch(in_scratch),
         shared(in_shared),
-        network(c, pass, sequences, tape, scratch, shared) {}
+        network(c, pass, sequences, crew, tape, scratch, shared) {}
 };
 
 // How a batch is cut, and the floats that it needs.
 class Plan {
  public:
   Plan(const Config& c, Pass pass) : c_(c), pass_(pass) {
-    Group one(c, pass, 1);
+    Group one(c, pass, 1, {nullptr, 1});
     Index weights = 0, widest = 0;
     for (const Dense* dense : one.network.dense_layers()) {
       parameters.emplace_back(dense->inputs() * dense->outputs(), dense->outputs());
       weights += parameters.back().first, widest = std::max(widest, dense->inputs());
     }
     if (c.layer_norm) parameters.emplace_back(one.network.width(), one.network.width());
-    for (const Leaf& leaf : one.network.leaves()) state.push_back(leaf.floats());
+    for (const Leaf& leaf : one.network.leaves(0)) state.push_back(leaf.floats());
 
     // More sequences share each read of the weights, but their memories crowd the cache.
     const Index fit = std::max<Index>(weights, 1 << 16) / (one.network.content_floats() + 1);
     const Index most = std::clamp<Index>(fit / 4 * 4, 4, 16);
-    across_ = std::min(c.threads, c.batch);
+    // With few sequences and weights too large for a core's cache, reading those takes most of the
+    // time. Threads with a group each would all read them all, so they share one group instead.
+    const bool together = weights > 1 << 18 && c.batch <= std::min<Index>(most, 8) && c.time > 1;
+    crew_ = together ? std::min<Index>(c.threads, 4) : 1;
+    across_ = together ? 1 : std::min(c.threads, c.batch);
     waves_ = ceiling(c.batch, across_ * most);
     const Index even = ceiling(c.batch, across_ * waves_);
     sequences_ = waves_ > 1 ? ceiling(even, 4) * 4 : even;  // products take four rows at a time
 
-    const Group group(c, pass, sequences_);
+    const Group group(c, pass, sequences_, {nullptr, crew_});
     tape_ = group.tape.used(), scratch_ = group.scratch.used(), shared_ = group.shared.used();
     bench_ = pass == kBackward ? Dense::bench_floats(widest) : 0;
     if (double(tape_ + scratch_) * double(across_ * waves_) > 1e15) throw std::bad_alloc();
@@ -55,6 +59,8 @@ class Plan {
 
   std::vector<std::pair<Index, Index>> parameters;  // the floats in each layer's w and b
   std::vector<Index> state;                         // the floats in each leaf of one state
+
+  bool is_for(const Config& c) const { return !std::memcmp(&c, &c_, sizeof c); }
 
   Index tape_floats() const { return pass_ == kOutputsOnly ? 0 : tape_ * across_ * waves_; }
 
@@ -64,6 +70,7 @@ class Plan {
   }
 
   void run(const Batch& batch, float* tape, float* scratch, const Team& team) const {
+    const FlushDenormals flush;
     float *own = scratch + shared_, *rest = own + across_ * scratch_;
     const std::vector<Sequence> sorted = by_falling_length(batch);
     for (Index wave = 0; wave < waves_; ++wave) {
@@ -75,7 +82,8 @@ class Plan {
       const Index dealt = std::min(across_, count);
       std::deque<Group> groups;
       for (Index g = 0; g < dealt; ++g) {
-        groups.emplace_back(c_, pass_, sequences_, tapes + g * tape_, own + g * scratch_, scratch);
+        groups.emplace_back(c_, pass_, sequences_, Crew{&team, crew_}, tapes + g * tape_,
+                            own + g * scratch_, scratch);
         std::vector<Sequence> hand;
         for (Index i = g; i < count; i += dealt) hand.push_back(sorted[first + i]);
         groups.back().network.bind(batch, std::move(hand));
@@ -84,13 +92,15 @@ class Plan {
       const Network& any = groups[0].network;
       if (wave == 0)
         each_share(team, [&](Index layer, Share share, Index) { any.open(layer, share); });
-      team.each(dealt, [&](Index g, Index) { groups[g].network.run(); });
+      if (dealt == 1) any.run();
+      else team.each(dealt, [&](Index g, Index) { groups[g].network.run(); });
       if (pass_ != kBackward) continue;
 
       std::vector<std::vector<Term>> terms(parameters.size());
+      for (std::vector<Term>& list : terms) list.reserve(count * sorted[first].length);
       for (Index i = 0; i < count; ++i) groups[i % dealt].network.list_terms(i / dealt, terms);
       each_share(team, [&](Index layer, Share share, Index member) {
-        any.add_terms(layer, share, terms[layer], rest + member * bench_);
+        any.add_terms(layer, share, wave ? kAdd : kSet, terms[layer], rest + member * bench_);
         if (wave + 1 == waves_) any.close(layer, share);
       });
     }
@@ -117,6 +127,7 @@ class Plan {
   Config c_;
   Pass pass_;
   Index waves_, across_, sequences_;  // waves, groups in a wave, and sequences in a group
+  Index crew_;                        // threads in a group
   Index tape_, scratch_;              // for each group
   Index shared_, bench_;              // for all groups, and for each thread
 };

@@ -48,25 +48,29 @@ class ControllerLayer {
     leaves.push_back(Leaf::on_tape({cell_, 1}, {d_cell_, 1}, hidden_));
   }
 
-  void step(Moment now, Rows features) const {
+  void step(Crew crew, Moment now, Rows features) const {
     for (Index s = 0; s < now.count; ++s) {
       float* to = seen[now[s].row] + inputs_;
       for (const Source& from : sources_)
         copy(to, from.in(features, now[s]), from.count), to += from.count;
     }
-    dense.forward_rest(gates.from(now.row), seen.from(now.row), now.count);
+    crew.share([&](Share own) {
+      dense.forward_rest(own, gates.from(now.row), seen.from(now.row), now.count);
+    });
     for (Index s = 0; s < now.count; ++s) {
       float* hidden = features[now[s].row] + at_;
       recurrent_ ? lstm(now[s], hidden) : feedforward(now[s], hidden);
     }
   }
 
-  void step_backward(Moment now, Rows d_features) const {
+  void step_backward(Crew crew, Moment now, Rows d_features) const {
     for (Index s = 0; s < now.count; ++s) {
       const float* d_hidden = d_features[now[s].row] + at_;
       recurrent_ ? lstm_backward(now[s], d_hidden) : feedforward_backward(now[s], d_hidden);
     }
-    dense.backward_rest(kSet, d_rest_, d_gates.from(now.row), now.count);
+    crew.share([&](Share own) {
+      dense.backward_rest(own, kSet, d_rest_, d_gates.from(now.row), now.count);
+    });
     for (Index s = 0; s < now.count; ++s) {
       const float* from = d_rest_[s];
       for (const Source& to : sources_)

@@ -1,4 +1,5 @@
 // The boundary with XLA and with library.py: checks and allocation.
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -105,14 +106,21 @@ class Arrays {
   size_t taken_ = 0;
 };
 
+// Each thread keeps its last plan for each pass, since a loop makes the same call again and again.
+const Plan& plan_for(const Config& c, Pass pass) {
+  thread_local std::optional<Plan> last[kBackward + 1];
+  if (!last[pass] || !last[pass]->is_for(c)) last[pass].emplace(c, pass);
+  return *last[pass];
+}
+
 struct Call {
   Config c;
   Pass pass;
-  Plan plan;
+  const Plan& plan;
   Batch batch{};
 
   Call(const ffi::Dictionary& attributes, Pass pass)
-      : c(read_attributes(attributes)), pass(pass), plan(c, pass) {}
+      : c(read_attributes(attributes)), pass(pass), plan(plan_for(c, pass)) {}
 
   template <class Buffer>
   auto* steps(const Buffer& buffer, Index channels, const char* name) const {

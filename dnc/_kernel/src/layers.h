@@ -32,7 +32,7 @@ class Dense {
       total_ = shared.rows(inputs + 1, outputs);
       return;
     }
-    // For a single step, packing the weights would cost more than it saves.
+    // For a single step, packing the weights would cost more than it saves. No crew shares it.
     unpacked_ = storage.one_step ? outputs / kLanes * kLanes : 0;
     first_ = Packed(shared, early, outputs - unpacked_);
     rest_ = Packed(shared, inputs - early, outputs - unpacked_);
@@ -43,48 +43,51 @@ class Dense {
   Index inputs() const { return inputs_; }
   Index outputs() const { return outputs_; }
 
-  // Once a pass. The packed weights and their gradient then serve every group.
+  // Once a pass. The packed weights then serve every group.
   void open(Share share, bool early_gradient) const {
     const Strided first(from_row(0).from(0, unpacked_)), rest(from_row(early_).from(0, unpacked_));
     if (!backward_) return first_.pack(first, share), rest_.pack(rest, share);
     if (early_gradient) first_.pack(first.transposed(), share);
     rest_.pack(rest.transposed(), share);
-    const Index begin = share.begin(total_.stride), end = share.end(total_.stride);
-    for (Index i = 0; i <= inputs_; ++i) std::fill(total_[i] + begin, total_[i] + end, 0.f);
   }
 
-  void forward_early(Rows y, Rows x, Index rows) const {
+  // Each of these four products makes a share of its result's columns.
+  void forward_early(Share share, Rows y, Rows x, Index rows) const {
+    const Columns own(share, outputs_);
     for (Index top = 0; top < rows; top += kChunk) {
       const Index height = std::min(kChunk, rows - top);
       for (Index row = top; row < top + height; ++row)
-        copy_padded(y.from(row), weights.b, outputs_);
+        copy_padded(y.from(row, own.begin), weights.b + own.begin, own.end - own.begin);
       if (!early_) continue;
       multiply_unpacked(y.from(top), x.from(top), from_row(0), height, early_, unpacked_);
-      first_.multiply(kAdd, y.from(top, unpacked_), x.from(top), height);
+      first_.multiply(kAdd, y.from(top, unpacked_), x.from(top), height, share);
     }
   }
 
-  void backward_early(Into into, Rows d_x, Rows d_y, Index rows) const {
-    first_.multiply(into, d_x, d_y, rows);
+  void backward_early(Share share, Into into, Rows d_x, Rows d_y, Index rows) const {
+    first_.multiply(into, d_x, d_y, rows, share);
   }
 
-  void forward_rest(Rows y, Rows x, Index rows) const {
+  void forward_rest(Share share, Rows y, Rows x, Index rows) const {
     multiply_unpacked(y, x.from(0, early_), from_row(early_), rows, inputs_ - early_, unpacked_);
-    rest_.multiply(kAdd, y.from(0, unpacked_), x.from(0, early_), rows);
+    rest_.multiply(kAdd, y.from(0, unpacked_), x.from(0, early_), rows, share);
   }
 
-  void backward_rest(Into into, Rows d_rest, Rows d_y, Index rows) const {
-    rest_.multiply(into, d_rest, d_y, rows);
+  void backward_rest(Share share, Into into, Rows d_rest, Rows d_y, Index rows) const {
+    rest_.multiply(into, d_rest, d_y, rows, share);
   }
 
   // The floats in which `backward_weights` lays out a chunk of its terms.
   static Index bench_floats(Index inputs) { return kChunk * (kPanel + padded(inputs + 1)); }
 
   // Adds the terms one after another, so that the sum does not depend on how they were cut.
-  void backward_weights(Share share, const std::vector<Term>& terms, float* bench) const {
-    const Index begin = share.begin(outputs_), end = share.end(outputs_), count = terms.size();
+  void backward_weights(Share share, Into into, const std::vector<Term>& terms,
+                        float* bench) const {
+    const auto [begin, end] = Columns(share, outputs_);
+    const Index count = terms.size();
     const Rows d_y{bench, kPanel}, x{d_y[kChunk], padded(inputs_ + 1)};
-    for (Index top = 0; top < count && begin < end; top += kChunk) {
+    if (begin == end) return;
+    for (Index top = 0; top < count || into == kSet; top += kChunk, into = kAdd) {
       const Index depth = std::min(kChunk, count - top);
       for (Index k = 0; k < depth; ++k) {
         copy(x[k], terms[top + k].x, inputs_);
@@ -94,17 +97,17 @@ class Dense {
         const Index width = std::min(kPanel, end - first);
         for (Index k = 0; k < depth; ++k)
           copy_padded(d_y.from(k), terms[top + k].d_y + first, width);
-        multiply(kAdd, total_.from(0, first), Strided(x).transposed(), d_y, inputs_ + 1, depth,
+        multiply(into, total_.from(0, first), Strided(x).transposed(), d_y, inputs_ + 1, depth,
                  width);
       }
     }
   }
 
   void close(Share share) const {
-    const Index begin = share.begin(outputs_), width = share.end(outputs_) - begin;
+    const auto [begin, end] = Columns(share, outputs_);
     for (Index i = 0; i < inputs_; ++i)
-      copy(weights.d_w + i * outputs_ + begin, total_[i] + begin, width);
-    copy(weights.d_b + begin, total_[inputs_] + begin, width);
+      copy(weights.d_w + i * outputs_ + begin, total_[i] + begin, end - begin);
+    copy(weights.d_b + begin, total_[inputs_] + begin, end - begin);
   }
 
  private:
@@ -149,8 +152,9 @@ DNC_FLAT inline void layer_norm_backward(const Weights& layer, float* d, const f
   for_parts(n, [&](Part p) { p.store(d, (p.load(d) - mean - slope * p.load(unit)) * unit[n]); });
 }
 
-DNC_FLAT inline void layer_norm_backward_weights(const Weights& layer,
+DNC_FLAT inline void layer_norm_backward_weights(const Weights& layer, Into into,
                                                  const std::vector<Term>& terms, Index n) {
+  if (into == kSet) std::fill_n(layer.d_w, n, 0.f), std::fill_n(layer.d_b, n, 0.f);
   for (const Term& term : terms)
     for_parts(n, [&](Part p) {
       p.store(layer.d_w, p.load(layer.d_w) + p.load(term.d_y) * p.load(term.x));

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "storage.h"
+#include "team.h"
 
 namespace dnc {
 
@@ -26,17 +27,17 @@ template <int Height, int Width>
 DNC_INLINE void multiply_tile(Rows c, const float* a, Index down, Index across, Rows b, Index depth,
                               bool fresh) {
   Vec total[Height][Width];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int i = 0; i < Height; ++i)
 #pragma GCC unroll 4
     for (int j = 0; j < Width; ++j) total[i][j] = fresh ? Vec{} : c.lanes(i)[j];
   for (Index k = 0; k < depth; ++k, a += across) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int i = 0; i < Height; ++i)
 #pragma GCC unroll 4
       for (int j = 0; j < Width; ++j) total[i][j] += a[i * down] * b.lanes(k)[j];
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int i = 0; i < Height; ++i)
 #pragma GCC unroll 4
     for (int j = 0; j < Width; ++j) c.lanes(i)[j] = total[i][j];
@@ -45,6 +46,9 @@ DNC_INLINE void multiply_tile(Rows c, const float* a, Index down, Index across, 
 template <int Width>
 __attribute__((noinline)) void multiply_strip(Rows c, Strided a, Rows b, Index height, Index depth,
                                               bool fresh) {
+  if constexpr (Width == 1)  // four sums would each wait for their own last step
+    for (; height >= 8; height -= 8, c = c.from(8), a.data += 8 * a.down)
+      multiply_tile<8, Width>(c, a.data, a.down, a.across, b, depth, fresh);
   for (; height >= 4; height -= 4, c = c.from(4), a.data += 4 * a.down)
     multiply_tile<4, Width>(c, a.data, a.down, a.across, b, depth, fresh);
   if (height == 3) multiply_tile<3, Width>(c, a.data, a.down, a.across, b, depth, fresh);
@@ -109,16 +113,15 @@ inline void multiply_unpacked(Rows c, Strided a, Rows b, Index height, Index dep
     multiply(kAdd, c, a, b.from(k), height, std::min(kRows, depth - k), width);
 }
 
-// One thread's part of a matrix's columns, in whole panels.
-struct Share {
-  Index number, of;
+// The columns of a matrix that fall to one share, in whole panels.
+struct Columns {
+  Index begin, end;
 
-  Index begin(Index width) const { return edge(number, width); }
-  Index end(Index width) const { return edge(number + 1, width); }
-
- private:
-  Index edge(Index n, Index width) const {
-    return std::min(width, ceiling(width, kPanel) * n / of * kPanel);
+  Columns(Share share, Index width) : begin(0), end(width) {
+    if (share.of == 1) return;
+    const Index panels = ceiling(width, kPanel);
+    begin = std::min(width, panels * share.number / share.of * kPanel);
+    end = std::min(width, panels * (share.number + 1) / share.of * kPanel);
   }
 };
 
@@ -137,7 +140,8 @@ class Packed {
 
   void pack(Strided b, Share share) const {
     const Index depth = panels_.height;
-    for (Index first = share.begin(width_); first < share.end(width_); first += kPanel) {
+    const Columns own(share, width_);
+    for (Index first = own.begin; first < own.end; first += kPanel) {
       const Rows panel = panels_[first / kPanel];
       const Index width = std::min(kPanel, width_ - first);
       const float* source = b.data + first * b.across;
@@ -151,8 +155,9 @@ class Packed {
   }
 
   // c[height, width] gets a[height, depth] times this.
-  void multiply(Into into, Rows c, Strided a, Index height) const {
-    for (Index first = 0; first < width_; first += kPanel)
+  void multiply(Into into, Rows c, Strided a, Index height, Share share) const {
+    const Columns own(share, width_);
+    for (Index first = own.begin; first < own.end; first += kPanel)
       dnc::multiply(into, c.from(0, first), a, panels_[first / kPanel], height, panels_.height,
                     std::min(kPanel, width_ - first));
   }

@@ -40,9 +40,11 @@ inline std::unique_ptr<Memory> make_memory(const Config& c, const Storage& stora
 // Row 0 of the tape is the initial state. Any states given come next, and then the steps.
 class Network {
  public:
-  Network(const Config& c, Pass pass, Index sequences, Arena& tape, Arena& scratch, Arena& shared)
+  Network(const Config& c, Pass pass, Index sequences, Crew crew, Arena& tape, Arena& scratch,
+          Arena& shared)
       : c_(c),
         pass_(pass),
+        crew_(crew),
         units_(c.num_layers * c.hidden_size),
         bound_(float(c.clip_value)),
         interval_(std::max<Index>(1, std::ceil(std::sqrt(double(c.time))))),
@@ -51,7 +53,12 @@ class Network {
     const Index rows = first_ + sequences * c.time;
     const Storage storage{tape, scratch, shared, sequences, rows, pass == kBackward, c.time == 1};
     const Index words = c.num_read_heads * c.word_size, features = units_ + words;
-    memory_ = make_memory(c, storage);
+    for (Index member = 1; member < crew.size; ++member) {
+      Arena same_tape = tape;
+      memories_.push_back(
+          make_memory(c, {same_tape, scratch, shared, sequences, rows, storage.backward, false}));
+    }
+    memories_.push_back(make_memory(c, storage));
     for (Index depth = 0; depth < c.num_layers; ++depth) layers_.emplace_back(c, storage, depth);
     interface_ = Dense(storage, 0, units_, width());
     output_ = Dense(storage, features, features, c.output_size);
@@ -65,21 +72,26 @@ class Network {
     d_gates_ = c.layer_norm ? storage.gradient_rows(width()) : d_vector_;
 
     auto contents = [&](Arena& arena, Index count) {
-      return arena.table(count, memory_->content_rows, c.memory_size);
+      return arena.table(count, memory().content_rows, c.memory_size);
     };
     const Index kept = pass == kOutputsOnly ? 0 : c.given_state + c.time / interval_;
     checkpoints_ = contents(tape, kept * sequences);
     between_ = contents(scratch, (storage.backward ? interval_ - 1 : 1) * sequences);
     initial_ = contents(shared, 1), d_contents_ = contents(scratch, storage.backward * sequences);
 
-    for (const ControllerLayer& layer : layers_) layer.list_leaves(leaves_);
-    memory_->list_leaves(leaves_);
-    if (words) leaves_.push_back({Leaf::kFeatures, 1, words, units_});
+    for (const auto& memory : memories_) {
+      std::vector<Leaf>& leaves = leaves_.emplace_back();
+      for (const ControllerLayer& layer : layers_) layer.list_leaves(leaves);
+      memory->list_leaves(leaves);
+      if (words) leaves.push_back({Leaf::kFeatures, 1, words, units_});
+    }
   }
 
-  Index width() const { return memory_->fields.width(); }  // of the interface vector
+  Index width() const { return memory().fields.width(); }  // of the interface vector
   Index content_floats() const { return initial_.height * initial_.all.stride; }
-  const std::vector<Leaf>& leaves() const { return leaves_; }
+
+  // The arrays of a sequence's state, in the order of `jax.tree.leaves`.
+  const std::vector<Leaf>& leaves(Index s) const { return leaves_[share_of(s)]; }
 
   // The dense layers, in the order of their parameters. The layer norm's number is the next.
   std::vector<Dense*> dense_layers() {
@@ -98,6 +110,7 @@ class Network {
     if (c_.layer_norm) norm_ = batch.weights.back();
 
     Index count = group_.size();
+    moments_.reserve(group_[0].length);
     previous_.resize(first_ + count * group_[0].length);
     for (Index t = 0; t < group_[0].length; ++t) {
       while (group_[count - 1].length <= t) --count;
@@ -111,11 +124,9 @@ class Network {
 
   // Prepares a share of one layer, once a pass, for every group.
   void open(size_t layer, Share share) const {
-    if (layer == 0 && share.number == 0) memory_->initial_contents(initial_[0]);
+    if (layer == 0 && share.number == 0) memory().initial_contents(initial_[0]);
     if (layer < dense_.size())
-      return dense_[layer]->open(share, dense_[layer] == &output_ || batch_->d_inputs);
-    if (pass_ == kBackward && share.number == 0)
-      for (float* d : {norm_.d_w, norm_.d_b}) std::fill_n(d, width(), 0.f);
+      dense_[layer]->open(share, dense_[layer] == &output_ || batch_->d_inputs);
   }
 
   void run() const { pass_ == kBackward ? backward() : forward(); }
@@ -134,9 +145,10 @@ class Network {
     if (c_.layer_norm) list(standardised_, d_gates_);
   }
 
-  void add_terms(size_t layer, Share share, const std::vector<Term>& terms, float* bench) const {
-    if (layer < dense_.size()) dense_[layer]->backward_weights(share, terms, bench);
-    else if (share.number == 0) layer_norm_backward_weights(norm_, terms, width());
+  void add_terms(size_t layer, Share share, Into into, const std::vector<Term>& terms,
+                 float* bench) const {
+    if (layer < dense_.size()) dense_[layer]->backward_weights(share, into, terms, bench);
+    else if (share.number == 0) layer_norm_backward_weights(norm_, into, terms, width());
   }
 
   void close(size_t layer, Share share) const {
@@ -144,6 +156,9 @@ class Network {
   }
 
  private:
+  Index share_of(Index s) const { return crew_.size == 1 ? 0 : s % crew_.size; }
+  const Memory& memory(Index s = 0) const { return *memories_[share_of(s)]; }
+
   // Calls `visit` with each row, and the number of its step in the caller's arrays.
   template <class Visit>
   void each_row(Visit visit) const {
@@ -186,7 +201,7 @@ class Network {
   void load_state(Index s) const {
     const Index t = pass_ == kBackward ? group_[s].length : 0;
     for (size_t i = 0; i < batch_->state_in.size(); ++i) {
-      const Leaf& leaf = leaves_[i];
+      const Leaf& leaf = leaves(s)[i];
       leaf.load(place(leaf, t, s), batch_->state_in[i] + group_[s].number * leaf.floats());
     }
   }
@@ -194,7 +209,7 @@ class Network {
   void store_state(Index s) const {
     const Index t = pass_ == kBackward ? 0 : group_[s].length;
     for (size_t i = 0; i < batch_->state_out.size(); ++i) {
-      const Leaf& leaf = leaves_[i];
+      const Leaf& leaf = leaves(s)[i];
       leaf.store(batch_->state_out[i] + group_[s].number * leaf.floats(), place(leaf, t, s));
     }
   }
@@ -202,19 +217,21 @@ class Network {
   // Zeroes the gradients that a sequence carries from step to step.
   void cut_gradient(Index s) const {
     d_contents_[s].zero(d_contents_.height);
-    for (const Leaf& leaf : leaves_)
+    for (const Leaf& leaf : leaves(s))
       if (leaf.home == Leaf::kTape) leaf.gradients[s].zero(leaf.height);
   }
 
   void forward() const {
     const Batch& batch = *batch_;
     const Index inputs = c_.input_size, outputs = c_.output_size, count = group_.size();
-    features_.zero(first_), memory_->initial_state();
+    features_.zero(first_), memory().initial_state();
     for (const ControllerLayer& layer : layers_) {
       layer.initial_state();
       each_row(
           [&](Index row, Index at) { copy(layer.seen[row], batch.inputs + at * inputs, inputs); });
-      layer.dense.forward_early(layer.gates.from(first_), layer.seen.from(first_), rows_);
+      crew_.share([&](Share own) {
+        layer.dense.forward_early(own, layer.gates.from(first_), layer.seen.from(first_), rows_);
+      });
     }
     for (Index s = 0; s < count; ++s) load_state(s);
     for (Index t = 0; t < Index(moments_.size()); ++t) step(t);
@@ -225,7 +242,9 @@ class Network {
         copy(dropped_[row], features_[row], output_.inputs());
         drop(dropped_[row], batch.dropout + at * units_);
       });
-    output_.forward_early(logits_.from(first_), dropped_.from(first_), rows_);
+    crew_.share([&](Share own) {
+      output_.forward_early(own, logits_.from(first_), dropped_.from(first_), rows_);
+    });
     each_row([&](Index row, Index at) {
       for_parts(outputs, [&](Part p) {
         p.store(batch.outputs + at * outputs, clip(p.load(logits_[row]), bound_));
@@ -242,7 +261,9 @@ class Network {
         p.store(d_logits_[row], clip_backward(d, p.load(logits_[row]), bound_));
       });
     });
-    output_.backward_early(kSet, d_features_.from(first_), d_logits_.from(first_), rows_);
+    crew_.share([&](Share own) {
+      output_.backward_early(own, kSet, d_features_.from(first_), d_logits_.from(first_), rows_);
+    });
     if (c_.dropout)
       each_row([&](Index row, Index at) { drop(d_features_[row], batch.dropout + at * units_); });
 
@@ -258,7 +279,10 @@ class Network {
     if (!batch.d_inputs) return;
     for (const ControllerLayer& layer : layers_) {
       const Into into = &layer == &layers_[0] ? kSet : kAdd;
-      layer.dense.backward_early(into, d_inputs_.from(first_), layer.d_gates.from(first_), rows_);
+      crew_.share([&](Share own) {
+        layer.dense.backward_early(own, into, d_inputs_.from(first_), layer.d_gates.from(first_),
+                                   rows_);
+      });
     }
     each_row(
         [&](Index row, Index at) { copy(batch.d_inputs + at * inputs, d_inputs_[row], inputs); });
@@ -266,40 +290,54 @@ class Network {
 
   void step(Index t) const {
     const Moment now = moments_[t];
-    for (const ControllerLayer& layer : layers_) layer.step(now, features_);
-    interface_.forward_early(vector_.from(now.row), features_, now.count);
-    interface_.forward_rest(vector_.from(now.row), features_.from(now.row), now.count);
+    for (const ControllerLayer& layer : layers_) layer.step(crew_, now, features_);
+    crew_.share([&](Share own) {
+      interface_.forward_early(own, vector_.from(now.row), features_, now.count);
+      interface_.forward_rest(own, vector_.from(now.row), features_.from(now.row), now.count);
+    });
     for (Index row = now.row; row < now.row + now.count; ++row) {
       if (c_.layer_norm) layer_norm(norm_, vector_[row], standardised_[row], width());
-      memory_->fields.split(gates_[row], vector_[row]);
+      memory().fields.split(gates_[row], vector_[row]);
     }
-    for (Index s = 0, row = now.row; s < now.count; ++s, ++row)
-      memory_->step(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
-                    features_[row] + units_);
+    crew_.each(now.count, [&](Index s) {
+      const Index row = now.row + s;
+      memory(s).step(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
+                     features_[row] + units_);
+    });
   }
 
   void step_backward(Index t) const {
     const Moment now = moments_[t];
-    for (Index s = 0, row = now.row; s < now.count; ++s, ++row)
-      memory_->step_backward(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
-                             d_features_[row] + units_, d_gates_[row], d_contents_[s]);
+    crew_.each(now.count, [&](Index s) {
+      const Index row = now.row + s;
+      memory(s).step_backward(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
+                              d_features_[row] + units_, d_gates_[row], d_contents_[s]);
+    });
     for (Index row = now.row; row < now.row + now.count; ++row) {
-      memory_->fields.split_backward(d_gates_[row], gates_[row], vector_[row]);
+      memory().fields.split_backward(d_gates_[row], gates_[row], vector_[row]);
       if (c_.layer_norm)
         layer_norm_backward(norm_, d_vector_[row], d_gates_[row], standardised_[row], width());
     }
-    interface_.backward_rest(kAdd, d_features_.from(now.row), d_vector_.from(now.row), now.count);
-    for (Index depth = layers_.size(); depth--;) layers_[depth].step_backward(now, d_features_);
+    crew_.share([&](Share own) {
+      interface_.backward_rest(own, kAdd, d_features_.from(now.row), d_vector_.from(now.row),
+                               now.count);
+    });
+    for (Index depth = layers_.size(); depth--;)
+      layers_[depth].step_backward(crew_, now, d_features_);
     for (Index s = 0; s < now.count; ++s)
       if (now[s].previous != row_before(t, s)) cut_gradient(s);  // it was reset
   }
 
   void replay(Index start) const {
-    for (Index s = moments_[start].count; s--;)
+    const Index count = moments_[start].count;
+    crew_.each(count, [&](Index number) {
+      // Alone, a thread ends with the sequence that it needs first, which is then in its cache.
+      const Index s = crew_.size == 1 ? count - 1 - number : number;
       for (Index t = start; t < std::min(group_[s].length, start + interval_ - 1); ++t) {
         const Step at = moments_[t][s];
-        memory_->replay(at, gates_[at.row], contents_for(t, s), contents(t + 1, s));
+        memory(s).replay(at, gates_[at.row], contents_for(t, s), contents(t + 1, s));
       }
+    });
   }
 
   void drop(float* hidden, const float* scale) const {
@@ -308,11 +346,12 @@ class Network {
 
   Config c_;
   Pass pass_;
+  Crew crew_;
   Index units_;
   float bound_;
   Index interval_, sequences_;
   Index first_, rows_ = 0;  // the row of the first step, and the steps of all sequences
-  std::unique_ptr<Memory> memory_;
+  std::vector<std::unique_ptr<Memory>> memories_;  // on one tape, with scratch for each share
   std::vector<ControllerLayer> layers_;
   Dense interface_, output_;
   std::vector<Dense*> dense_;
@@ -320,7 +359,7 @@ class Network {
   Rows features_, dropped_, logits_, vector_, gates_, standardised_;
   Rows d_features_, d_logits_, d_vector_, d_gates_, d_inputs_;
   Table checkpoints_, between_, initial_, d_contents_;
-  std::vector<Leaf> leaves_;  // in the order of `jax.tree.leaves`
+  std::vector<std::vector<Leaf>> leaves_;
   const Batch* batch_ = nullptr;
   std::vector<Sequence> group_;
   std::vector<Moment> moments_;

@@ -56,7 +56,6 @@ class Team {
     }
 
     void work(Index member) {
-      const FlushDenormals flush;
       std::unique_lock<std::mutex> lock(mutex);
       while (next < count) {
         const Index number = next++;
@@ -69,6 +68,7 @@ class Team {
     }
 
     void help(Index member) {
+      const FlushDenormals flush;
       while (!over) {
         const Index seen = round;
         work(member);
@@ -91,6 +91,33 @@ class Team {
   };
 
   std::shared_ptr<Board> board_;
+};
+
+// One of several equal parts of some work.
+struct Share {
+  Index number, of;
+};
+
+// The threads that work on one group of sequences together. Most often, that is one.
+struct Crew {
+  const Team* team;
+  Index size;
+
+  // Calls `visit` with each member's share.
+  template <class Visit>
+  DNC_INLINE void share(Visit visit) const {
+    if (size == 1) return visit(Share{0, 1});
+    team->each(size, [&](Index number, Index) { visit(Share{number, size}); });
+  }
+
+  // Calls `visit` for each of `count` sequences. Sequence s falls to share `s % size`.
+  template <class Visit>
+  DNC_INLINE void each(Index count, Visit visit) const {
+    if (count == 1) return visit(0);
+    share([&](Share own) {
+      for (Index s = own.number; s < count; s += own.of) visit(s);
+    });
+  }
 };
 
 }  // namespace dnc
