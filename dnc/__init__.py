@@ -20,7 +20,7 @@ from dnc._training.evaluation import evaluate, predict
 from dnc._training.recipes import recipe
 from dnc._training.train import train, train_seeds
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DNCConfig",
     "LSTMConfig",

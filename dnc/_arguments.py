@@ -1,5 +1,7 @@
 """Checks of the arrays that callers hand to a model, with errors that name the right shape."""
 
+import contextlib
+import weakref
 from typing import Any
 
 import jax
@@ -14,6 +16,8 @@ from dnc._models import shapes
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
+_accepted: weakref.WeakKeyDictionary[ModelConfig, Params] = weakref.WeakKeyDictionary()
+
 
 def array(values: ArrayLike) -> Any:
     """Returns an array. A plain NumPy one stays so, since a compiled call takes that fastest."""
@@ -24,7 +28,14 @@ def array(values: ArrayLike) -> Any:
 
 def params(config: ModelConfig, values: Params) -> None:
     """Refuses parameters that are not a model's."""
-    _trees.check_shapes("parameters", values, shapes.of_params(config))
+    # Finding the shapes takes long. Those remembered may be out of date, so they never refuse.
+    with contextlib.suppress(KeyError, TypeError):  # not met yet, or it cannot be hashed
+        if _trees.same_shapes(values, _accepted[config]):
+            return
+    expected = shapes.of_params(config)
+    _trees.check_shapes("parameters", values, expected)
+    with contextlib.suppress(TypeError):
+        _accepted[config] = expected
 
 
 def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -> Array:
@@ -65,9 +76,9 @@ def resets(values: Array, shape: tuple[int, ...]) -> Array:
     return jnp.asarray(values)
 
 
-def state(config: ModelConfig, values: State, *batch: int) -> State:
+def state(config: ModelConfig, parameters: Params, values: State, *batch: int) -> State:
     """Returns a state that is the model's, with these batch axes."""
-    expected = shapes.of_state(config, *batch)
+    expected = jax.eval_shape(lambda: _trees.repeat(config.initial_state(parameters), *batch))
     if _trees.same_shapes(values, expected):
         return values
     noun = f"state (a {type(values).__name__})"
@@ -100,7 +111,7 @@ def sequences(config: ModelConfig, parameters: Params, given: Sequences, *axes: 
     batch, time = steps.shape[:-2], steps.shape[-2]
     return given._replace(
         inputs=steps,
-        state=None if given.state is None else state(config, given.state, *batch),
+        state=None if given.state is None else state(config, parameters, given.state, *batch),
         lengths=None if given.lengths is None else lengths(given.lengths, batch, time),
         resets=None if given.resets is None else resets(given.resets, (*batch, time)),
     )

@@ -49,6 +49,7 @@ def run(
 ) -> Array | tuple[State, Array]:
     """Returns the outputs, after the carry if it is asked for, for any number of batch axes."""
     inputs = jnp.asarray(inputs)
+    _arguments.params(config, params)
     if inputs.ndim < 2 or inputs.shape[-1] != config.input_size:
         axes = "time, *batch" if time_major else "*batch, time"
         raise UserError(
@@ -66,7 +67,9 @@ def run(
         seq_lengths = _arguments.array(seq_lengths)
         lengths = _arguments.lengths(seq_lengths, (*batch,), time)
         _arguments.check_range(seq_lengths, time)
-    state = None if initial_carry is None else _arguments.state(config, initial_carry, *batch)
+    state = (
+        None if initial_carry is None else _arguments.state(config, params, initial_carry, *batch)
+    )
 
     def join(leaf: Array) -> Array:
         return jnp.reshape(leaf, (math.prod(batch), *leaf.shape[len(batch) :]))

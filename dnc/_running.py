@@ -3,10 +3,11 @@
 Each function checks its arguments, and then calls the model.
 """
 
+import contextlib
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc import _arguments, _checks, _trees
-from dnc._models import backends, equations, scan
+from dnc._models import backends, cache_key, scan
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -36,23 +37,26 @@ class History:
     output: Array
 
 
-def _compiled_if_stock(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jits a function of a config, checks and all, for the package's own models and equations.
+def _compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Jits a function of a config, checks and all, for each model whose code can key a cache.
 
-    Nothing would tell a cache that a user's code, or a value that it reads, has changed.
+    `static` are the places of any more static arguments, where the config's is 0.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = jax.jit(function, static_argnames=("config", *static))
+        def keyed(_: Hashable, *arguments: Any) -> Any:
+            return function(*arguments)
+
+        keyed.__name__ = function.__name__
+        compiled = jax.jit(keyed, static_argnums=[0, 1, *(1 + place for place in static)])
 
         def call(config: ModelConfig, *arguments: Any) -> Any:
-            if not equations.is_stock(config):
-                return function(config, *arguments)
-            try:
-                return compiled(config, *arguments)
-            except TypeError:
-                _arguments.params(config, arguments[0])  # it says more than JAX of what is no array
-                raise
+            if (key := cache_key.of(config)) is not None:
+                # JAX refuses a step that branches on values, and an argument that is no array.
+                # Run as written, the first works, and the second meets a check that names it.
+                with contextlib.suppress(TypeError, IndexError):
+                    return compiled(key, config, *arguments)
+            return function(config, *arguments)
 
         return functools.update_wrapper(call, function)
 
@@ -73,12 +77,12 @@ def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None
     return _trees.repeat(config.initial_state(params), batch_size)
 
 
-@_compiled_if_stock()
+@_compiled()
 def _step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array]:
     x = _arguments.inputs(config, params, x)
-    return scan.step(config, params, _arguments.state(config, state), x, key)[:2]
+    return scan.step(config, params, _arguments.state(config, params, state), x, key)[:2]
 
 
 def step(
@@ -88,7 +92,7 @@ def step(
     return _step(config, params, state, _arguments.array(x), key)
 
 
-@_compiled_if_stock()
+@_compiled()
 def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
     sequence = _arguments.sequences(config, params, given, "time")
     return scan.unroll(config, params, sequence, keep_state=True)
@@ -116,7 +120,7 @@ def unroll(
     return _unroll(config, params, _arguments.given(xs, state, length, None, key))
 
 
-@_compiled_if_stock()
+@_compiled()
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
     xs = _arguments.inputs(config, params, xs, "time")
     params, xs, start = _trees.vary_together((params, xs, config.initial_state(params)))
@@ -155,7 +159,7 @@ def _run_composite(
     return result[0], scan.zero_padding(result[1], batch.lengths)
 
 
-@_compiled_if_stock("request", "keep_state")
+@_compiled(3, 4)
 def _run(
     config: ModelConfig,
     params: Params,
@@ -167,7 +171,7 @@ def _run(
     if is_composite(config):
         return _run_composite(config, params, batch, request.kernel)
     backend = backends.choose(config, request, params, batch.inputs)
-    backend.warn_if_stale(stacklevel=5)
+    backend.warn_if_stale(stacklevel=1)
     return backends.run(backend, config, params, batch, keep_state)
 
 

@@ -44,14 +44,14 @@ def random_state(config, size, seed=3, dtype=np.float32):
     rng = np.random.default_rng(seed)
 
     def draw(path, leaf):
-        name, values = path[-1].name, rng.uniform(0.05, 0.95, leaf.shape)
+        name, values = path[-1].name, rng.uniform(0.05, 0.95, (size, *leaf.shape))
         if name.endswith("weights") or name in ("link", "precedence"):
             values /= leaf.shape[-1]
         elif name != "usage":
             values = 2 * values - 1
         return values.astype(dtype)
 
-    return jax.tree.map_with_path(draw, shapes.of_state(config, size))
+    return jax.tree.map_with_path(draw, shapes.of_state(config))
 
 
 def normal(*shape, seed=1, dtype=np.float32):

@@ -133,14 +133,17 @@ def choose(config: ModelConfig, request: Request, params: Params, inputs: Any) -
     return backend._replace(demanded=True)
 
 
+def _cast(leaf: Array, like: Array) -> Array:
+    return leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype)
+
+
 def run(
     backend: Backend, config: ModelConfig, params: Params, batch: scan.Sequences, keep_state: bool
 ) -> tuple[State, Array]:
     """Returns the final state, if it is to be kept, and the outputs of a checked batch."""
     if batch.state is not None:  # the parameters set the precision, of a state too
         initial = jax.eval_shape(lambda: config.initial_state(params))
-        cast = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), batch.state, initial)
-        batch = batch._replace(state=cast)
+        batch = batch._replace(state=jax.tree.map(_cast, batch.state, initial))
     if backend.build is None:
         return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
 

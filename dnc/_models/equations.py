@@ -103,12 +103,12 @@ class Stock:
         values = {name: getattr(model, name) for kind in model.__mro__ for name in methods(kind)}
         self.methods = frozenset(values)
         own = _Namespace(model, f"dnc.{model.__name__}", values)
-        self._namespaces = [own, *(_watched(module)[0] for module in modules)]
+        self.namespaces = [own, *(_watched(module)[0] for module in modules)]
 
     def replaced(self) -> dict[str, Any]:
         """Returns the functions and constants that were replaced at run time, by name."""
         found: dict[str, Any] = {}
-        for namespace in self._namespaces:
+        for namespace in self.namespaces:
             found |= namespace.replaced()
         return found
 
@@ -153,6 +153,14 @@ def register(model: type, *modules: ModuleType) -> None:
 def stock_of(config: object) -> Stock | None:
     """Returns the package's model that a config is, or is a variant of."""
     return next((STOCK[kind] for kind in type(config).__mro__ if kind in STOCK), None)
+
+
+def all_replaced() -> dict[str, Any]:
+    """Returns what was replaced at run time in any of the package's models, by name."""
+    found: dict[str, Any] = {}
+    for namespace in dict.fromkeys(n for stock in STOCK.values() for n in stock.namespaces):
+        found |= namespace.replaced()
+    return found
 
 
 def is_stock(config: object) -> bool:

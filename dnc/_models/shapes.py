@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import jax
 
-from dnc import _trees
 from dnc._models import equations
 
 if TYPE_CHECKING:
@@ -19,15 +18,7 @@ def _of_params(config: ModelConfig) -> Params:
     return jax.eval_shape(lambda: config.init(jax.random.key(0)))
 
 
-def _of_state(config: ModelConfig, *batch: int) -> State:
-    def state(params: Params) -> State:
-        return _trees.repeat(config.initial_state(params), *batch)
-
-    return jax.eval_shape(state, of_params(config))
-
-
 _known_params = functools.lru_cache(maxsize=64)(_of_params)
-_known_state = functools.lru_cache(maxsize=64)(_of_state)
 
 
 def of_params(config: ModelConfig) -> Params:
@@ -35,9 +26,9 @@ def of_params(config: ModelConfig) -> Params:
     return (_known_params if equations.is_stock(config) else _of_params)(config)
 
 
-def of_state(config: ModelConfig, *batch: int) -> State:
-    """Returns the state's pytree, with these batch axes."""
-    return (_known_state if equations.is_stock(config) else _of_state)(config, *batch)
+def of_state(config: ModelConfig) -> State:
+    """Returns the pytree of one sequence's state."""
+    return jax.eval_shape(lambda params: config.initial_state(params), of_params(config))
 
 
 def state_bytes(config: ModelConfig) -> int:

@@ -5,9 +5,11 @@ other models, and the package's equations may have been replaced or edited.
 """
 
 import dataclasses
+import functools
 import inspect
 import textwrap
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from dnc._kernel import library
@@ -16,17 +18,22 @@ from dnc._models import MODELS, ModelConfig, equations
 Record = dict[str, Any]
 
 
+@functools.lru_cache(maxsize=1024)  # the file may be edited while a run goes on
+def _digest(code: CodeType) -> str:
+    try:
+        return equations.digest(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):
+        return ""
+
+
 def _fingerprint(value: Any) -> str:
     """Returns a number's value, or a digest of a function's source, or "" if that is unknown."""
     if isinstance(value, int | float):
         return repr(value)
-    function: Any = value.fget if isinstance(value, property) else value
-    if getattr(function, "__name__", "") == "<lambda>":  # its source is the whole line
-        return ""
-    try:
-        return equations.digest(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, TypeError, SyntaxError):
-        return ""
+    function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
+    code = getattr(function, "__code__", None)
+    # A lambda's source is its whole line, which says other things too.
+    return _digest(code) if code and code.co_name != "<lambda>" else ""
 
 
 def _is_ours(kind: type) -> bool:

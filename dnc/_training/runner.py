@@ -37,7 +37,8 @@ class Runner:
         self.config, self._cores = config, cores
         params = jax.tree.map(lambda leaf: _example(leaf.shape), shapes.of_params(config))
         inputs = _example((*shape, config.input_size))
-        self._example = params, Sequences(inputs, lengths=_example(shape[:1], jnp.int32))
+        lengths, key = _example(shape[:1], jnp.int32), jax.eval_shape(jax.random.key, 0)
+        self._example = params, Sequences(inputs, lengths=lengths, key=key)
         self._kernel = kernel
         request = backends.request(kernel, platform)
         if _running.is_composite(config) and not isinstance(request.build, str):
