@@ -11,12 +11,10 @@ import jaxtyping
 import numpy as np
 import paper
 import pytest
-from flax import nnx
 from helpers import MEMORY, MODELS, REPAIRS, assert_close, normal, random_params
 from jax.test_util import check_grads
 
 import dnc
-import dnc.nnx
 from dnc._models import controller, layers, memory, scan
 
 every_model = pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
@@ -177,25 +175,3 @@ def test_wrong_shapes_name_the_right_ones():
     with pytest.raises(ValueError, match="does not fit the state"):
         larger = dataclasses.replace(config, memory_size=9)
         dnc.step(config, params, dnc.initial_state(larger, params), normal(3))
-
-
-@every_model
-def test_the_flax_cell_runs_and_learns_under_rnn(config):
-    params, batch = random_params(config), normal(2, 3, 3)
-    layer = nnx.RNN(dnc.nnx.Cell(config, params))
-    value, gradients = nnx.jit(nnx.value_and_grad(lambda layer: (layer(batch) ** 2).sum()))(layer)
-    expected = jax.jit(jax.value_and_grad(lambda p: (dnc.apply(config, p, batch) ** 2).sum()))(
-        params
-    )
-    assert_close(
-        (value, jax.tree.leaves(gradients)), (expected[0], jax.tree.leaves(expected[1])), 1e-3
-    )
-
-
-def test_the_flax_cell_drops_only_in_training():
-    config = dnc.DNCConfig(**MEMORY, bypass_dropout=0.5)
-    cell = dnc.nnx.Cell(config, random_params(config), rngs=nnx.Rngs(0))
-    layer, batch, call = nnx.RNN(cell), normal(2, 3, 3), nnx.jit(lambda layer, x: layer(x))
-    assert np.any(call(layer, batch) != call(layer, batch))
-    layer.eval()
-    assert_close(call(layer, batch), dnc.apply(config, cell.params, batch), 1e-5)

@@ -5,7 +5,6 @@ import itertools
 import random
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import REPAIRS, assert_close, assert_same, normal, random_params, random_state
@@ -29,9 +28,10 @@ OPTIONS = {
     dnc.NTMConfig: dict(**MEMORY, max_shift=(1, 3)),
     dnc.LSTMConfig: CONTROLLER,
 }
-# Vectors have 4, 8 or 16 floats, and panels 12, 24 or 64. Tiles and links take 4 rows at a time,
-# groups have 4 to 16 sequences, and chunks 96 rows. The memory is saved every root of the steps.
-EDGES = [2, *(edge + side for edge in (4, 8, 12, 16, 24, 32, 64, 96) for side in (-1, 0, 1))]
+# Vectors have 4, 8 or 16 floats, and panels 12, 24 or 64. Tiles and links take 4 rows at a time.
+EDGES = [2, *(edge + side for edge in (4, 8, 12, 16, 24, 64) for side in (-1, 0, 1))]
+# Groups have 4 to 16 sequences, and the memory is saved every root of the steps.
+COUNTS = [2, 3, 4, 5, 8, 9, 10, 15, 16, 17]
 
 
 def in_any_order(leaf):
@@ -111,9 +111,10 @@ def every_pair(options):
 
 def every_edge(kind, **settings):
     """Yields cases in which each size takes each edge, at a different turn from the others."""
-    names = "memory_size", "word_size", "hidden_size", "input_size", "output_size", "size", "time"
+    names = "memory_size", "word_size", "hidden_size", "input_size", "output_size"
     for turn in range(len(EDGES)):
         sizes = {name: EDGES[(turn + 7 * i) % len(EDGES)] for i, name in enumerate(names)}
+        sizes |= dict(size=COUNTS[turn % len(COUNTS)], time=COUNTS[(turn + 5) % len(COUNTS)])
         yield make(kind, **sizes, **settings, resets=turn % 3 == 0)
 
 
@@ -135,7 +136,7 @@ LONG = [
     make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, resets=False),
     make(dnc.NTMConfig, size=3, time=625, memory_size=130),
     make(dnc.LSTMConfig, size=1, time=2000),
-    *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),
+    *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),  # a chunk is 96 rows
 ]
 ONE_STEP = [
     make(dnc.LSTMConfig, size=size, time=1, input_size=size, hidden_size=size, output_size=size)

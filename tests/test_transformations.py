@@ -140,8 +140,8 @@ def check(config, path, names):
             id=f"{path}-{'-of-'.join(names)}",
             marks=() if path == "auto" and names in QUICK else pytest.mark.slow,
         )
-        for path in ("auto", "jax")
-        for names in PAIRS
+        for path, pairs in [("auto", PAIRS), ("jax", itertools.combinations(TRANSFORMATIONS, 2))]
+        for names in pairs
         if path == "auto" or not CHANGE_THE_VALUE.issuperset(names)  # else it is what is expected
     ],
 )
@@ -153,13 +153,18 @@ def test_every_pair(path, names):
 @pytest.mark.parametrize(
     "path, name",
     [
-        pytest.param(path, name, marks=() if name == "shard_map" else pytest.mark.slow)
-        for path in ("auto", "jax")
-        for name in TRANSFORMATIONS
-        if path == "auto" or name not in CHANGE_THE_VALUE
+        pytest.param(
+            path, name, marks=() if (path, name) == ("auto", "shard_map") else pytest.mark.slow
+        )
+        for path, name in [
+            ("auto", "shard_map"),
+            ("auto", "vmap"),
+            ("auto", "jvp"),
+            ("jax", "shard_map"),
+        ]
     ],
 )
-def test_each_on_a_dnc(path, name):
+def test_on_a_dnc(path, name):
     check(DNC, path, (name,))
 
 

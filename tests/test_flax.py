@@ -1,0 +1,121 @@
+"""The NNX and Linen modules."""
+
+import dataclasses
+import re
+
+import flax.errors
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state
+
+import dnc
+
+DNC, LSTM, BATCH = MODELS["dnc"], MODELS["lstm"], normal(2, 3, 3)
+DROPPING = dataclasses.replace(DNC, bypass_dropout=0.5)
+
+
+@pytest.fixture(params=["nnx", "linen"])
+def make(request):
+    """Returns a function that makes a layer of either kind, ready to call."""
+
+    def make(config, params, **options):
+        if request.param == "nnx":
+            return dnc.nnx.Layer(config, params, **options)
+        return dnc.linen.Layer(config, **options).bind({"params": {"weights": params}})
+
+    return make
+
+
+def test_a_layer_is_apply_with_state_on_the_kernel(make, kernel):
+    state, lengths, resets = random_state(DNC, 2), np.array([3, 2]), BATCH[..., 0] > 0
+
+    def layer(params):
+        call = make(DNC, params, return_carry=True, kernel="fused")
+        return call(BATCH, initial_carry=state, seq_lengths=lengths, resets=resets)
+
+    def plain(params):
+        return dnc.apply_with_state(DNC, params, BATCH, state=state, lengths=lengths, resets=resets)
+
+    def with_gradient(f):
+        results, back = jax.vjp(f, random_params(DNC))
+        return results, back(results)
+
+    assert_same(with_gradient(layer), with_gradient(plain))
+
+
+@pytest.mark.parametrize(
+    "options", [dict(time_major=True), dict(reverse=True), dict(reverse=True, keep_order=True)]
+)
+def test_a_layer_is_called_as_flaxs_rnn_is(options, make):
+    params, batch, lengths = random_params(LSTM), normal(3, 3, 3), np.array([3, 1, 2])
+    live = np.arange(3) < lengths[:, None]
+    live = live.T if "time_major" in options else live
+    options = dict(**options, seq_lengths=lengths, return_carry=True)
+    carry, ys = nnx.RNN(dnc.nnx.Cell(LSTM, params))(batch, **options)
+    assert_close(
+        make(LSTM, params)(batch, **options), (carry, ys * np.float32(live)[..., None]), 1e-5
+    )
+
+
+@pytest.mark.parametrize("axes", [(), (2, 3)])
+def test_any_batch_axes_with_time_first(axes, make):
+    params, inputs = random_params(LSTM), normal(4, *axes, 3)
+    layer, resets = make(LSTM, params, time_major=True), inputs[..., 0] > 0
+    start = layer.initialize_carry((*axes, 3))
+    carry, ys = layer(inputs, initial_carry=start, resets=resets, return_carry=True)
+    flat = inputs.reshape(4, -1, 3).swapaxes(0, 1)
+    expected = dnc.apply_with_state(LSTM, params, flat, resets=flat[..., 0] > 0)
+    assert_same(ys, expected[1].swapaxes(0, 1).reshape(4, *axes, 2))
+    assert_same(carry, jax.tree.map(lambda x: x.reshape(*axes, -1), expected[0]))
+    with pytest.raises(ValueError, match=re.escape(f"booleans of shape {list(resets.shape)}")):
+        layer(inputs, resets=resets[1:])
+
+
+def test_nnx_layers_learn_and_go_into_flaxs_bidirectional():
+    rngs = nnx.Rngs(0)
+    both = nnx.Bidirectional(dnc.nnx.Layer(LSTM, rngs=rngs), dnc.nnx.Layer(LSTM, rngs=rngs))
+    gradients = nnx.jit(nnx.grad(lambda both: both(BATCH).sum()))(both)
+    expected = jax.grad(lambda p: dnc.apply(LSTM, p, BATCH[:, ::-1]).sum())(
+        both.backward_rnn.params
+    )
+    assert_close(jax.tree.leaves(gradients["backward_rnn"]), jax.tree.leaves(expected), 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["layer", "cell"])
+def test_nnx_drops_only_in_training(kind):
+    params, rngs = random_params(DROPPING), nnx.Rngs(0)
+    if kind == "layer":
+        module = dnc.nnx.Layer(DROPPING, params, rngs)
+    else:
+        module = nnx.RNN(dnc.nnx.Cell(DROPPING, params, rngs=rngs))
+    call, plain = nnx.jit(lambda module: module(BATCH)), dnc.apply(DROPPING, params, BATCH)
+    assert_close(call(nnx.view(module, deterministic=True)), plain, 1e-5)
+    assert np.any(call(module) != call(module))
+    module.eval()
+    assert_close(call(module), plain, 1e-5)
+
+
+def test_linen_drops_unless_it_is_deterministic():
+    layer = dnc.linen.Layer(DROPPING)
+    variables = layer.init(jax.random.key(0), BATCH)
+    plain = dnc.apply(DROPPING, variables["params"]["weights"], BATCH)
+    assert_same(layer.apply(variables, BATCH, deterministic=True), plain)
+    assert np.any(layer.apply(variables, BATCH, rngs={"dropout": jax.random.key(1)}) != plain)
+    with pytest.raises(flax.errors.InvalidRngError):
+        layer.apply(variables, BATCH)
+
+
+@pytest.mark.parametrize(
+    "name", ["lstm", *(pytest.param(n, marks=pytest.mark.slow) for n in MODELS if n != "lstm")]
+)
+def test_the_cell_runs_and_learns_under_rnn(name):
+    config = MODELS[name]
+    params = random_params(config)
+    layer = nnx.RNN(dnc.nnx.Cell(config, params))
+    value, gradients = nnx.jit(nnx.value_and_grad(lambda layer: (layer(BATCH) ** 2).sum()))(layer)
+    expected = jax.value_and_grad(lambda p: (dnc.apply(config, p, BATCH) ** 2).sum())(params)
+    assert_close(
+        (value, jax.tree.leaves(gradients)), (expected[0], jax.tree.leaves(expected[1])), 1e-3
+    )
