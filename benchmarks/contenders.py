@@ -7,6 +7,20 @@ NAMES = {"yardstick": "Yardstick", "jax": "JAX path", "fused": "Kernel", "torch"
 Call = Callable[[], object]
 
 
+def config_of(size: Any, kind: Any = None) -> Any:
+    """Returns a DNC, or a model of another kind, with one of the yardstick's sizes."""
+    import dnc
+
+    return (kind or dnc.DNCConfig)(
+        input_size=size.inputs,
+        output_size=size.outputs,
+        hidden_size=size.hidden,
+        memory_size=size.slots,
+        word_size=size.word,
+        num_read_heads=size.reads,
+    )
+
+
 def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     """Returns a compiled call that has not run yet, and the bytes of XLA's temporary buffers."""
     import jax
@@ -17,14 +31,7 @@ def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     import dnc
 
     size = yardstick.Size(**sizes)
-    config = dnc.DNCConfig(
-        input_size=size.inputs,
-        output_size=size.outputs,
-        hidden_size=size.hidden,
-        memory_size=size.slots,
-        word_size=size.word,
-        num_read_heads=size.reads,
-    )
+    config = config_of(size)
 
     def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
         if name == "yardstick":  # as in its `gradient_call`, which does not show its memory

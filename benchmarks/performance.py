@@ -20,6 +20,7 @@ import stopwatch
 import yardstick
 from absl import app, flags
 from contenders import NAMES
+from own_loop import own_loop, two_cores
 
 from dnc._kernel import library
 
@@ -225,7 +226,8 @@ def main(_: Sequence[str]) -> None:
     sizes = common.table(
         ["Size", *yardstick.Size._fields], ([n, *s] for n, s in yardstick.SIZES.items())
     )
-    parts = {part.__name__: part() for part in (cold_start, gradients, growth, training, gil)}
+    measurements = cold_start, gradients, growth, training, gil, two_cores, own_loop
+    parts = {part.__name__: part() for part in measurements}
     template = (Path(__file__).parent / "performance.md.in").read_text("utf-8")
     page = template.format(machine=common.machine(), build=build.name, sizes=sizes, **parts)
     Path(_OUTPUT.value).write_text(page, "utf-8")
