@@ -104,7 +104,7 @@ def main(_: Sequence[str]) -> None:
             rate("fused", batch, cpu),
         )
         rows.append([str(batch), *(f"{r:,.0f}" for r in rates), f"{rates[1] / rates[0]:.2f}x"])
-    header = "Batch", "Yardstick", "JAX path", "CPU kernel, one core", "JAX path over yardstick"
+    header = "Batch", "Yardstick", "JAX path", "CPU kernel, all cores", "JAX path over yardstick"
     print("Sequences a second:\n\n" + common.table(header, rows))
     if run.outcome != "solved" or not np.max(list(differences.values())) < _TOLERANCE:
         sys.exit(f"Failed: the run must be solved, and every difference under {_TOLERANCE}.")
