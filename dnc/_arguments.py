@@ -26,16 +26,17 @@ def array(values: ArrayLike) -> Any:
     return jnp.asarray(values)
 
 
-def params(config: ModelConfig, values: Params) -> None:
-    """Refuses parameters that are not a model's."""
+def params(config: ModelConfig, values: Params) -> Params:
+    """Refuses parameters that are not a model's, and returns them in the model's containers."""
     # Finding the shapes takes long. Those remembered may be out of date, so they never refuse.
     with contextlib.suppress(KeyError, TypeError):  # not met yet, or it cannot be hashed
         if _trees.same_shapes(values, _accepted[config]):
-            return
+            return values
     expected = shapes.of_params(config)
     _trees.check_shapes("parameters", values, expected)
     with contextlib.suppress(TypeError):
         _accepted[config] = expected
+    return _trees.arranged_like(values, expected)
 
 
 def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -> Array:
@@ -81,19 +82,20 @@ def state(config: ModelConfig, parameters: Params, values: State, *batch: int) -
     expected = jax.eval_shape(lambda: _trees.repeat(config.initial_state(parameters), *batch))
     if _trees.same_shapes(values, expected):
         return values
-    noun = f"state (a {type(values).__name__})"
+    if expected is None:
+        raise UserError(
+            f"{type(config).__name__} has no state; to give it one, write initial_state."
+        )
+    kind = "an array" if isinstance(values, Array) else f"a {type(values).__name__}"
     try:
-        _trees.check_shapes(noun, values, expected)
+        _trees.check_shapes(f"state ({kind})", values, expected)
     except UserError as error:
         argument = f", batch_size={batch[0]}" if len(batch) == 1 else ""
         raise UserError(
             f"{error} It takes a {type(expected).__name__} like that of "
             f"dnc.initial_state(config, params{argument})."
         ) from None
-    # The containers alone differ, such as a list for a tuple.
-    leaves = _trees.named_leaves(values)
-    ordered = [leaves[name] for name in _trees.named_leaves(expected)]
-    return jax.tree.unflatten(jax.tree.structure(expected), ordered)
+    return _trees.arranged_like(values, expected)
 
 
 def given(inputs: ArrayLike, state: State, lengths: Any, resets: Any, key: Any) -> Sequences:

@@ -1,26 +1,35 @@
 """What the Flax layers share: the arguments of Flax's `RNN`, on top of `dnc.apply_with_state`."""
 
 import math
+from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from dnc import _arguments, _running
 from dnc._checks import UserError
-from dnc._models import MODELS
+from dnc._models import DNCConfig, equations
 from dnc._models.base import ModelConfig, Params, State
 
 
-def drops(config: ModelConfig) -> bool:
-    """Tells whether a model is known to need a random key in training."""
-    return bool(getattr(config, "bypass_dropout", 0))
+def _draws(jaxpr: Any) -> bool:
+    own = any(equation.primitive.name == "random_bits" for equation in jaxpr.eqns)
+    return own or any(map(_draws, jax.extend.core.subjaxprs(jaxpr)))
 
 
-def may_drop(config: ModelConfig) -> bool:
-    """Tells whether a model might use a random key, as any of the user's may."""
-    return drops(config) or type(config) not in MODELS.values()
+def needs_key(config: ModelConfig, params: Params) -> bool:
+    """Tells whether a model, or any part of it, draws random numbers when it is given a key."""
+    if equations.is_stock(config):
+        return isinstance(config, DNCConfig) and config.bypass_dropout > 0
+
+    def outputs(params: Params) -> Array:
+        inputs = jnp.zeros((1, 1, config.input_size))
+        return _running.apply(config, params, inputs, kernel="jax", key=jax.random.key(0))
+
+    return _draws(jax.make_jaxpr(outputs)(_arguments.params(config, params)).jaxpr)
 
 
 def _flip(steps: Array, lengths: Array | None) -> Array:
@@ -49,7 +58,7 @@ def run(
 ) -> Array | tuple[State, Array]:
     """Returns the outputs, after the carry if it is asked for, for any number of batch axes."""
     inputs = jnp.asarray(inputs)
-    _arguments.params(config, params)
+    params = _arguments.params(config, params)
     if inputs.ndim < 2 or inputs.shape[-1] != config.input_size:
         axes = "time, *batch" if time_major else "*batch, time"
         raise UserError(

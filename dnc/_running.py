@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc import _arguments, _checks, _trees
-from dnc._models import backends, cache_key, scan
+from dnc._models import backends, cache_key, equations, scan
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -77,10 +77,21 @@ def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None
     return _trees.repeat(config.initial_state(params), batch_size)
 
 
+def _require_own_step(config: ModelConfig) -> None:
+    """Refuses the step of the package's model for a subclass that runs batches in another way."""
+    stock = equations.stock_of(config)
+    if stock and is_composite(config) and "step" not in stock.overridden(config):
+        raise _checks.UserError(
+            f"{type(config).__name__} overrides apply_with_state but has no step of its own, so it "
+            "cannot run one step at a time. Write a step that agrees with it, or call dnc.apply."
+        )
+
+
 @_compiled()
 def _step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array]:
+    _require_own_step(config)
     x = _arguments.inputs(config, params, x)
     return scan.step(config, params, _arguments.state(config, params, state), x, key)[:2]
 
@@ -94,6 +105,7 @@ def step(
 
 @_compiled()
 def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
+    _require_own_step(config)
     sequence = _arguments.sequences(config, params, given, "time")
     return scan.unroll(config, params, sequence, keep_state=True)
 
@@ -122,6 +134,7 @@ def unroll(
 
 @_compiled()
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
+    _require_own_step(config)
     xs = _arguments.inputs(config, params, xs, "time")
     params, xs, start = _trees.vary_together((params, xs, config.initial_state(params)))
 

@@ -45,6 +45,13 @@ def check_shapes(noun: str, tree: Any, expected: Any) -> None:
             )
 
 
+def arranged_like(tree: Any, expected: Any) -> Any:
+    """Returns the leaves in another pytree's containers, such as a list for a dict of numbers."""
+    leaves = named_leaves(tree)
+    ordered = [leaves[name] for name in named_leaves(expected)]
+    return jax.tree.unflatten(jax.tree.structure(expected), ordered)
+
+
 def float_type(tree: Any) -> np.dtype:
     """Returns the type in which to compute with a pytree's arrays."""
     return jnp.result_type(float, *jax.tree.leaves(tree))

@@ -1,14 +1,32 @@
 """Any of the models as a Flax Linen module."""
 
+import dataclasses
 from typing import Any
 
-from flax import linen
+from flax import linen, serialization
 from jax.typing import ArrayLike
 
 from dnc import _layer, _trees
 from dnc._models.base import ModelConfig, State
+from dnc._models.controller import LSTMState
+from dnc._models.dnc import DNCState
+from dnc._models.lstm import BaselineState
+from dnc._models.ntm import NTMState
 
 __all__ = ["Layer"]
+
+
+def _to_dict(state: State) -> dict[str, Any]:
+    return serialization.to_state_dict(dict(vars(state)))
+
+
+def _from_dict(state: State, stored: dict[str, Any]) -> State:
+    return dataclasses.replace(state, **serialization.from_state_dict(dict(vars(state)), stored))
+
+
+# So that a carry can be saved with the rest of an agent.
+for _kind in LSTMState, DNCState, NTMState, BaselineState:
+    serialization.register_serialization_state(_kind, _to_dict, _from_dict, override=True)
 
 
 class Layer(linen.Module):
@@ -45,8 +63,8 @@ class Layer(linen.Module):
         """Declares the parameters."""
         self.weights = self.param("weights", self.config.init)
 
-    def initialize_carry(self, input_shape: tuple[int, ...]) -> State:
-        """Returns the initial state for one step's inputs, of shape [*batch, input]."""
+    def initialize_carry(self, rng: object, input_shape: tuple[int, ...]) -> State:
+        """Returns the initial state for one step's inputs, [*batch, input]. It needs no key."""
         return _trees.repeat(self.config.initial_state(self.weights), *input_shape[:-1])
 
     def __call__(
@@ -71,7 +89,7 @@ class Layer(linen.Module):
         """
         config = self.config
         deterministic = self.deterministic if deterministic is None else deterministic
-        random = _layer.drops(config) or (_layer.may_drop(config) and self.has_rng("dropout"))
+        drops = not deterministic and _layer.needs_key(config, self.weights)
         return _layer.run(
             config,
             self.weights,
@@ -84,5 +102,5 @@ class Layer(linen.Module):
             reverse=self.reverse if reverse is None else reverse,
             keep_order=self.keep_order if keep_order is None else keep_order,
             kernel=self.kernel,
-            key=self.make_rng("dropout") if random and not deterministic else None,
+            key=self.make_rng("dropout") if drops else None,
         )

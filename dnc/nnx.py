@@ -16,20 +16,23 @@ __all__ = ["Cell", "Layer"]
 class _Model(nnx.Module):
     """Holds a model's parameters, and the stream from which it draws its dropout."""
 
-    def __init__(
-        self, config: ModelConfig, params: Params | None, rngs: nnx.Rngs | None, random: bool
-    ) -> None:
-        if rngs is None and (params is None or _layer.drops(config)):
-            raise ValueError(
-                f"{type(self).__name__} needs rngs=nnx.Rngs(seed), "
-                "to draw its parameters or its dropout."
-            )
-        params = config.init(rngs.params()) if params is None and rngs else params
-        _arguments.params(config, params)
+    def __init__(self, config: ModelConfig, params: Params | None, rngs: nnx.Rngs | None) -> None:
+        missing = f"{type(self).__name__} needs rngs=nnx.Rngs(seed), to draw its"
+        if params is None:
+            if rngs is None:
+                raise ValueError(f"{missing} parameters.")
+            params = config.init(rngs.params())
+        params = _arguments.params(config, params)
+        drops = self._drops(config, params)
+        if drops and rngs is None:
+            raise ValueError(f"{missing} dropout.")
         self.config, self.deterministic = config, False
         # Raw arrays would silently get no gradient.
         self.weights = nnx.data(jax.tree.map(nnx.Param, params))
-        self.rngs = nnx.data(rngs.dropout.fork() if rngs and random else None)
+        self.rngs = nnx.data(rngs.dropout.fork() if rngs and drops else None)
+
+    def _drops(self, config: ModelConfig, params: Params) -> bool:
+        return _layer.needs_key(config, params)
 
     @property
     def params(self) -> Params:
@@ -89,9 +92,7 @@ class Layer(_Model):
         keep_order: bool = False,
         kernel: str = "auto",
     ) -> None:
-        has_stream = rngs is not None and ("dropout" in rngs or "default" in rngs)
-        random = _layer.drops(config) or (_layer.may_drop(config) and has_stream)
-        super().__init__(config, params, rngs, random)
+        super().__init__(config, params, rngs)
         self.time_major, self.return_carry = time_major, return_carry
         self.reverse, self.keep_order, self.kernel = reverse, keep_order, kernel
 
@@ -106,6 +107,7 @@ class Layer(_Model):
         time_major: bool | None = None,
         reverse: bool | None = None,
         keep_order: bool | None = None,
+        deterministic: bool | None = None,
         rngs: nnx.Rngs | nnx.RngStream | None = None,
     ) -> Any:
         """Returns the outputs for inputs of shape [*batch, time, input].
@@ -113,6 +115,7 @@ class Layer(_Model):
         `initial_carry`, `seq_lengths` and `resets` are the `state`, `lengths` and `resets` of
         `dnc.apply_with_state`. The other arguments override the layer's own, for this call.
         """
+        deterministic = self.deterministic if deterministic is None else deterministic
         stream = self.rngs
         if stream is not None and rngs is not None:
             stream = rngs.dropout if isinstance(rngs, nnx.Rngs) else rngs
@@ -128,7 +131,7 @@ class Layer(_Model):
             reverse=self.reverse if reverse is None else reverse,
             keep_order=self.keep_order if keep_order is None else keep_order,
             kernel=self.kernel,
-            key=None if stream is None or self.deterministic else stream(),
+            key=None if stream is None or deterministic else stream(),
         )
 
 
@@ -153,7 +156,11 @@ class Cell(_Model, nnx.RNNCellBase):
     def __init__(
         self, config: ModelConfig, params: Params | None = None, *, rngs: nnx.Rngs | None = None
     ) -> None:
-        super().__init__(config, params, rngs, _layer.drops(config))
+        super().__init__(config, params, rngs)
+
+    def _drops(self, config: ModelConfig, params: Params) -> bool:
+        # To give other models a stream would change the state of modules that users have saved.
+        return bool(getattr(config, "bypass_dropout", 0))
 
     @property
     def num_feature_axes(self) -> int:

@@ -54,13 +54,21 @@ def output(config):
         ("f.k", "def f(): pass\nf.k = 2", "f.k = 3"),
         ("dnc.tasks.K", "dnc.tasks.K = 2", "dnc.tasks.K = 3"),
         ("helpers.k", "helpers.k = 2", "helpers.k = 3"),
+        ("self.added", "dnc.ModelConfig.added = 2", "dnc.ModelConfig.added = 3"),
+        (
+            "S().k",
+            "K = 2\n@dataclasses.dataclass\nclass S:\n"
+            "  k: int = dataclasses.field(default_factory=lambda: K)",
+            "K = 3",
+        ),
         ("S.k", "class S: k = 2", "S.k = 3"),
         ("S().k", "K = 2\nclass S:\n  @property\n  def k(self): return K", "K = 3"),
         ("s.k", "@dataclasses.dataclass\nclass S: k: int\ns = S(2)", "s.k = 3"),
     ],
 )
 def test_a_plain_model_is_cached_and_an_edit_takes_effect(factor, before, edit, monkeypatch):
-    monkeypatch.setattr(dnc.tasks, "K", None, raising=False)  # so that it is taken away again
+    for owner, name in (dnc.tasks, "K"), (dnc.ModelConfig, "added"):
+        monkeypatch.setattr(owner, name, None, raising=False)  # so that it is taken away again
     scope = notebook(factor, before)
     config = scope["Mine"]()
     assert cache_key.of(config) is not None
@@ -76,6 +84,7 @@ def test_a_plain_model_is_cached_and_an_edit_takes_effect(factor, before, edit, 
         ("K[0]", "K = [2]", "K[0] = 3"),
         ("K[0]", "K = np.float32([2])", "K[0] = 3"),
         ("(lambda module: module.k)(helpers)", "helpers.k = 2", "helpers.k = 3"),
+        ("np.load('k.npy')", "np.save('k', np.float32(2))", "np.save('k', np.float32(3))"),
         ("globals()['K']", "K = 2", "K = 3"),
         ("f()", "K = 2\nf = functools.partial(lambda: K)", "K = 3"),
         ("f()", "K = 2\nf = jax.named_call(lambda: K, name='f')", "K = 3"),

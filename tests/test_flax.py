@@ -7,8 +7,9 @@ import flax.errors
 import jax
 import numpy as np
 import pytest
-from flax import nnx
+from flax import nnx, serialization
 from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state
+from test_composites import Wrapped
 
 import dnc
 
@@ -63,7 +64,8 @@ def test_a_layer_is_called_as_flaxs_rnn_is(options, make):
 def test_any_batch_axes_with_time_first(axes, make):
     params, inputs = random_params(LSTM), normal(4, *axes, 3)
     layer, resets = make(LSTM, params, time_major=True), inputs[..., 0] > 0
-    start = layer.initialize_carry((*axes, 3))
+    key = [None] if isinstance(layer, dnc.linen.Layer) else []
+    start = layer.initialize_carry(*key, (*axes, 3))
     carry, ys = layer(inputs, initial_carry=start, resets=resets, return_carry=True)
     flat = inputs.reshape(4, -1, 3).swapaxes(0, 1)
     expected = dnc.apply_with_state(LSTM, params, flat, resets=flat[..., 0] > 0)
@@ -95,6 +97,29 @@ def test_nnx_drops_only_in_training(kind):
     assert np.any(call(module) != call(module))
     module.eval()
     assert_close(call(module), plain, 1e-5)
+
+
+def test_a_layer_asks_for_a_stream_exactly_if_a_part_draws_from_it():
+    quiet, noisy = (Wrapped(input_size=3, output_size=2, core=core) for core in (DNC, DROPPING))
+    params = random_params(quiet)
+    assert dnc.nnx.Layer(quiet, params, nnx.Rngs(0)).rngs is None
+    layer = dnc.nnx.Layer(noisy, params, nnx.Rngs(0))
+    assert np.any(layer(BATCH) != layer(BATCH, deterministic=True))
+    with pytest.raises(ValueError, match="to draw its dropout"):
+        dnc.nnx.Layer(noisy, params)
+    with pytest.raises(flax.errors.InvalidRngError):
+        dnc.linen.Layer(noisy).apply({"params": {"weights": params}}, BATCH)
+
+
+def test_linens_variables_and_carry_survive_serialization():
+    layer, carry = dnc.linen.Layer(DNC), random_state(DNC, 2)
+    variables = {"params": {"weights": random_params(DNC)}}
+    raw = serialization.msgpack_restore(serialization.to_bytes(variables))
+    restored = serialization.from_bytes(random_state(DNC, 2, seed=9), serialization.to_bytes(carry))
+    assert_same(
+        layer.apply(raw, BATCH, initial_carry=restored),
+        layer.apply(variables, BATCH, initial_carry=carry),
+    )
 
 
 def test_linen_drops_unless_it_is_deterministic():

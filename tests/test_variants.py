@@ -146,6 +146,33 @@ def test_the_memory_and_the_controller_can_be_swapped():
     assert_close(dnc.apply(config, params, BATCH)[0, -1], y, 1e-5)
 
 
+def test_a_field_with_a_methods_name_works_as_it_did_before_there_were_methods():
+    @model
+    class Released(dnc.DNCConfig):
+        retention: float = 0.5
+        controller_size: int = 99
+
+        def step(self, params, state, x, key):
+            state, y, gates = super().step(params, state, x, key)
+            return state, self.retention * y, gates
+
+    params = params_of(DNC)
+    assert_close(
+        2 * dnc.apply(Released(**MEMORY), params, BATCH), dnc.apply(DNC, params, BATCH), 1e-5
+    )
+
+
+def test_mistakes_in_a_subclass_are_named():
+    with pytest.warns(UserWarning, match="Variant.memory_size = 128 has no effect"):
+        like(DNC, memory_size=128)
+    narrow = like(DNC, step_controller=lambda self, params, state, x: (state, x[:2]))
+    with pytest.raises(ValueError, match="controller_size is 5"):
+        dnc.apply(narrow, params_of(DNC), BATCH)
+    headed = like(DNC, apply_with_state=lambda self, params, batch, **_: (None, batch[..., :2]))
+    with pytest.raises(ValueError, match="no step of its own"):
+        dnc.unroll(headed, params_of(DNC), BATCH[0])
+
+
 # No cache may serve one model's equations to another.
 
 SMALL = dnc.NTMConfig(**MEMORY, controller="feedforward")
@@ -259,6 +286,18 @@ def test_a_checkpoint_needs_its_class_and_imports_nothing(name, cli, monkeypatch
         assert dnc.load("run").config == other
     again = define(name)
     assert dnc.load("run").config == again
+
+
+def test_a_checkpoint_tells_apart_classes_that_differ_in_a_constant():
+    def with_factor(factor):
+        return like(SMALL, shift=lambda self, weights, shifts: factor * weights)
+
+    configs = [with_factor(factor) for factor in (1.5, 2.5, 3.5)]
+    save(configs[1])
+    assert dnc.load("run").config == configs[1]
+    for other, name in (configs[2], "Variant.shift's factor"), (SMALL, "Variant.shift"):
+        with pytest.warns(UserWarning, match=f"other equations.*{name}"):
+            dnc.load("run", config=other)
 
 
 def test_a_checkpoint_of_replaced_equations_says_so(cli, monkeypatch):

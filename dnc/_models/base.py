@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from typing import Any, TypeAlias
 
 from jax import Array
@@ -11,6 +12,18 @@ from dnc._models import backends, scan
 
 Params: TypeAlias = Any  # a pytree of arrays
 State: TypeAlias = Any  # a pytree of arrays
+
+
+def _warn_of_lost_defaults(model: Any) -> None:
+    """Python ignores a subclass's value for a field unless the subclass declares it as a field."""
+    for field in dataclasses.fields(model):
+        value = getattr(model, field.name, field.default)
+        if isinstance(value, int | float | str) and value not in [field.default]:
+            warnings.warn(
+                f"{model.__name__}.{field.name} = {value!r} has no effect. Give it a type "
+                "annotation, and the class @dataclasses.dataclass(frozen=True, kw_only=True).",
+                stacklevel=2,
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +40,7 @@ class ModelConfig(abc.ABC):
 
     def __post_init__(self) -> None:
         _checks.integers(self, "input_size", "output_size")
+        _warn_of_lost_defaults(type(self))
 
     @abc.abstractmethod
     def init(self, key: Array) -> Params:

@@ -1,10 +1,11 @@
-"""A key under which a model's compiled code can be cached, so that no edit is ever missed.
+"""A key under which a model's compiled code can be cached, and which an edit changes.
 
 The key holds the model's fields, its methods' code, and all that those refer to. That is possible
 only for plain functions of constants and of the libraries below. Anything else may have effects,
 or may change unseen, and so has no key: a list, a NumPy array, `print`, a random generator.
 """
 
+import abc
 import builtins
 import dataclasses
 import dis
@@ -23,6 +24,7 @@ _LIBRARIES = {
 # These have effects, or reach what the code does not name.
 _OPAQUE_NAMES = {
     *("print", "input", "open", "breakpoint", "setattr", "__setattr__"),
+    *("load", "loadtxt", "genfromtxt", "fromfile", "memmap"),
     *("eval", "exec", "getattr", "globals", "vars", "__import__", "__dict__", "__globals__"),
 }
 _OPAQUE_OPERATIONS = {"STORE_GLOBAL", "STORE_ATTR", "LOAD_NAME", "IMPORT_NAME"}
@@ -91,12 +93,21 @@ def _look_up(function: FunctionType, reference: _Reference) -> Any:
     return value
 
 
+def used_by(function: FunctionType) -> dict[str, Any]:
+    """Returns the values outside itself that a function names, if that can be told."""
+    try:
+        references = _references(function.__code__)
+        return {".".join((r.name, *r.attributes)): _look_up(function, r) for r in references}
+    except _NoKeyError:
+        return {}
+
+
 def _in_library(module: Any) -> bool:
     name = str(module)
     return name.partition(".")[0] in _LIBRARIES and not name.startswith("numpy.random")
 
 
-def _is_of_a_library(value: Any) -> bool:
+def is_of_a_library(value: Any) -> bool:
     """Tells whether a value is a library's own, not one that a library made for a user."""
     if isinstance(value, FunctionType):
         if not _in_library(value.__globals__.get("__name__")):
@@ -127,8 +138,8 @@ class _Walk:
             return self.key(value.fget)
         if kind in (staticmethod, classmethod):
             return kind.__name__, self.key(value.__func__)
-        if _is_of_a_library(value):
-            return value
+        if is_of_a_library(value):
+            return (value, *map(self._members, value.__mro__)) if kind is abc.ABCMeta else value
         if dataclasses.is_dataclass(kind) and hasattr(value, "__dict__"):
             return self.key(kind), self.named(vars(value).items())
         if id(value) in self._seen:
@@ -141,12 +152,16 @@ class _Walk:
         raise _NoKeyError
 
     def _members(self, kind: type) -> Hashable:
-        if _is_of_a_library(kind):
-            return kind
+        if is_of_a_library(kind):
+            return kind, self.named((name, vars(kind)[name]) for name in equations.added(kind))
         generated = (
             _GENERATED if "__dataclass_fields__" in vars(kind) else _GENERATED - {"__init__"}
         )
-        return self.named(pair for pair in vars(kind).items() if pair[0] not in generated)
+        members = {name: value for name, value in vars(kind).items() if name not in generated}
+        for field in vars(kind).get("__dataclass_fields__", {}).values():
+            if field.default_factory is not dataclasses.MISSING:
+                members[field.name] = field.default_factory
+        return self.named(members.items())
 
     def _function(self, function: FunctionType) -> Hashable:
         found = tuple(_look_up(function, each) for each in _references(function.__code__))
@@ -160,7 +175,7 @@ def of(config: object) -> Hashable | None:
     if equations.is_stock(config):
         return ()
     walk, replaced = _Walk(), equations.all_replaced()
-    if any(callable(value) and _is_of_a_library(value) for value in replaced.values()):
+    if any(callable(value) and is_of_a_library(value) for value in replaced.values()):
         return None  # as after a module is edited and loaded again, when its code is not known
     try:
         return walk.key(config), walk.named(replaced.items())

@@ -201,8 +201,9 @@ class DNCConfig(memory.MemoryConfig):
 
     def init(self, key: Array) -> Params:
         """Returns new parameters."""
-        params, width = super().init(key), self.interface_size
+        params = super().init(key)
         if self.layer_norm:
+            width = len(params["interface"]["b"])
             params["interface_norm"] = {"w": jnp.ones(width), "b": jnp.zeros(width)}
         return params
 

@@ -143,16 +143,35 @@ class Stock:
 
 
 STOCK: dict[type, Stock] = {}
+_ATTRIBUTES: dict[type, frozenset[str]] = {}  # of their classes, as they were imported
 
 
 def register(model: type, *modules: ModuleType) -> None:
     """Declares that the kernel has a model, whose equations are in its own module and in these."""
     STOCK[model] = Stock(model, (*modules, sys.modules[model.__module__]))
+    _ATTRIBUTES.update({kind: frozenset(vars(kind)) for kind in model.__mro__})
+
+
+def added(kind: type) -> list[str]:
+    """Returns the attributes that a user has added to one of the models' classes."""
+    new = vars(kind).keys() - _ATTRIBUTES.get(kind, vars(kind))
+    return [name for name in new if not name.startswith("__")]
 
 
 def stock_of(config: object) -> Stock | None:
     """Returns the package's model that a config is, or is a variant of."""
     return next((STOCK[kind] for kind in type(config).__mro__ if kind in STOCK), None)
+
+
+def twin_if_shadowed(config: object) -> Any:
+    """Returns the package's own model, for a subclass that has values where it has methods.
+
+    One that was written for version 0.1.0 may have a field such as `retention`, and call `super()`.
+    """
+    stock = stock_of(config)
+    names = set(stock.overridden(config)) - {"step", "initial_state"} if stock else set()
+    shadowed = names and not any(callable(getattr(config, name)) for name in names)
+    return stock.twin(config) if stock and shadowed else None
 
 
 def all_replaced() -> dict[str, Any]:

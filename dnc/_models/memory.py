@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import _checks, addressing
-from dnc._models import layers
+from dnc._models import equations, layers
 from dnc._models.base import Params, State
 from dnc._models.controller import MOST_UNROLLED, ControllerConfig
 
@@ -74,6 +74,8 @@ class MemoryConfig(ControllerConfig):
 
     def init(self, key: Array) -> Params:
         """Returns the controller's weights, and its maps to the interface and the output."""
+        if twin := equations.twin_if_shadowed(self):
+            return twin.init(key)
         keys = jax.random.split(key, 3)
         units, words = self.controller_size, self.num_read_heads * self.word_size
         return {
@@ -91,6 +93,8 @@ class MemoryConfig(ControllerConfig):
         self, params: Params, state: State, x: Float[Array, " inputs"], key: Array | None
     ) -> tuple[State, Float[Array, " outputs"], dict[str, Array]]:
         """Returns the next state, the output and the gates."""
+        if twin := equations.twin_if_shadowed(self):
+            return twin.step(params, state, x, key)
         with jax.named_scope("controller"):
             seen = jnp.concatenate([x, state.read_words.ravel()])
             control, hidden = self.step_controller(params["controller"], state.controller, seen)
@@ -104,6 +108,11 @@ class MemoryConfig(ControllerConfig):
         self, params: Params, hidden: Float[Array, " units"]
     ) -> Float[Array, " width"]:
         """Returns the vector with which the controller drives the memory."""
+        if hidden.shape != (self.controller_size,):
+            raise _checks.UserError(
+                f"step_controller gave units of shape {list(hidden.shape)}, but controller_size is "
+                f"{self.controller_size}; override that property too."
+            )
         return layers.dense(params["interface"], hidden)
 
     def read_out(

@@ -9,11 +9,11 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from dnc._kernel import library
-from dnc._models import MODELS, ModelConfig, equations
+from dnc._models import MODELS, ModelConfig, cache_key, equations
 
 Record = dict[str, Any]
 
@@ -26,30 +26,48 @@ def _digest(code: CodeType) -> str:
         return ""
 
 
-def _fingerprint(value: Any) -> str:
-    """Returns a number's value, or a digest of a function's source, or "" if that is unknown."""
-    if isinstance(value, int | float):
-        return repr(value)
+def _function_in(value: Any) -> FunctionType | None:
     function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-    code = getattr(function, "__code__", None)
+    function = inspect.unwrap(function) if callable(function) else function  # as from `jax.jit`
+    return function if isinstance(function, FunctionType) else None
+
+
+def _fingerprint(value: Any) -> str:
+    """Returns a constant's value, or a digest of a function's source, or "" if that is unknown."""
+    if isinstance(value, int | float | str):
+        return repr(value)
+    function = _function_in(value)
     # A lambda's source is its whole line, which says other things too.
-    return _digest(code) if code and code.co_name != "<lambda>" else ""
+    return _digest(function.__code__) if function and function.__name__ != "<lambda>" else ""
 
 
 def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("dnc._models.")
 
 
-def _describe_class(kind: type) -> Record:
+def _fingerprints(values: dict[str, Any], seen: tuple[FunctionType, ...] = ()) -> dict[str, str]:
+    """Returns those of the user's functions and constants, and of all that those functions name."""
+    found = {}
+    for name, value in values.items():
+        function = _function_in(value)
+        if isinstance(value, int | float | str):
+            found[name] = _fingerprint(value)
+        elif function and function not in seen and not cache_key.is_of_a_library(function):
+            used = _fingerprints(cache_key.used_by(function), (*seen, function))
+            found[name] = _fingerprint(function)
+            found |= {f"{name}'s {inner}": fingerprint for inner, fingerprint in used.items()}
+    return found
+
+
+def _describe_class(kind: Any) -> Record:
     if kind in MODELS.values():
-        return {"name": kind.name}  # type: ignore[attr-defined]
-    own = [each for each in reversed(kind.__mro__) if not _is_ours(each)]
-    methods = {name: value for each in own for name, value in equations.methods(each).items()}
-    return {
-        "name": kind.__name__,
-        "module": kind.__module__,
-        "methods": {name: _fingerprint(value) for name, value in methods.items()},
-    }
+        return {"name": kind.name}
+    members: dict[str, Any] = {}
+    for each in reversed(kind.__mro__):
+        members |= {} if _is_ours(each) else vars(each)
+    fields = {field.name for field in dataclasses.fields(kind)}  # the settings hold their values
+    own = {n: value for n, value in members.items() if not (n in fields or n.startswith("__"))}
+    return {"name": kind.__name__, "module": kind.__module__, "methods": _fingerprints(own)}
 
 
 def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, ModelConfig]]:
@@ -96,9 +114,8 @@ def differences(stored: Record, config: ModelConfig) -> list[str]:
     names = [name for key in ("replaced", "edited") for name in _differing(stored[key], now[key])]
     for path, old in stored["classes"].items():
         new = now["classes"].get(path, {})
-        if old["name"] == new.get("name"):
-            changed = _differing(old.get("methods", {}), new.get("methods", {}))
-            names += [f"{old['name']}.{method}" for method in changed]
+        changed = _differing(old.get("methods", {}), new.get("methods", {}))
+        names += [f"{old['name']}.{method}" for method in changed]
     return names
 
 
@@ -115,8 +132,9 @@ def find_class(described: Record) -> type[ModelConfig] | None:
         return MODELS[name]
     named = [k for k in _subclasses(ModelConfig) if k.__name__ == name and not _is_ours(k)]
 
-    def unlike(kind: type) -> int:
-        return len(_differing(described.get("methods", {}), _describe_class(kind)["methods"]))
+    def unlike(kind: type) -> tuple[int, bool]:
+        changed = _differing(described.get("methods", {}), _describe_class(kind)["methods"])
+        return len(changed), kind.__module__ != described.get("module")
 
     # A notebook may have defined it several times. Among those as alike, take the last.
     return min(reversed(named), key=unlike, default=None)
