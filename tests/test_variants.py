@@ -16,6 +16,7 @@ from helpers import MEMORY, MODELS, TINY_TASK, assert_close, assert_same, normal
 from helpers import random_params as params_of
 
 import dnc
+from dnc._training import provenance
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
 DNC, BATCH = MODELS["dnc"], normal(2, 3, 3)
@@ -298,6 +299,12 @@ def test_a_checkpoint_tells_apart_classes_that_differ_in_a_constant():
     for other, name in (configs[2], "Variant.shift's factor"), (SMALL, "Variant.shift"):
         with pytest.warns(UserWarning, match=f"other equations.*{name}"):
             dnc.load("run", config=other)
+
+
+def test_a_checkpoint_with_only_a_name_gets_the_class_defined_last():
+    """That is all that the release recorded."""
+    kinds = [type("Redefined", (dnc.NTMConfig,), extra) for extra in ({}, {"gain": 2})]
+    assert provenance.find_class({"name": "Redefined"}) is kinds[-1]
 
 
 def test_a_checkpoint_of_replaced_equations_says_so(cli, monkeypatch):
