@@ -76,6 +76,14 @@ def test_a_flipped_bit_is_never_loaded(trained, folder):
     assert refused > 0.8 * len(data) / 7
 
 
+def test_a_flipped_bit_in_the_zips_directory_hides_no_array(folder):
+    data = bytearray((folder / "checkpoint.npz").read_bytes())
+    last_parameter = data.rindex(b"PK\x01\x02", 0, data.rindex(b"params/"))
+    data[last_parameter + 33] ^= 0x80  # its comment now swallows the optimizer's entries
+    with pytest.raises(ValueError, match=r"damaged.*optimizer/0 is missing"):
+        checkpoint.Stored(bytes(data), folder)
+
+
 @pytest.mark.parametrize("keep", [0, 1, 500, -1])
 def test_a_damaged_checkpoint_is_refused_and_left_alone(folder, keep):
     file = folder / "checkpoint.npz"

@@ -97,6 +97,7 @@ def encode(run: Run, optimizer: list[np.ndarray]) -> bytes:
     }
     arrays = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(run.params).items()}
     arrays |= {f"optimizer/{i}": leaf for i, leaf in enumerate(optimizer)}
+    metadata["arrays"] = list(arrays)  # a zip's own directory has no checksum
     buffer = io.BytesIO()
     np.savez(buffer, metadata=np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays)
     return buffer.getvalue()
@@ -133,6 +134,8 @@ class Stored:
             if "metadata" not in self.arrays:
                 raise ValueError("it has no metadata")
             self.metadata = json.loads(self.arrays["metadata"].tobytes())
+            if lost := set(self.metadata.get("arrays", ())) - self.arrays.keys():
+                raise ValueError(f"{min(lost)} is missing")
             version = self.metadata["format_version"]
             if version == FORMAT_VERSION:
                 self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
