@@ -125,7 +125,11 @@ def _best(
 
 def choose(config: ModelConfig, request: Request, params: Params, inputs: Any) -> Backend:
     """Returns the backend for a request, or says why a demand for "fused" cannot be met."""
-    backend = _best(config, request.build, params, inputs)
+    return settle(request, _best(config, request.build, params, inputs))
+
+
+def settle(request: Request, backend: Backend) -> Backend:
+    """Returns the best backend that there is, unless that fails a demand for "fused"."""
     if request.kernel != "fused":
         return backend
     if not backend.build:

@@ -189,7 +189,8 @@ class Stored:
         """
         if not self._equations:
             return
-        if missing := provenance.missing_patches(self._equations, config):
+        now = provenance.record(config)
+        if missing := provenance.missing_patches(self._equations, now):
             message = (
                 f"{self.path} was trained with {', '.join(missing)} replaced, and this process has "
                 "the stock equations, which give other outputs. Make the same replacement in "
@@ -198,7 +199,7 @@ class Stored:
             if refuse:
                 raise UserError(message)
             warnings.warn(message, stacklevel=3)
-        elif changed := provenance.differences(self._equations, config):
+        elif changed := provenance.differences(self._equations, now):
             warnings.warn(
                 f"{self.path} was trained with other equations than this process has, in "
                 f"{', '.join(changed)}. Its outputs may differ.",

@@ -103,14 +103,13 @@ def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return sorted(changed | (old.keys() ^ new.keys()))
 
 
-def missing_patches(stored: Record, config: ModelConfig) -> list[str]:
+def missing_patches(stored: Record, now: Record) -> list[str]:
     """Returns the equations that were replaced in training, and are not in this process."""
-    return sorted(stored["replaced"].keys() - record(config)["replaced"])
+    return sorted(stored["replaced"].keys() - now["replaced"])
 
 
-def differences(stored: Record, config: ModelConfig) -> list[str]:
+def differences(stored: Record, now: Record) -> list[str]:
     """Returns the functions, files and methods that are not as they were in training."""
-    now = record(config)
     names = [name for key in ("replaced", "edited") for name in _differing(stored[key], now[key])]
     for path, old in stored["classes"].items():
         new = now["classes"].get(path, {})

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dnc import _checks, _running
+from dnc import _running
 from dnc._kernel import calls, primitives
 from dnc._models import backends, shapes
 from dnc._models.base import ModelConfig, Params
@@ -42,7 +42,7 @@ class Runner:
         self._kernel = kernel
         request = backends.request(kernel, platform)
         if _running.is_composite(config) and not isinstance(request.build, str):
-            self.backend = self._backend_of_parts()
+            self.backend = backends.settle(request, self._backend_of_parts())
         else:
             self.backend = backends.choose(config, request, params, inputs)
         if not self.backend.build:
@@ -64,8 +64,6 @@ class Runner:
         if self._calls:
             return backends.Backend(self._calls[0][0].build)
         reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
-        if self._kernel == "fused":
-            raise _checks.SettingError(f"@kernel=fused cannot run: {reason}. Use auto or jax.")
         return backends.Backend(reason=reason)
 
     def gradient_bytes(self) -> float:
