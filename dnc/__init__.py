@@ -10,13 +10,14 @@
 import importlib
 from types import ModuleType
 
-from dnc import addressing, tasks
+from dnc import _pickles, addressing, tasks  # noqa: F401
 from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
 from dnc._models.sonnet import from_sonnet
 from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
-from dnc._training.checkpoint import Run, load
-from dnc._training.config import TrainConfig
-from dnc._training.evaluation import evaluate, predict
+from dnc._scoring.evaluation import evaluate, predict
+from dnc._storage.files import load
+from dnc._storage.run import Run
+from dnc._storage.settings import TrainConfig
 from dnc._training.recipes import recipe
 from dnc._training.train import train, train_seeds
 

@@ -19,11 +19,12 @@ from numpy.typing import ArrayLike
 
 from dnc._checks import UserError
 from dnc._running import History
-from dnc._training import checkpoint
+from dnc._storage import files
+from dnc._storage.run import Run
 
 __all__ = ["accuracy_by_length", "learning_curves", "link", "memory", "reading", "sequence"]
 
-_RunOrFolder = checkpoint.Run | str | os.PathLike[str]
+_RunOrFolder = Run | str | os.PathLike[str]
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _UNIT_SCALE: dict[str, Any] = {"cmap": "Blues", "vmin": 0, "vmax": 1}
@@ -92,7 +93,7 @@ def learning_curves(
     for index, (label, group) in enumerate(runs.items()):
         members: Any = group if isinstance(group, list | tuple) else [group]
         for place, run in enumerate(members):
-            rows = (run if isinstance(run, checkpoint.Run) else checkpoint.load(run)).metrics
+            rows = (run if isinstance(run, Run) else files.load(run)).metrics
             points = [(row[x], row[y]) for row in rows if None not in (row.get(x), row.get(y))]
             if not points:
                 raise UserError(

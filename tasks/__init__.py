@@ -2,7 +2,7 @@
 
 from dnc.tasks._arrays import ArrayFile, Arrays
 from dnc.tasks._babi import Babi
-from dnc.tasks._base import Batch, Task
+from dnc.tasks._base import BaseTask, Batch, Task
 from dnc.tasks._copy import Copy
 from dnc.tasks._ngrams import NGrams
 from dnc.tasks._recall import AssociativeRecall
@@ -15,6 +15,7 @@ __all__ = [
     "Arrays",
     "AssociativeRecall",
     "Babi",
+    "BaseTask",
     "Batch",
     "Copy",
     "NGrams",

@@ -61,7 +61,7 @@ def _guess_kind(values: np.ndarray) -> str:
     return "class" if values.dtype.kind in "iu" and values.shape[1] == 1 else "real"
 
 
-class Arrays:
+class Arrays(_base.BaseTask):
     """Sequences held in memory, with a share of them held out.
 
     Inputs other than bits, and real targets, are standardised with the training part's mean and
@@ -128,7 +128,6 @@ class Arrays:
         )
         self.target_kind, self.output_size = kind, self.encoding.output_size
         self.input_size = len(self.encoding.input_shift)
-        self.goal = None if kind == "real" else "sequence_accuracy"
         if kind != "class" and values.shape[1] != self.output_size:
             raise UserError(f"targets has {values.shape[1]} channels, not {self.output_size}.")
         if kind == "real":
@@ -250,7 +249,7 @@ def predict(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ArrayFile:
+class ArrayFile(_base.BaseTask):
     """`Arrays` from an .npz file that holds inputs, targets, and perhaps mask and lengths.
 
     Attributes:
@@ -309,10 +308,6 @@ class ArrayFile:
     @property
     def output_size(self) -> int:
         return self.encoding.output_size
-
-    @property
-    def goal(self) -> str | None:
-        return self._arrays.goal
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         return self._arrays.sample(rng, batch_size)

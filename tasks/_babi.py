@@ -45,7 +45,7 @@ def _task_numbers(given: Any) -> tuple[int, ...]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Babi:
+class Babi(_base.BaseTask):
     """Stories, one word a step. After each question comes a `-` for each word of the answer.
 
     A tenth of each training file is held out for validation. Test files are opened only when the
@@ -61,9 +61,9 @@ class Babi:
     babi_tasks: str | int | Sequence[int] = "all"
     vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
 
-    target_kind: ClassVar[str] = "class"
-    goal: ClassVar[str] = "question_accuracy"
-    batches_by_length: ClassVar[bool] = True
+    target_kind = "class"
+    goal = "question_accuracy"
+    batches_by_length = True
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(

@@ -1,12 +1,14 @@
-"""The Task protocol, and what the generators share."""
+"""What a task is, and what the generators share."""
 
 import dataclasses
+import functools
 import os
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -45,7 +47,7 @@ class Batch:
 
 @runtime_checkable
 class Task(Protocol):
-    """A source of sequences. docs/tasks.md lists the optional members."""
+    """The least that a source of sequences needs. `BaseTask` has the optional members."""
 
     @property
     def input_size(self) -> int:
@@ -59,9 +61,52 @@ class Task(Protocol):
         """Returns new sequences, drawn with `rng` alone."""
 
 
-def target_kind(task: object) -> str:
-    """Returns whether a task's targets are "binary", "class" or "real"."""
-    return getattr(task, "target_kind", "binary")
+class BaseTask:
+    """A task with a default for each optional member. Add the two sizes and `sample`.
+
+    Attributes:
+        target_kind: "binary", "class" or "real". It picks the loss and the scores.
+        batches_by_length: Whether `sample` already groups sequences of similar length.
+        length_settings: The fields that `evaluate.py --lengths` sets, with the longest last.
+        encoding: How a task of arrays scales them, which `dnc.predict` needs.
+        presets: Recipes, as preset, then model or "all", then settings.
+    """
+
+    input_size: Any
+    output_size: Any
+    target_kind = "binary"
+    batches_by_length = False
+    length_settings: ClassVar[tuple[str, ...]] = ("min_length", "max_length")
+    encoding: Any = None
+    presets: ClassVar[Presets] = {}
+
+    @functools.cached_property
+    def goal(self) -> str | None:
+        """The score that `target_accuracy` applies to, or None for a task that is never solved."""
+        return "sequence_accuracy" if self.target_kind in ("binary", "class") else None
+
+    def curriculum(self) -> Sequence[Task]:
+        """Returns tasks from the easiest to this one. By default there are none."""
+        return []
+
+    def held_out(self, split: str, limit: int | None) -> Iterable[Batch] | None:
+        """Returns the batches of a fixed "validation" or "test" split, of `limit` sequences or all.
+
+        By default it returns None, and held-out sequences are drawn with `sample`.
+        """
+        return None
+
+    def tally(self, batch: Any, outputs: np.ndarray) -> dict[str, float]:
+        """Returns counts for one held-out batch."""
+        return {}
+
+    def summarise(self, totals: Mapping[str, float]) -> dict[str, Any]:
+        """Returns extra scores, from the summed counts, `loss` and `sequences`."""
+        return {}
+
+    def describe(self) -> str:
+        """Returns a line to print when training starts."""
+        return ""
 
 
 def lengths_of(mask: np.ndarray) -> np.ndarray:
@@ -69,12 +114,12 @@ def lengths_of(mask: np.ndarray) -> np.ndarray:
     return ((mask != 0) * np.arange(1, mask.shape[1] + 1)).max(1, initial=0)
 
 
-def blank(task: Task, batch_size: int, time: int) -> Batch:
+def blank(task: BaseTask, batch_size: int, time: int) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
     # Four bytes a value, and twice as much again while it is drawn and packed.
     needed = 12.0 * batch_size * time * (task.input_size + task.output_size + 1)
     _machine.require_memory(needed, f"A batch of {time:,} steps", "use shorter or fewer sequences")
-    labels = target_kind(task) == "class"
+    labels = task.target_kind == "class"
     return Batch(
         inputs=np.zeros((batch_size, time, task.input_size), np.float32),
         targets=(

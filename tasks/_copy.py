@@ -10,7 +10,7 @@ from dnc.tasks import _base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Copy:
+class Copy(_base.BaseTask):
     """L random vectors, a delimiter on an extra last channel, then L blank steps to repeat them.
 
     Attributes:

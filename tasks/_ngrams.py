@@ -11,7 +11,7 @@ from dnc.tasks import _base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NGrams:
+class NGrams(_base.BaseTask):
     """Predict the next bit of a sequence whose n-gram table is new each time.
 
     The chance of a 1 after each context is drawn from Beta(1/2, 1/2). The first bits have no full
@@ -25,9 +25,10 @@ class NGrams:
     context_bits: int = 5
     length: int = 200
 
-    input_size: ClassVar[int] = 1
-    output_size: ClassVar[int] = 1
-    goal: ClassVar[None] = None  # even the optimum gets many bits wrong
+    input_size = 1
+    output_size = 1
+    length_settings = ("length",)
+    goal = None  # even the optimum gets many bits wrong
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(

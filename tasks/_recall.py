@@ -10,7 +10,7 @@ from dnc.tasks import _base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AssociativeRecall:
+class AssociativeRecall(_base.BaseTask):
     """A list of items, then one of them as a query; the answer is the item that followed it.
 
     Each item comes after a step with a 1 on the second-last channel. The query stands between two
@@ -28,6 +28,7 @@ class AssociativeRecall:
     min_items: int = 2
     max_items: int = 6
 
+    length_settings = ("min_items", "max_items")
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(

@@ -12,7 +12,7 @@ _REPEATS_SCALE = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RepeatCopy:
+class RepeatCopy(_base.BaseTask):
     """A start marker, a pattern and a count; then the pattern that many times, and an end marker.
 
     The start marker is on the second-last input channel, and the count, divided by 10, on the

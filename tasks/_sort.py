@@ -10,7 +10,7 @@ from dnc.tasks import _base
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PrioritySort:
+class PrioritySort(_base.BaseTask):
     """Vectors with priorities, a delimiter, then the most urgent of them, highest first.
 
     Priorities are uniform in (-1, 1), on the second-last channel. The delimiter is on the last.
@@ -25,6 +25,7 @@ class PrioritySort:
     num_vectors: int = 20
     num_sorted: int = 16
 
+    length_settings = ("num_vectors",)
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(

@@ -10,7 +10,7 @@ import pytest
 
 from dnc._cli import evaluate, runtime, train
 from dnc._kernel import library
-from dnc._training import devices
+from dnc._scoring import devices
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -11,7 +11,7 @@ import pytest
 from helpers import DATA, SHIPPED, TINY_LSTM, TINY_TASK, assert_close, assert_same, logged, short
 
 import dnc
-from dnc._training import checkpoint
+from dnc._storage import checkpoint
 
 
 @pytest.fixture(scope="module")

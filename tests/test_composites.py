@@ -11,8 +11,7 @@ from helpers import TINY_TASK, assert_close, assert_same, normal, random_params,
 
 import dnc
 from dnc._kernel import calls
-from dnc._training.job import Job
-from dnc._training.progress import Progress
+from dnc._training import plan
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
 CORE = dnc.DNCConfig(input_size=4, output_size=6, hidden_size=8, memory_size=4, word_size=3)
@@ -102,8 +101,8 @@ def test_workers_keep_to_one_core_even_inside_a_composite(
     settings, seeds, threads, kernel, monkeypatch
 ):
     monkeypatch.setattr(calls, "_usable_cores", lambda: 5)
-    job = Job(WRAPPED, TINY_TASK, short(1, **settings), seeds, Progress(True, None))
-    assert [program.cores for program, _ in job.model._calls] == [threads]
+    model = plan.make(WRAPPED, TINY_TASK, short(1, **settings), seeds).update.objective.model
+    assert [program.cores for program, _ in model._calls] == [threads]
 
 
 def test_a_composite_with_no_part_on_the_kernel_says_so(kernel):
@@ -112,8 +111,8 @@ def test_a_composite_with_no_part_on_the_kernel_says_so(kernel):
             return usage
 
     config = Wrapped(**SIZES, core=Slow(**dataclasses.asdict(CORE)))
-    job = Job(config, TINY_TASK, short(1), 1, Progress(True, None))
-    assert "JAX path (no part of the model Wrapped" in str(job.model.backend)
+    summary = plan.make(config, TINY_TASK, short(1), 1).lines[-1]
+    assert "JAX path (no part of the model Wrapped" in summary
     with pytest.raises(ValueError, match="Slow's own allocation"):
         dnc.train(config, TINY_TASK, short(1, kernel="fused"))
 

@@ -1,5 +1,6 @@
 """Several devices and seeds, and the code that a GPU runs."""
 
+import dataclasses
 import functools
 import types
 
@@ -18,9 +19,9 @@ from helpers import (
 )
 
 import dnc
-from dnc._training import devices, sync, update
-from dnc._training.losses import Objective
-from dnc._training.runner import Runner
+from dnc._scoring import devices
+from dnc._scoring.runner import Runner
+from dnc._training import placement, plan, sync, update
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
@@ -28,9 +29,10 @@ STEADY = dict(optimizer_epsilon=0.01)
 
 @pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 def test_the_training_step_lowers_for_cuda(config):
-    model = Runner(config, "auto", "gpu", (4, 5))
-    one = update.Update(Objective(model, "binary"), dnc.TrainConfig(), 0.01, 1, None)
-    start = np.zeros(one.size, np.float32), update.start(one.new_optimizer_state(), 0, 0, 0)
+    one = plan.make(config, TINY_TASK, short(1), 1).update
+    objective = dataclasses.replace(one.objective, model=Runner(config, "auto", "gpu", (4, 5)))
+    one = dataclasses.replace(one, objective=objective)
+    start = update.flatten(random_params(config)), update.start(one.optimizer.init(), 0, 0, 0)
     state = jax.tree.map(lambda x: np.stack([x, x]), start)
     step = jax.jit(functools.partial(sync.many_updates, one), donate_argnums=0)
     exported = jax.export.export(step, platforms=["cuda"])(
@@ -68,7 +70,7 @@ def test_sharding_a_batch_that_does_not_divide(capsys):
 def engine(request, monkeypatch):
     """The second runs the accelerator's code, with its long dispatches and prefetch, on the CPU."""
     if request.param == "vmapped":
-        monkeypatch.setattr(devices.Placement, "accelerated", True)
+        monkeypatch.setattr(placement.Placement, "accelerated", True)
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +135,6 @@ def test_choosing_among_gpus(monkeypatch):
     assert devices.find("gpu:1") == cards[1:]
     with pytest.raises(ValueError, match="no such index"):
         devices.find("gpu:2")
-    assert devices.place(dnc.TrainConfig(), 1) == devices.Placement("sync", (cards[0],))
-    assert devices.place(dnc.TrainConfig(device="gpu", workers=2), 1).devices == tuple(cards)
-    assert devices.place(dnc.TrainConfig(workers=32), 1).strategy == "hogwild"
+    assert placement.place(dnc.TrainConfig(), 1) == placement.Placement("sync", (cards[0],))
+    assert placement.place(dnc.TrainConfig(device="gpu", workers=2), 1).devices == tuple(cards)
+    assert placement.place(dnc.TrainConfig(workers=32), 1).strategy == "hogwild"

@@ -5,6 +5,7 @@ import pytest
 
 import dnc
 from dnc import tasks
+from dnc._scoring import evaluation
 from dnc._training import batches
 from dnc.tasks._base import lengths_of
 
@@ -22,8 +23,8 @@ def sequences(task, count=50):
 @pytest.mark.parametrize("model", ["dnc", "ntm", "lstm"])
 def test_every_paper_preset_fits_its_task(name, model):
     config, task, _ = dnc.recipe(name, model, "paper")
-    batches.check_task(config, task)
-    first, again, other = (batches.sample(task, np.random.default_rng(s), 8) for s in (0, 0, 1))
+    task = evaluation.fitted(config, task)
+    first, again, other = (task.sample(np.random.default_rng(s), 8) for s in (0, 0, 1))
     assert np.array_equal(first.inputs, again.inputs)
     assert not np.array_equal(first.inputs, other.inputs)
 
@@ -98,10 +99,11 @@ def test_curricula_end_at_the_task():
 
 def test_buckets_are_few_and_tight_and_keep_the_distribution():
     config, task, _ = dnc.recipe("repeat_copy", preset="paper")
-    stream = batches.Stream(batches.Buckets(config, task, 16), [task], 0)
-    drawn = [stream.batch(number, 0) for number in range(320)]
+    task = evaluation.fitted(config, task)
+    stream = batches.Feed(config, task, [task], 16).stream(0)
+    drawn = [stream(number, 0) for number in range(320)]
     lengths = np.concatenate([lengths_of(batch[..., -1]) for batch in drawn])
     assert len({batch.shape for batch in drawn}) <= 5
     assert lengths.sum() / sum(16 * batch.shape[1] for batch in drawn) > 0.65
     assert lengths.mean() == pytest.approx(3 + 5.5 + 5.5**2, rel=0.03)
-    assert np.array_equal(stream.batch(7, 0), drawn[7])
+    assert np.array_equal(stream(7, 0), drawn[7])

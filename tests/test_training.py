@@ -71,7 +71,7 @@ def test_hogwild_has_no_barrier():
     released, drawn = threading.Event(), []
 
     def hold(batch, rng):
-        if (name := threading.current_thread().name) == "dnc-worker-0":
+        if (name := threading.current_thread().name) == "dnc-worker_0":
             assert released.wait(60)
         elif name.startswith("dnc-worker"):
             drawn.append(name)

@@ -16,7 +16,7 @@ from helpers import MEMORY, MODELS, TINY_TASK, assert_close, assert_same, normal
 from helpers import random_params as params_of
 
 import dnc
-from dnc._training import provenance
+from dnc._storage import provenance
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
 DNC, BATCH = MODELS["dnc"], normal(2, 3, 3)

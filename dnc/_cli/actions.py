@@ -1,4 +1,4 @@
-"""What evaluate.py does with a checkpoint. Each action returns a JSON object and a text."""
+"""What evaluate.py does with a run. Each action returns a JSON object and a text."""
 
 import dataclasses
 import io
@@ -11,43 +11,16 @@ import numpy as np
 
 from dnc import _running
 from dnc._checks import SettingError, UserError
-from dnc._cli import command, display
-from dnc._cli.evaluate import Request
-from dnc._models import MemoryConfig
-from dnc._training import checkpoint, evaluation, recipes
-from dnc._training.checkpoint import Run
-from dnc.tasks import TASKS, Babi, Task, _base, _sequences, _stories
+from dnc._cli import display
+from dnc._cli.pictures import Pictures
+from dnc._scoring import evaluation
+from dnc._storage import checkpoint, files
+from dnc._storage.run import Run
+from dnc._training import recipes
+from dnc.tasks import ArrayFile, Babi, _sequences, _stories
+from dnc.tasks._adapter import Adapted
 
 Result = tuple[dict[str, Any], str]
-# The settings that make a task's sequences longer, by the first that the task has.
-_LENGTHS = (("min_length", "max_length"), ("min_items", "max_items"), ("length",), ("num_vectors",))
-
-
-def perform(request: Request, given: command.Settings) -> Result:
-    """Opens the checkpoint with its overrides, and does what was asked."""
-    stored = checkpoint.read(request.checkpoint_dir)
-    name, config = stored.task["name"], stored.config()
-    stored.check_equations(config, refuse=True)
-    if name not in TASKS:
-        raise UserError(
-            f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
-        )
-    if request.task not in (None, name):
-        raise SettingError(f"@task={request.task} contradicts the checkpoint, which is for {name}.")
-    recipes.refuse_others(given, name, stored.model["name"], TASKS[name])
-    if request.memory_size is not None:
-        if not isinstance(config, MemoryConfig):
-            raise SettingError(f"@memory_size does not apply to the model {stored.model['name']}.")
-        config = dataclasses.replace(config, memory_size=request.memory_size)
-    task = stored.changed_task(given)
-    run = stored.logged_run(config, task)
-    if request.export:
-        return _export(run, task, _new_file(request.export, stored.path))
-    if request.predict:
-        return _predict(request, run, task, stored.path)
-    if request.story is not None:
-        return _answer(request, run, task)
-    return _score(request, run, task, stored.task["settings"])
 
 
 def _new_file(name: str, *sources: Path) -> Path:
@@ -58,22 +31,26 @@ def _new_file(name: str, *sources: Path) -> Path:
     return path
 
 
-def _export(run: Run, task: Any, path: Path) -> Result:
-    task = dataclasses.replace(task, data="") if hasattr(task, "data") else task
-    checkpoint.write_atomically(path, checkpoint.encode(dataclasses.replace(run, task=task), []))
+def export(run: Run, name: str, source: Path) -> Result:
+    """Writes the model without the optimizer's state and the data's path."""
+    path, task = _new_file(name, source), run.task
+    task = dataclasses.replace(task, **recipes.among(type(task), {"data": ""}))  # type: ignore[type-var]
+    files.write_atomically(path, checkpoint.encode(dataclasses.replace(run, task=task), []))
     return {"export": str(path)}, f"Wrote {path}"
 
 
-def _predict(request: Request, run: Run, task: Any, source: Path) -> Result:
-    if not (hasattr(task, "encoding") and task.data):
+def predict(run: Run, name: str, source: Path, kernel: str) -> Result:
+    """Writes predictions for the inputs in the task's file."""
+    task = run.task
+    if not (isinstance(task, ArrayFile) and task.data):
         raise SettingError("@predict needs a model trained with @task=arrays, and inputs in @data.")
-    path = _new_file(str(request.predict), source, Path(task.data))
-    arrays = _sequences.read_npz(task.data, ("inputs",))
+    path = _new_file(name, source, Path(task.data))
+    arrays = _sequences.read_npz(os.fspath(task.data), ("inputs",))
     lengths = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
-    predictions = evaluation.predict(run, arrays["inputs"], **lengths, kernel=request.kernel)
+    predictions = evaluation.predict(run, arrays["inputs"], **lengths, kernel=kernel)
     buffer = io.BytesIO()
     np.savez(buffer, predictions=predictions, **lengths)  # type: ignore[arg-type]
-    checkpoint.write_atomically(path, buffer.getvalue())
+    files.write_atomically(path, buffer.getvalue())
     shape = list(predictions.shape)
     return {"predict": str(path), "shape": shape}, f"Wrote predictions of shape {shape} to {path}"
 
@@ -90,35 +67,31 @@ def _story_text(story: str) -> str:
     return story
 
 
-def _answer(request: Request, run: Run, task: Task) -> Result:
+def answer(run: Run, story: str, kernel: str, pictures: Pictures | None) -> Result:
+    """Has a bAbI model answer the questions in a story."""
+    task = run.task
     if not isinstance(task, Babi):
         raise SettingError("@story needs a model trained with @task=babi.")
-    symbols, inputs = task.encode(_story_text(str(request.story)))
-    outputs = _running.apply(run.config, run.params, inputs[None], kernel=request.kernel)[0]
+    symbols, inputs = task.encode(_story_text(story))
+    outputs = _running.apply(run.config, run.params, inputs[None], kernel=kernel)[0]
     pairs = task.answers(symbols, np.asarray(outputs))
     lines = [f"{question} {answer}" for question, answer in pairs]
-    if request.plots:
-        lines.append(_draw(request.plots, {"reading": _reading(run, task, inputs)}))
+    if pictures:
+        pictures.of_reading(_running.trace(run.config, run.params, inputs), inputs, task)
+        lines.append(pictures.write())
     return {"answers": [{"question": q, "answer": a} for q, a in pairs]}, "\n".join(lines)
 
 
-def _length_settings(task: Task) -> tuple[str, ...]:
-    for names in _LENGTHS:
-        if hasattr(task, names[0]):
-            return names
-    raise SettingError("@lengths does not apply to a data set.")
-
-
-def _score(request: Request, run: Run, task: Any, trained: command.Settings) -> Result:
-    if request.plots:
-        _plotting()  # fail before the work, not after it
-    options = {
-        n: getattr(request, n) for n in ("num_sequences", "split", "seed", "device", "kernel")
-    }
-    lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
-    swept = {
-        n: dataclasses.replace(task, **dict.fromkeys(_length_settings(task), n)) for n in lengths
-    }
+def score(
+    run: Run, lengths: list[int], trained: dict[str, Any], pictures: Pictures | None, **options: Any
+) -> Result:
+    """Scores a run, and again at each of the lengths. `trained` is its task's stored settings."""
+    task: Any = run.task
+    adapted = Adapted(task)
+    names = adapted.length_settings
+    if lengths and not set(names) <= set(recipes.settable(type(task))):
+        raise SettingError("@lengths does not apply to a data set.")
+    swept = {n: dataclasses.replace(task, **dict.fromkeys(names, n)) for n in lengths}
     result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
     lines = [task.describe()] if isinstance(task, Babi) else []
     lines.append(display.scores(result))
@@ -128,56 +101,9 @@ def _score(request: Request, run: Run, task: Any, trained: command.Settings) -> 
     if by_length:
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]
-    if request.plots:
-        figures = _figures(request, run, task)
-        if by_length and "sequence_accuracy" in result:
-            longest = trained[_length_settings(task)[-1]]
-            figures["lengths"] = _plotting().accuracy_by_length({"model": by_length}, longest)
-        lines.append(_draw(request.plots, figures))
+    if pictures:
+        pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
+        if by_length and "bit_accuracy" in result:
+            pictures.of_sweep(by_length, trained[names[-1]])
+        lines.append(pictures.write())
     return result, "\n".join(lines)
-
-
-def _plotting() -> Any:
-    try:
-        from dnc import plot
-    except ImportError:
-        raise SettingError("@plots needs matplotlib: pip install '.[plot]'.") from None
-    return plot
-
-
-def _reading(run: Run, task: Babi, inputs: np.ndarray) -> Any:
-    symbols = [task.vocabulary[channel] for channel in inputs.argmax(-1)]
-    return _plotting().reading(
-        _running.trace(run.config, run.params, inputs), symbols, task.vocabulary
-    )
-
-
-def _figures(request: Request, run: Run, task: Task) -> dict[str, Any]:
-    plot = _plotting()
-    batch = next(evaluation.held_out(task, request.split, 8, request.seed))
-    lengths = _base.lengths_of(batch.mask)
-    row = int(lengths.argmax())
-    inputs, targets, mask = (
-        a[row, : lengths[row]] for a in (batch.inputs, batch.targets, batch.mask)
-    )
-    history = _running.trace(run.config, run.params, inputs)
-    figures = {
-        "sequence": plot.sequence(inputs, targets, history.output, mask, _base.target_kind(task))
-    }
-    if isinstance(run.config, MemoryConfig):
-        figures["memory"] = plot.memory(history, inputs)
-        if isinstance(task, Babi):
-            figures["reading"] = _reading(run, task, inputs)
-    if getattr(history.state, "link", None) is not None:
-        figures["link"] = plot.link(history)
-    if len(run.metrics) > 1:
-        figures["learning"] = plot.learning_curves({"training": run})
-    return figures
-
-
-def _draw(location: str, figures: dict[str, Any]) -> str:
-    folder = Path(location).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=150)
-    return f"Wrote {', '.join(f'{name}.png' for name in figures)} in {folder}"

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dnc import _running
-from dnc._training import evaluation, progress
-from dnc._training.checkpoint import Run
-from dnc.tasks import Babi, Task, _base
+from dnc._storage.run import Run
+from dnc._training import callbacks
+from dnc.tasks import Babi, Task
+from dnc.tasks._adapter import Adapted
 
 _WIDTH = 36
 _CHANNELS = 12
@@ -17,7 +18,8 @@ _CHANNELS = 12
 
 def sample(run: Run, task: Task) -> str:
     """Returns one held-out sequence's targets beside the model's outputs."""
-    batch = next(evaluation.held_out(task, "validation", 8))
+    adapted = Adapted(task)
+    batch = next(adapted.scored("validation", 8))
     row = int(batch.mask.sum(1).argmax())
     kernel = run.train_config.kernel
     outputs = np.asarray(
@@ -25,7 +27,7 @@ def sample(run: Run, task: Task) -> str:
     )
     steps = np.flatnonzero(batch.mask[row])[:_WIDTH]
     targets, outputs = batch.targets[row, steps], outputs[0, steps]
-    kind = _base.target_kind(task)
+    kind = adapted.target_kind
     if kind == "binary":
         width = max(len(steps), len("target"))
         rows = [
@@ -42,7 +44,7 @@ def sample(run: Run, task: Task) -> str:
         names = task.vocabulary if isinstance(task, Babi) else range(task.output_size)
         shown = [[str(names[i]) for i in labels] for labels in (targets, outputs.argmax(-1))]
     else:
-        encoding = getattr(task, "encoding", None)
+        encoding = adapted.encoding
         values = [encoding.predictions(v) if encoding else v for v in (targets, outputs)]
         shown = [[f"{x:.4g}" for x in v[:, 0]] for v in values]
     widths = [max(map(len, pair)) for pair in zip(*shown, strict=True)][:_CHANNELS]
@@ -59,7 +61,7 @@ def ending(run: Run) -> str:
         "num_training_iterations" if run.step >= train.num_training_iterations else "max_seconds"
     )
     how = f"Reached --{limit}" if run.outcome == "finished" else run.outcome.capitalize()
-    scores = progress.summary({k: v for k, v in run.scores.items() if k != "loss"})
+    scores = callbacks.summary({k: v for k, v in run.scores.items() if k != "loss"})
     held_out = f" Held out: {scores}." if scores and run.outcome != "diverged" else ""
     cost = f"{run.sequences:,} sequences and {run.seconds:.1f} s"
     return f"{how} at step {run.step}, after {cost}.{held_out}"

@@ -9,9 +9,13 @@ import dataclasses
 import json
 
 from dnc import _checks
-from dnc._cli import command, runtime
-from dnc._training import log
-from dnc._training.config import check_device
+from dnc._cli import actions, command, runtime
+from dnc._cli.pictures import Pictures
+from dnc._models import MemoryConfig
+from dnc._storage import checkpoint, files, log
+from dnc._storage.run import Run
+from dnc._storage.settings import check_device
+from dnc._training import recipes
 from dnc.tasks import TASKS
 
 
@@ -57,13 +61,13 @@ class Request:
                 "@checkpoint_dir is needed: a run's folder or a checkpoint file."
             )
         check_device(self.device)
-        actions = [
-            n for n in ("lengths", "story", "predict", "export") if getattr(self, n) is not None
-        ]
-        actions += ["plots"] * bool(self.plots and (self.predict or self.export))
-        if len(actions) > 1:
+        names = "lengths", "story", "predict", "export"
+        asked = [name for name in names if getattr(self, name) is not None]
+        if self.plots and (self.predict or self.export):
+            asked.append("plots")
+        if len(asked) > 1:
             raise _checks.SettingError(
-                f"@{actions[0]} does not go with @{actions[1]}; run them in turn."
+                f"@{asked[0]} does not go with @{asked[1]}; run them in turn."
             )
         if self.lengths is not None and not all(
             n.strip().isdecimal() for n in self.lengths.split(",")
@@ -81,12 +85,46 @@ def make_command() -> command.Command:
     return made
 
 
+def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) -> Run:
+    """Returns the stored run, with the memory and the task that the flags ask for."""
+    name, model, config = stored.task["name"], stored.model["name"], stored.config()
+    stored.check_equations(config, refuse=True)
+    if name not in TASKS:
+        raise _checks.UserError(
+            f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
+        )
+    if request.task not in (None, name):
+        raise _checks.SettingError(
+            f"@task={request.task} contradicts the checkpoint, which is for {name}."
+        )
+    recipes.refuse_others(given, name, model, TASKS[name])
+    if request.memory_size is not None:
+        if not isinstance(config, MemoryConfig):
+            raise _checks.SettingError(f"@memory_size does not apply to the model {model}.")
+        config = dataclasses.replace(config, memory_size=request.memory_size)
+    return stored.logged_run(config, stored.changed_task(given))
+
+
+def _perform(request: Request, given: command.Settings) -> actions.Result:
+    stored = files.read(request.checkpoint_dir)
+    run = _open(request, stored, given)
+    if request.export:
+        return actions.export(run, request.export, stored.path)
+    if request.predict:
+        return actions.predict(run, request.predict, stored.path, request.kernel)
+    pictures = Pictures(request.plots) if request.plots else None
+    if request.story is not None:
+        return actions.answer(run, request.story, request.kernel, pictures)
+    lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
+    names = "num_sequences", "split", "seed", "device", "kernel"
+    options = {name: getattr(request, name) for name in names}
+    return actions.score(run, lengths, stored.task["settings"], pictures, **options)
+
+
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
     runtime.start(request.device)
-    from dnc._cli import actions  # it imports this module
-
-    result, text = actions.perform(request, given)
+    result, text = _perform(request, given)
     command.say(json.dumps(log.finite(result)) if request.json else text)
 
 

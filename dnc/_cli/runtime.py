@@ -14,8 +14,8 @@ import jax
 from dnc import _checks, _machine
 from dnc._cli import command
 from dnc._models import DNCConfig
-from dnc._training import devices
-from dnc._training.runner import Runner
+from dnc._scoring import devices
+from dnc._scoring.runner import Runner
 
 _HEARTBEAT_SECONDS = 20
 _JOIN_SECONDS = 120

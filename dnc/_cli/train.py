@@ -13,9 +13,10 @@ from pathlib import Path
 from dnc import _checks, _machine
 from dnc._cli import command, display, runtime
 from dnc._models import MODELS
-from dnc._training import checkpoint, hosts, recipes
-from dnc._training.config import TrainConfig
-from dnc._training.train import train, train_seeds
+from dnc._storage import checkpoint, files
+from dnc._storage.settings import TrainConfig
+from dnc._training import hosts, recipes
+from dnc._training.train import MOST_SEEDS, train, train_seeds
 from dnc.tasks import TASKS
 
 
@@ -43,7 +44,7 @@ class Request:
 
     def __post_init__(self) -> None:
         if self.seeds is not None:
-            _checks.integers(self, "seeds", most=256)
+            _checks.integers(self, "seeds", most=MOST_SEEDS)
 
 
 def make_command() -> command.Command:
@@ -77,7 +78,7 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
     if not single + several:
         return None
     command.say(f"Opening {folder}.")
-    return checkpoint.read(min(single or several, key=lambda path: (len(str(path)), path)))
+    return files.read(min(single or several, key=lambda path: (len(str(path)), path)))
 
 
 def _recipe(

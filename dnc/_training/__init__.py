@@ -1,1 +1,1 @@
-"""Training, evaluation and checkpoints."""
+"""The trainer. `train.py` puts its parts together."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from dnc import _checks
 from dnc._models import MODELS, ModelConfig
-from dnc._training.config import TrainConfig
-from dnc.tasks import TASKS, Task
+from dnc._storage.settings import TrainConfig
+from dnc.tasks import TASKS, Task, _adapter
 
 Recipe = tuple[ModelConfig, Task, TrainConfig]
 
@@ -42,7 +42,7 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
 
 def preset_settings(task: str, model: str, preset: str) -> dict[str, Any]:
     """Returns a preset's settings for a model, laid over those of the default preset."""
-    presets: dict[str, Any] = {"default": {}} | getattr(TASKS[task], "presets", {})
+    presets = _adapter.presets(TASKS[task])
     _checks.choice("preset", preset, presets)
     chosen: dict[str, Any] = {}
     for layer in presets["default"], presets[preset]:

@@ -3,32 +3,38 @@
 import concurrent.futures
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from dnc._training import batches, update
-from dnc._training.compiling import OncePerShape
-from dnc._training.job import Job
-from dnc._training.session import Session, Weights
+from dnc._scoring.compiling import OncePerShape
+from dnc._training.batches import Feed, Stream
+from dnc._training.monitor import Monitor
+from dnc._training.placement import Placement
+from dnc._training.update import AXIS, Carry, Update, flatten, start, unflatten
 
 # Updates in one dispatch to an accelerator. On a CPU, a dispatch costs too little to share.
 _UPDATES_A_DISPATCH = 10
 _DISPATCH_BYTES = 256 * 2**20
 
-State = tuple[Array, update.Carry]
-# For each seed: the step to start from, the updates to make, and the stage of the curriculum.
-Plan = tuple[tuple[int, int, int], ...]
+State = tuple[Array, Carry]
 
 
-def many_updates(
-    one: update.Update, state: State, active: Array, packed: Array
-) -> tuple[State, Array]:
+class _Stretch(NamedTuple):
+    """One seed's part in a dispatch."""
+
+    step: int
+    updates: int
+    stage: int
+
+
+def many_updates(one: Update, state: State, active: Array, packed: Array) -> tuple[State, Array]:
     """Returns the state after the active updates, and their losses.
 
     The state has seeds as its first axis. `active` and `packed` start with [seeds, updates].
@@ -36,9 +42,7 @@ def many_updates(
 
     def advance(old: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
         change, carry, loss = one(*old, inputs[1])
-        return jax.tree.map(
-            functools.partial(jnp.where, inputs[0]), (old[0] + change, carry), old
-        ), loss
+        return optax.tree.where(inputs[0], (old[0] + change, carry), old), loss
 
     def for_seed(state: State, active: Array, packed: Array) -> tuple[State, Array]:
         return jax.lax.scan(advance, state, (active, packed))
@@ -49,109 +53,111 @@ def many_updates(
     return jax.tree.map(lambda x: x[None], alone)
 
 
-class _Lockstep:
-    """Sessions that advance in one compiled program. The host waits for it only at a pause."""
+class Lockstep:
+    """Trains runs in one compiled program. The host waits for it only at a pause.
 
-    def __init__(self, job: Job, sessions: Sequence[Session], compiled: Callable[..., Any]) -> None:
-        self.job, self.sessions, self.compiled = job, sessions, compiled
-        self.streams = [batches.Stream(job.buckets, job.stages, s.seed) for s in sessions]
-        self.steps = [session.run.step for session in sessions]
-        devices = len(job.placement.devices)
+    `show` is told of the updates in each dispatch.
+    """
+
+    def __init__(
+        self, update: Update, feed: Feed, placement: Placement, show: Callable[[int], Any]
+    ) -> None:
+        self.shapes, self.mesh, self.feed = update.shapes, update.mesh, feed
+        self.placement, self.show = placement, show
+        replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
+        step = functools.partial(many_updates, update)
+        self.compiled = OncePerShape(jax.jit(step, donate_argnums=0, out_shardings=replicated))
         # Rows added to divide the batch have no targets, so they change nothing.
-        self.rows = math.ceil(job.train.batch_size / devices) * devices
-        fits = _DISPATCH_BYTES // (job.buckets.batch_bytes * len(sessions))
-        self.updates = max(1, min(_UPDATES_A_DISPATCH, fits)) if job.placement.accelerated else 1
+        self.rows = math.ceil(feed.batch_size / len(placement.devices)) * len(placement.devices)
 
-    def put(self, array: np.ndarray, *axes: str | None) -> Array:
-        if not self.job.mesh:
-            return jax.device_put(array, self.job.placement.local)
-        sharding = NamedSharding(self.job.mesh, PartitionSpec(*axes))
+    def _put(self, array: np.ndarray, *axes: str | None) -> Array:
+        if not self.mesh:
+            return jax.device_put(array, self.placement.local)
+        sharding = NamedSharding(self.mesh, PartitionSpec(*axes))
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    def plan(self) -> Plan:
-        return tuple(
-            (step, min(self.updates, s.next_pause(step) - step) * s.running, s.run.stage)
-            for s, step in zip(self.sessions, self.steps, strict=True)
-        )
-
-    def inputs(self, plan: Plan) -> tuple[Any, Any]:
+    def _inputs(self, streams: list[Stream], stretches: Sequence[_Stretch], most: int) -> Any:
         drawn = {
-            (seed, i): self.streams[seed].batch(step + i, stage)
-            for seed, (step, count, stage) in enumerate(plan)
-            for i in range(count)
+            (seed, i): streams[seed](stretch.step + i, stretch.stage)
+            for seed, stretch in enumerate(stretches)
+            for i in range(stretch.updates)
         }
         _, time, channels = max(batch.shape for batch in drawn.values())
-        active = np.zeros((len(plan), self.updates), bool)
+        active = np.zeros((len(streams), most), bool)
         packed = np.zeros((*active.shape, self.rows, time, channels), np.float32)
         for place, batch in drawn.items():
             active[place], packed[place][: len(batch), : batch.shape[1]] = True, batch
-        if not (self.job.mesh or self.job.placement.accelerated):
+        if not (self.mesh or self.placement.accelerated):
             return active, packed  # the call takes NumPy arrays faster than `device_put` does
-        return self.put(active), self.put(packed, None, None, update.AXIS)
+        return self._put(active), self._put(packed, None, None, AXIS)
 
-    def run(self) -> None:
-        sessions, alone = self.sessions, jax.process_count() == 1
-        for session in sessions:
-            session.begin()
-        starts = [
-            (s.weights.flat, update.start(s.weights.optimizer, s.seed, 0, s.run.step))
-            for s in sessions
-        ]
-        state = jax.tree.map(lambda *leaves: self.put(np.stack(leaves)), *starts)
-        waiting: list[list[tuple[Array, int]]] = [[] for _ in sessions]
-        ready: dict[Plan, tuple[Any, Any]] = {}
-        while any(session.running for session in sessions):
-            plan = self.plan()
-            state, losses = self.compiled(state, *(ready.get(plan) or self.inputs(plan)))
+    def _together(self, monitors: Sequence[Monitor]) -> None:
+        accelerated, alone = self.placement.accelerated, jax.process_count() == 1
+        fits = _DISPATCH_BYTES // (self.feed.batch_bytes * len(monitors))
+        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if accelerated else 1
+        steps, streams, starts = [], [], []
+        for monitor in monitors:
+            monitor.begin()
+            run, seed = monitor.run, monitor.run.train_config.seed
+            steps.append(run.step)
+            streams.append(self.feed.stream(seed))
+            starts.append((flatten(run.params), start(monitor.start.optimizer, seed, 0, run.step)))
+        state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
+
+        def upcoming() -> tuple[_Stretch, ...]:
+            return tuple(
+                _Stretch(step, min(most, each.next_pause(step) - step), each.run.stage)
+                if each.running
+                else _Stretch(step, 0, 0)
+                for each, step in zip(monitors, steps, strict=True)
+            )
+
+        waiting: list[list[tuple[Array, int]]] = [[] for _ in monitors]
+        ready: dict[tuple[_Stretch, ...], Any] = {}
+        while any(monitor.running for monitor in monitors):
+            stretches = upcoming()
+            inputs = ready.get(stretches) or self._inputs(streams, stretches, most)
+            state, losses = self.compiled(state, *inputs)
             due = []
-            for seed, (step, count, _) in enumerate(plan):
-                if count:
-                    self.steps[seed] += count
-                    waiting[seed].append((losses, count))
-                    self.job.progress.advance(count)
+            for seed, (step, updates, _) in enumerate(stretches):
+                if updates:
+                    steps[seed] += updates
+                    waiting[seed].append((losses, updates))
+                    self.show(updates)
                     # Hosts can agree to stop only at a pause that they all make.
-                    stops = alone and sessions[seed].must_stop()
-                    due += [seed] * (stops or step + count == sessions[seed].next_pause(step))
-            ahead = self.plan()
-            if self.job.placement.accelerated and any(count for _, count, _ in ahead):
-                ready = {ahead: self.inputs(ahead)}  # made and sent while the device is busy
-            elif self.job.mesh:
+                    stops = alone and monitors[seed].must_stop()
+                    if stops or steps[seed] == monitors[seed].next_pause(step):
+                        due.append(seed)
+            if accelerated and any(stretch.updates for stretch in upcoming()):
+                # These are made and sent while the device is busy.
+                ready = {upcoming(): self._inputs(streams, upcoming(), most)}
+            elif self.mesh:
                 losses.block_until_ready()  # CPU collectives can deadlock when many are queued
             if due:
                 flat, carry = jax.tree.map(np.array, state)
             for seed in due:
-                fetched = [
-                    x for array, n in waiting[seed] for x in np.asarray(array)[seed, :n].tolist()
-                ]
-                sessions[seed].pause(
-                    fetched, Weights(flat[seed], [x[seed] for x in carry.optimizer])
-                )
+                fetched = [np.asarray(array)[seed, :count] for array, count in waiting[seed]]
+                weights = unflatten(flat[seed], self.shapes), [x[seed] for x in carry.optimizer]
+                monitors[seed].pause(np.concatenate(fetched).tolist(), weights)
                 waiting[seed].clear()
 
+    def run(self, monitors: Sequence[Monitor], stop: threading.Event) -> None:
+        """Trains the runs to their ends: together on an accelerator, or one to a core on a CPU."""
+        if self.placement.accelerated or len(monitors) == 1:
+            self._together(monitors)
+            return
 
-def run(job: Job, sessions: Sequence[Session]) -> None:
-    """Trains the sessions to their ends: together on an accelerator, or one to a core on a CPU."""
-    replicated = NamedSharding(job.mesh, PartitionSpec()) if job.mesh else None
-    compiled = OncePerShape(
-        jax.jit(
-            functools.partial(many_updates, job.update), donate_argnums=0, out_shardings=replicated
-        )
-    )
-    if job.placement.accelerated or len(sessions) == 1:
-        _Lockstep(job, sessions, compiled).run()
-        return
+        def alone(monitor: Monitor) -> None:
+            if not stop.is_set():
+                self._together([monitor])
 
-    def run_alone(session: Session) -> None:
-        if not job.stop.is_set():
-            _Lockstep(job, [session], compiled).run()
-
-    with concurrent.futures.ThreadPoolExecutor(job.placement.threads, "dnc-seed") as pool:
-        pending = {pool.submit(run_alone, session) for session in sessions}
-        try:
-            while pending:  # a timeout lets signals through on every platform
-                done, pending = concurrent.futures.wait(pending, 0.2)
-                for future in done:
-                    future.result()
-        except BaseException:
-            job.stop.set()
-            raise
+        with concurrent.futures.ThreadPoolExecutor(self.placement.threads, "dnc-seed") as pool:
+            pending = {pool.submit(alone, monitor) for monitor in monitors}
+            try:
+                while pending:  # a timeout lets signals through on every platform
+                    done, pending = concurrent.futures.wait(pending, 0.2)
+                    for future in done:
+                        future.result()
+            except BaseException:
+                stop.set()
+                raise

@@ -1,6 +1,6 @@
 """One optimizer update, on parameters held as one flat vector."""
 
-import functools
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -11,10 +11,9 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from dnc._models import shapes
 from dnc._models.base import Params
-from dnc._training.config import TrainConfig
-from dnc._training.losses import Objective
+from dnc._scoring.objective import Objective
+from dnc._storage.settings import BASE_RATES, TrainConfig
 
 AXIS = "batch"
 _FINAL_RATE_SHARE = 0.05
@@ -24,12 +23,13 @@ class Carry(NamedTuple):
     """What a worker keeps between updates."""
 
     optimizer: list[Array]
-    clock: Array  # the seed, the worker's number, and the run's step
+    key: Array  # the data of a random key: the seed and the worker's number
+    step: Array
 
 
 def start(optimizer: list[np.ndarray], seed: int, worker: int, step: int) -> Carry:
     """Returns a worker's carry, from a checkpoint's optimizer state."""
-    return jax.tree.map(np.asarray, Carry(optimizer, np.array([seed, worker, step], np.uint32)))  # type: ignore[arg-type]
+    return Carry(optimizer, np.array([seed, worker], np.uint32), np.array(step, np.uint32))  # type: ignore[arg-type]
 
 
 def flatten(params: Params) -> np.ndarray:
@@ -37,66 +37,73 @@ def flatten(params: Params) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)], dtype=np.float32)
 
 
+def unflatten(flat: np.ndarray | Array, like: Params) -> Params:
+    """Returns a pytree of views of the vector. `ravel_pytree` would need arrays, and copy them."""
+    leaves, start = [], 0
+    for leaf in jax.tree.leaves(like):
+        leaves.append(flat[start : start + leaf.size].reshape(leaf.shape))
+        start += leaf.size
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+class Optimizer:
+    """The optimizer that the settings describe, for so many racing workers."""
+
+    def __init__(self, train: TrainConfig, size: int, racing: int) -> None:
+        # Stale gradients need smaller steps.
+        base = train.base_learning_rate or BASE_RATES[train.optimizer]
+        rate, epsilon = train.learning_rate or base / math.sqrt(racing), train.optimizer_epsilon
+        self.description = f"{train.optimizer} at {rate:.3g}"
+        self._rate = optax.constant_schedule(rate)
+        if train.decay_iterations:
+            self._rate = optax.cosine_decay_schedule(
+                rate, train.decay_iterations, _FINAL_RATE_SHARE
+            )
+        parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
+        if train.optimizer == "adam":
+            parts.append(optax.scale_by_adam(eps=epsilon))
+        else:
+            parts.append(optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True))
+        if train.weight_decay:
+            parts.append(optax.add_decayed_weights(train.weight_decay))
+        self._chain = optax.chain(*parts)
+        self._state = jax.eval_shape(self._chain.init, jax.ShapeDtypeStruct((size,), jnp.float32))
+
+    def init(self) -> list[np.ndarray]:
+        """Returns the leaves of the first state, which are all zero."""
+        return [np.zeros(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(self._state)]
+
+    def update(self, gradient: Array, carry: Carry, flat: Array) -> tuple[Array, list[Array]]:
+        """Returns the change to the parameters, and the leaves of the next state."""
+        state = jax.tree.unflatten(jax.tree.structure(self._state), carry.optimizer)
+        direction, state = self._chain.update(gradient, state, flat)
+        rate = jnp.float32(self._rate(carry.step.astype(jnp.float32)))
+        return -rate * direction, jax.tree.leaves(state)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Update:
     """The update as a pure function, for a strategy to compile.
 
-    Args:
-        objective: The loss.
-        train: The optimizer's settings.
-        rate: The learning rate before any decay.
+    Attributes:
+        shapes: The parameters' pytree, with a shape for each leaf.
         stride: Steps of the run for each update of one worker.
         mesh: Devices over which to shard each batch.
     """
 
-    def __init__(
-        self, objective: Objective, train: TrainConfig, rate: float, stride: int, mesh: Mesh | None
-    ) -> None:
-        self._objective, self._batch_size = objective, train.batch_size
-        self._stride, self._mesh = stride, mesh
-        self._shapes, self._tree = jax.tree.flatten(shapes.of_params(objective.model.config))
-        self.size = sum(math.prod(leaf.shape) for leaf in self._shapes)
-        self._rate = (
-            optax.cosine_decay_schedule(rate, train.decay_iterations, _FINAL_RATE_SHARE)
-            if train.decay_iterations
-            else optax.constant_schedule(rate)
-        )
-        eps = train.optimizer_epsilon
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(train.max_grad_norm)
-            if train.max_grad_norm
-            else optax.identity(),
-            optax.scale_by_adam(eps=eps)
-            if train.optimizer == "adam"
-            else optax.scale_by_rms(0.99, eps, eps_in_sqrt=False, bias_correction=True),
-            optax.add_decayed_weights(train.weight_decay)
-            if train.weight_decay
-            else optax.identity(),
-        )
+    objective: Objective
+    optimizer: Optimizer
+    shapes: Params
+    batch_size: int
+    stride: int = 1
+    mesh: Mesh | None = None
 
-    @functools.cached_property
-    def _state(self) -> optax.OptState:
-        return jax.eval_shape(self._optimizer.init, jax.ShapeDtypeStruct((self.size,), jnp.float32))
-
-    def new_optimizer_state(self) -> list[np.ndarray]:
-        """Returns the leaves of the optimizer's first state, which are all zero."""
-        return [np.zeros(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(self._state)]
-
-    def unflatten(self, flat: np.ndarray | Array) -> Params:
-        """Returns the parameters' pytree, as views of the vector."""
-        leaves, at = [], 0
-        for leaf in self._shapes:
-            leaves.append(flat[at : (at := at + math.prod(leaf.shape))].reshape(leaf.shape))
-        return jax.tree.unflatten(self._tree, leaves)
-
-    def _gradient(
-        self, flat: Array, clock: Array, packed: Array, rows: Array
-    ) -> tuple[Array, Array]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(clock[:2], impl="threefry2x32"), clock[2])
-        differentiate = jax.value_and_grad(self._objective, has_aux=True)
-        (loss, _), gradients = differentiate(self.unflatten(flat), packed, key, rows)
+    def _gradient(self, flat: Array, key: Array, packed: Array, rows: Array) -> tuple[Array, Array]:
+        differentiate = jax.value_and_grad(self.objective, has_aux=True)
+        (loss, _), gradients = differentiate(unflatten(flat, self.shapes), packed, key, rows)
         gradient = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradients)])
-        means = loss / self._batch_size, gradient / self._batch_size
-        return jax.lax.psum(means, AXIS) if self._mesh else means
+        means = loss / self.batch_size, gradient / self.batch_size
+        return jax.lax.psum(means, AXIS) if self.mesh else means
 
     def __call__(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
         """Returns the change to the parameters, the next carry, and the mean loss.
@@ -104,24 +111,16 @@ class Update:
         If anything is not finite, the loss is NaN, and neither parameters nor optimizer move.
         """
         gradient_of = self._gradient
-        if self._mesh:
+        if self.mesh:
             whole, shard = PartitionSpec(), PartitionSpec(AXIS)
-            gradient_of = jax.shard_map(
-                gradient_of,
-                mesh=self._mesh,
-                in_specs=(whole, whole, shard, shard),
-                out_specs=whole,
-                check_vma=False,
-            )
-        loss, gradient = gradient_of(flat, carry.clock, packed, jnp.arange(len(packed)))
-        state = jax.tree.unflatten(jax.tree.structure(self._state), carry.optimizer)
+            specs = {"in_specs": (whole, whole, shard, shard), "out_specs": whole}
+            gradient_of = jax.shard_map(gradient_of, mesh=self.mesh, check_vma=False, **specs)  # type: ignore[call-overload]
+        key = jax.random.wrap_key_data(carry.key, impl="threefry2x32")
+        key = jax.random.fold_in(key, carry.step)
+        loss, gradient = gradient_of(flat, key, packed, jnp.arange(len(packed)))
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
-            direction, state = self._optimizer.update(gradient, state, flat)
-        change = -jnp.float32(self._rate(carry.clock[2].astype(jnp.float32))) * direction
+            change, state = self.optimizer.update(gradient, carry, flat)
         good = jnp.isfinite(loss + jnp.sum(gradient**2) + jnp.sum(flat + change))
-        optimizer = [
-            jnp.where(good, new, old)
-            for new, old in zip(jax.tree.leaves(state), carry.optimizer, strict=True)
-        ]
-        clock = carry.clock + np.array([0, 0, self._stride], np.uint32)
-        return jnp.where(good, change, 0), Carry(optimizer, clock), jnp.where(good, loss, jnp.nan)
+        state = optax.tree.where(good, state, carry.optimizer)
+        carry = Carry(state, carry.key, carry.step + self.stride)
+        return jnp.where(good, change, 0), carry, jnp.where(good, loss, jnp.nan)

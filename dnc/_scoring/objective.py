@@ -1,15 +1,33 @@
 """The loss of a model on a packed batch."""
 
 import dataclasses
+import math
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jaxtyping import Float
 
 from dnc._models.base import Params
 from dnc._models.scan import Sequences
-from dnc._training.runner import Runner
+from dnc._scoring.runner import Runner
+from dnc.tasks import Batch
+
+
+def pack(batch: Batch, rows: int, time: int) -> np.ndarray:
+    """Returns inputs, targets and mask side by side: each argument costs time under the GIL."""
+    count, steps = len(batch.mask), min(time, batch.mask.shape[1])
+    parts = [np.atleast_3d(a[:, :steps]) for a in (batch.inputs, batch.targets, batch.mask)]
+    packed = np.zeros((rows, time, sum(part.shape[2] for part in parts)), np.float32)
+    np.concatenate(parts, 2, out=packed[:count, :steps], casting="unsafe")
+    return packed
+
+
+def round_up(time: int) -> int:
+    """Returns the next of 8, 12, 16, 24, 32, 48 and so on."""
+    power = 2 ** max(3, math.ceil(math.log2(max(time, 1))))
+    return power * 3 // 4 if 8 < time <= power * 3 // 4 else power
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """The trainer's settings."""
 
 import dataclasses
-import math
 import re
 
 from dnc import _checks
 
-_BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3}
+BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3}
 
 
 def check_device(device: object) -> None:
@@ -87,7 +86,7 @@ class TrainConfig:
             _checks.number(self, name)
             if getattr(self, name) > 1:
                 raise _checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
-        _checks.choice("optimizer", self.optimizer, _BASE_RATES)
+        _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
         if self.workers is not None:
@@ -96,9 +95,3 @@ class TrainConfig:
             _checks.choice("strategy", self.strategy, ("hogwild", "sync"))
         if self.strategy == "hogwild" and self.device.startswith("gpu"):
             raise _checks.SettingError("@strategy=hogwild needs CPU cores; on a GPU, use sync.")
-
-
-def learning_rate(train: TrainConfig, racing_workers: int) -> float:
-    """Returns the rate to start from. Stale gradients need smaller steps."""
-    base = train.base_learning_rate or _BASE_RATES[train.optimizer]
-    return train.learning_rate or base / math.sqrt(racing_workers)

@@ -1,65 +1,28 @@
 """The checkpoint: one .npz file with the parameters, the optimizer's state and JSON metadata."""
 
-import contextlib
 import dataclasses
 import io
 import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dnc import _trees
 from dnc._checks import SettingError, UserError
 from dnc._models import MODELS, shapes
-from dnc._models.base import ModelConfig, Params
-from dnc._training import log, provenance
-from dnc._training.config import TrainConfig
+from dnc._models.base import ModelConfig
+from dnc._storage import log, provenance
+from dnc._storage.run import Run
+from dnc._storage.settings import TrainConfig
 from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _base
 
 FORMAT_VERSION = 1
 FILE = "checkpoint.npz"
 _OPAQUE = "<not stored>"
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Run:
-    """A model in training or trained.
-
-    Attributes:
-        config: The model.
-        params: Its parameters.
-        task: The task. After `load`, None if it was of your own class.
-        train_config: The trainer's settings.
-        step: Updates so far.
-        sequences: Sequences trained on so far.
-        seconds: Time in training so far, with compilation and held-out scoring.
-        dropped: Updates that were dropped because they were not finite.
-        stage: The stage of the curriculum, from 0.
-        outcome: "solved", "finished" (a limit was reached), "interrupted", "diverged" or "running".
-        scores: The latest held-out scores.
-        metrics: The rows of metrics.jsonl.
-        directory: The run's folder, if it has one.
-    """
-
-    config: ModelConfig
-    params: Params = dataclasses.field(repr=False)
-    task: Task | None
-    train_config: TrainConfig = dataclasses.field(repr=False)
-    step: int = 0
-    sequences: int = 0
-    seconds: float = 0.0
-    dropped: int = 0
-    stage: int = 0
-    outcome: str = "running"
-    scores: dict[str, Any] = dataclasses.field(default_factory=dict)
-    metrics: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
-    directory: Path | None = None
 
 
 def _tuples(value: Any) -> Any:
@@ -101,22 +64,6 @@ def encode(run: Run, optimizer: list[np.ndarray]) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, metadata=np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays)
     return buffer.getvalue()
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replaces a file, so that a crash or a full disk leaves the old one or the new, whole."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        kept = " The earlier file is intact." if path.is_file() else ""
-        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
 
 
 class Stored:
@@ -256,32 +203,3 @@ class Stored:
         return dataclasses.replace(
             run, metrics=log.read(folder, run.step, run.metrics), directory=folder
         )
-
-
-def read(location: str | os.PathLike[str]) -> Stored:
-    """Returns the checkpoint in a run's folder, or in a file."""
-    path = Path(location).expanduser()
-    if path.is_dir():
-        if not (path / FILE).is_file():
-            below = sorted(str(found.parent) for found in path.glob(f"*/{FILE}"))
-            hint = f" These have one: {', '.join(below[-5:])}." if below else ""
-            raise UserError(f"{path} has no {FILE}.{hint}")
-        path /= FILE
-    elif not path.exists():
-        raise UserError(f"{path} does not exist; give a run's folder or a checkpoint file.")
-    return Stored(path.read_bytes(), path)
-
-
-def load(location: str | os.PathLike[str], *, config: ModelConfig | None = None) -> Run:
-    """Returns the run saved in a folder or a checkpoint file. Nothing is unpickled.
-
-    Args:
-        location: The folder or the file.
-        config: The model, in place of the stored one.
-    """
-    stored = read(location)
-    task = stored.changed_task({}) if stored.task["name"] in TASKS else None
-    config = config or stored.config()
-    stored.check_equations(config, refuse=False)
-    run = stored.logged_run(config, task)
-    return dataclasses.replace(run, params=jax.tree.map(jnp.asarray, run.params))

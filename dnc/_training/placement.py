@@ -1,69 +1,13 @@
-"""Choosing devices and workers, and saying why a GPU cannot be had."""
+"""Choosing the strategy, the devices and the workers."""
 
-import ctypes
 import dataclasses
-import importlib.metadata
-import os
-import sys
 
 import jax
 
 from dnc import _machine
 from dnc._checks import SettingError
-from dnc._training.config import TrainConfig, check_device
-
-
-def _has_plugin() -> bool:
-    return bool(importlib.metadata.entry_points(group="jax_plugins"))
-
-
-def _has_driver() -> bool:
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
-
-
-def gpus() -> list[jax.Device] | str:
-    """Returns this process's GPUs, or every reason that can be found for having none."""
-    try:
-        return jax.local_devices(backend="gpu")
-    except RuntimeError as error:
-        last_resort = f"JAX could not start one ({str(error).splitlines()[0]})"
-    causes = []
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
-        causes.append(f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU")
-    platforms = os.environ.get("JAX_PLATFORMS", "")
-    if platforms and not {"cuda", "rocm", "gpu"} & set(platforms.split(",")):
-        causes.append(f"JAX_PLATFORMS={platforms} hides every GPU")
-    if not _has_plugin():
-        causes.append("JAX has no CUDA plugin (pip install '.[cuda]')")
-    if not _has_driver():
-        causes.append("no NVIDIA driver was found")
-    return "; ".join(causes) or last_resort
-
-
-def find(device: str) -> list[jax.Device]:
-    """Returns this process's devices that go by a name."""
-    check_device(device)
-    found = "not wanted" if device == "cpu" else gpus()
-    if isinstance(found, str):
-        if device.startswith("gpu"):
-            raise SettingError(f"@device={device} cannot be used: {found}.")
-        return jax.local_devices(backend="cpu")
-    if ":" not in device:
-        return found
-    if (index := int(device.partition(":")[2])) >= len(found):
-        raise SettingError(
-            f"@device={device} has no such index: the last GPU is gpu:{len(found) - 1}."
-        )
-    return [found[index]]
-
-
-def free_memory(device: jax.Device) -> int | None:
-    """Returns the bytes that JAX may use on an accelerator. None stands for the host's memory."""
-    return None if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit")
+from dnc._scoring.devices import find
+from dnc._storage.settings import TrainConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +41,15 @@ class Placement:
         """The workers that update one set of parameters without waiting for each other."""
         return self.threads if self.strategy == "hogwild" else 1
 
+    def describe(self, seeds: int) -> str:
+        """Says how the work is shared."""
+        if seeds > 1:
+            how = "vmapped" if self.accelerated else f"{self.threads} at a time"
+            return f"{seeds} seeds, {how}"
+        if self.strategy == "hogwild":
+            return f"hogwild with {self.threads} {'worker' if self.threads == 1 else 'workers'}"
+        return f"sync over {len(self.devices)} devices" if len(self.devices) > 1 else "sync"
+
 
 def place(train: TrainConfig, seeds: int) -> Placement:
     """Returns the placement for a run of so many seeds."""
@@ -128,7 +81,8 @@ def place(train: TrainConfig, seeds: int) -> Placement:
         return Placement("hogwild", (local[0],), count, note)
     if count > len(local):
         note = f"Sharding over {len(local)} of the {wanted} devices asked for: JAX has no more."
-        note += f" Set jax_num_cpu_devices to {count} before JAX starts." * on_cpu
+        if on_cpu:
+            note += f" Set jax_num_cpu_devices to {count} before JAX starts."
     everywhere = (
         jax.local_devices(host, local[0].platform) if hosts > 1 else local for host in range(hosts)
     )

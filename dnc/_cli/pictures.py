@@ -1,0 +1,61 @@
+"""The pictures of `evaluate.py --plots`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnc import _running
+from dnc._checks import SettingError
+from dnc._models import MemoryConfig
+from dnc._storage.run import Run
+from dnc.tasks import Babi, Batch, _base
+from dnc.tasks._adapter import Adapted
+
+
+class Pictures:
+    """Collects figures, and writes them into a folder. Without matplotlib, it refuses at once."""
+
+    def __init__(self, location: str) -> None:
+        try:
+            from dnc import plot
+        except ImportError:
+            raise SettingError("@plots needs matplotlib: pip install '.[plot]'.") from None
+        self._plot, self._folder = plot, Path(location).expanduser()
+        self._figures: dict[str, Any] = {}
+
+    def of_run(self, run: Run, batch: Batch) -> None:
+        """Draws the learning curve, and what the model does with a batch's longest sequence."""
+        plot, figures, task = self._plot, self._figures, Adapted(run.task)  # type: ignore[arg-type]
+        lengths = _base.lengths_of(batch.mask)
+        row = int(lengths.argmax())
+        inputs, targets, mask = (
+            array[row, : lengths[row]] for array in (batch.inputs, batch.targets, batch.mask)
+        )
+        history = _running.trace(run.config, run.params, inputs)
+        figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, task.target_kind)
+        if isinstance(run.config, MemoryConfig):
+            figures["memory"] = plot.memory(history, inputs)
+            if isinstance(run.task, Babi):
+                self.of_reading(history, inputs, run.task)
+        if getattr(history.state, "link", None) is not None:
+            figures["link"] = plot.link(history)
+        if len(run.metrics) > 1:
+            figures["learning"] = plot.learning_curves({"training": run})
+
+    def of_reading(self, history: _running.History, inputs: np.ndarray, task: Babi) -> None:
+        """Draws where a bAbI model reads when it answers."""
+        symbols = [task.vocabulary[channel] for channel in inputs.argmax(-1)]
+        self._figures["reading"] = self._plot.reading(history, symbols, task.vocabulary)
+
+    def of_sweep(self, by_length: dict[int, Any], trained_length: int) -> None:
+        """Draws accuracy against length."""
+        sweeps = {"model": by_length}
+        self._figures["lengths"] = self._plot.accuracy_by_length(sweeps, trained_length)
+
+    def write(self) -> str:
+        """Writes the figures, and returns a line that names the files."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for name, figure in self._figures.items():
+            figure.savefig(self._folder / f"{name}.png", dpi=150)
+        return f"Wrote {', '.join(f'{name}.png' for name in self._figures)} in {self._folder}"

@@ -1,0 +1,112 @@
+"""Scoring a model on held-out sequences, and predicting for new ones."""
+
+import itertools
+import types
+from typing import Any
+
+import jax
+import numpy as np
+
+from dnc import _arguments, _checks, _machine, _running
+from dnc._models import shapes
+from dnc._models.base import ModelConfig, Params
+from dnc._scoring import devices
+from dnc._scoring.objective import Objective, round_up
+from dnc._scoring.runner import Runner
+from dnc._scoring.scorer import Scorer, Scores
+from dnc._storage.run import Run
+from dnc.tasks import Task, _arrays
+from dnc.tasks._adapter import Adapted
+
+
+def fitted(config: ModelConfig, task: Task) -> Adapted:
+    """Returns a task with all its members, having checked that it fits the model."""
+    if not isinstance(config, ModelConfig):
+        raise _checks.UserError(
+            f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
+        )
+    adapted = Adapted(task)
+    for name in "input_size", "output_size":
+        if getattr(config, name) != getattr(task, name):
+            raise _checks.UserError(
+                f"The model has {name}={getattr(config, name)}, "
+                f"but the task has {name}={getattr(task, name)}."
+            )
+    return adapted
+
+
+def evaluate(
+    config: ModelConfig,
+    params: Params,
+    task: Task,
+    *,
+    num_sequences: int | None = None,
+    split: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    kernel: str = "auto",
+) -> Scores:
+    """Returns `loss`, `sequence_accuracy` and the task's other scores.
+
+    Args:
+        config: The model. It may have more memory slots than it was trained with.
+        params: Its parameters.
+        task: The task. It may have longer sequences than the model was trained on.
+        num_sequences: How many to score. By default 2,048, or the whole split of a data set.
+        split: "validation", which training watches, or "test". By default, validation for a data
+            set, and test, which is newly drawn, for a generator.
+        seed: Which sequences a generator draws.
+        device: "cpu", "gpu", "gpu:N" or "auto".
+        kernel: As for `dnc.apply`.
+    """
+    given = types.SimpleNamespace(
+        seed=seed, num_sequences=1 if num_sequences is None else num_sequences
+    )
+    _checks.integers(given, "seed", least=0)
+    _checks.integers(given, "num_sequences")
+    _checks.choice("split", split or "test", ("validation", "test"))
+    adapted = fitted(config, task)
+    _arguments.params(config, params)
+    chosen = devices.find(device)[0]
+    data = adapted.scored(split, num_sequences, seed)
+    first = next(data)
+    rows, time = first.mask.shape
+    model = Runner(config, kernel, chosen.platform, (rows, round_up(time)))
+    model.backend.warn_if_stale(stacklevel=2)
+    _machine.require_memory(
+        3 * (16 if model.backend.build else 64) * shapes.state_bytes(config),
+        "Scoring this model",
+        "lower @memory_size",
+        devices.free_memory(chosen),
+    )
+    scorer = Scorer(Objective(model, adapted.target_kind), chosen)
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+    return scorer(params, adapted, itertools.chain([first], data))
+
+
+def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto") -> Any:
+    """Returns the bits, labels or values that a model trained on arrays gives for new inputs.
+
+    Args:
+        run: From `dnc.train` or `dnc.load`, with `dnc.tasks.Arrays` or `ArrayFile` as its task.
+        inputs: In any arrangement that `Arrays` takes, and in the original units.
+        lengths: The steps in each sequence.
+        kernel: As for `dnc.apply`.
+
+    Returns:
+        A prediction for each step, arranged like the inputs; or one for each sequence, if the
+        targets were.
+    """
+    encoding = None if run.task is None else Adapted(run.task).encoding
+    if not isinstance(encoding, _arrays.Encoding):
+        raise _checks.UserError(
+            "Predictions need a model trained on arrays; use dnc.apply for others."
+        )
+
+    def model(batch: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        padding = (0, 0), (0, round_up(batch.shape[1]) - batch.shape[1]), (0, 0)
+        return np.asarray(
+            _running.apply(run.config, run.params, np.pad(batch, padding), steps, kernel)
+        )
+
+    return _arrays.predict(encoding, model, inputs, lengths)

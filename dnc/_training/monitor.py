@@ -1,0 +1,128 @@
+"""One seed's run between a strategy and the callbacks: updates come in, and reports go out."""
+
+import dataclasses
+import functools
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dnc._storage import log
+from dnc._storage.run import Run, Snapshot
+from dnc._training import hosts
+from dnc._training.callbacks import Callback, Report
+from dnc._training.schedule import Position, Schedule
+
+_OUTCOMES = ("running", "solved", "finished", "interrupted", "diverged")
+
+
+class Monitor:
+    """Puts a strategy's updates to the schedule, and tells the callbacks what it decided.
+
+    Args:
+        start: Where the run starts from.
+        schedule: The rules.
+        score: Scores parameters, on a stage and on so many sequences.
+        callbacks: Each is given every report.
+        stop: Set to interrupt the run.
+    """
+
+    def __init__(
+        self,
+        start: Snapshot,
+        schedule: Schedule,
+        score: Callable[..., dict[str, Any]],
+        callbacks: Sequence[Callback],
+        stop: threading.Event,
+    ) -> None:
+        self.start, self.run, self.next_pause = start, start.run, schedule.next_pause
+        self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
+        run = self._reported = start.run
+        stage = min(run.stage, schedule.stages - 1)
+        self._at = Position(run.step, run.dropped, stage, "running", run.scores)
+        self.saved_step = run.step
+        self._losses: list[float] = []
+        self._staleness: list[int] = []
+
+    def begin(self) -> None:
+        """Starts the clock, and ends the run at once if there is nothing left to do."""
+        self._origin = time.monotonic() - self.run.seconds
+        score = functools.partial(self._score, self.run.params)
+        out_of_time = bool(hosts.gather(self._out_of_time()).max())
+        self._move(self._schedule.begin(self._at, score, self.run.outcome == "solved", out_of_time))
+
+    @property
+    def running(self) -> bool:
+        """Whether the run wants more updates."""
+        return self._at.outcome == "running"
+
+    def must_stop(self) -> bool:
+        """Tells whether a signal or the time limit calls for a last pause."""
+        return self._stop.is_set() or self._out_of_time()
+
+    def pause(
+        self,
+        losses: Sequence[float],
+        weights: tuple[Any, list[Any]] | None,
+        staleness: Sequence[int] = (),
+        when: float | None = None,
+    ) -> None:
+        """Takes the updates since the last pause, and the parameters and optimizer state after.
+
+        Without those weights, it can only log the updates.
+        """
+        seconds = max(self.run.seconds, (when or time.monotonic()) - self._origin)
+        sequences = self.run.sequences + len(losses) * self.run.train_config.batch_size
+        params, optimizer = weights or (self.run.params, [])
+        score = functools.partial(self._score, params) if weights else None
+        reasons = hosts.gather(self._stop.is_set(), self._out_of_time()).max(0)
+        at = self._schedule.advance(self._at, losses, score, *reasons)
+        if at.outcome == "diverged":
+            params, weights = self.run.params, None
+        self._move(at, params=params, seconds=seconds, sequences=sequences)
+        self._losses += losses
+        self._staleness += staleness
+
+        row = None
+        if self._losses and self._schedule.reports(self._at):
+            row = _row(self.run, self._reported, self._losses, self._staleness, bool(weights))
+            self.run = dataclasses.replace(self.run, metrics=[*self.run.metrics, row])
+            self._reported, self._losses, self._staleness = self.run, [], []
+        save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
+        for callback in self._callbacks:
+            callback(Report(Snapshot(self.run, optimizer), row, save))
+        if save:
+            self.saved_step = self.run.step
+
+    def _out_of_time(self) -> bool:
+        return time.monotonic() - self._origin >= (self.run.train_config.max_seconds or math.inf)
+
+    def _move(self, at: Position, **fields: Any) -> None:
+        """Hosts may round their scores differently, so all take the leader's decision."""
+        outcome, stage = hosts.gather(_OUTCOMES.index(at.outcome), at.stage)[0].tolist()
+        self._at = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage)
+        fields |= {name: getattr(at, name) for name in at._fields if name in vars(self.run)}
+        self.run = dataclasses.replace(self.run, **fields)
+
+
+def _row(run: Run, last: Run, losses: list[float], staleness: list[int], scored: bool) -> log.Row:
+    """Returns the log's row for the updates since the last one."""
+    good = [loss for loss in losses if not math.isnan(loss)]
+    speed = (run.sequences - last.sequences) / max(run.seconds - last.seconds, 1e-6)
+    row: log.Row = {
+        "step": run.step,
+        "sequences": run.sequences,
+        "seconds": round(run.seconds, 3),
+        "loss": statistics.fmean(good) if good else None,
+        "sequences_per_second": round(speed, 1),
+        "dropped": run.dropped,
+    }
+    if scored:
+        row |= {"held_out_loss" if k == "loss" else k: v for k, v in run.scores.items()}
+    if staleness:
+        row |= {"staleness": statistics.fmean(staleness), "max_staleness": max(staleness)}
+    if run.train_config.curriculum:
+        row["stage"] = run.stage
+    return log.finite(row)

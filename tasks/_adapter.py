@@ -1,0 +1,76 @@
+"""The one place that asks a task which members it has, and checks what it returns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dnc import _checks
+from dnc._checks import UserError
+from dnc.tasks import _base
+from dnc.tasks._base import BaseTask, Batch, Task
+
+# Each use of randomness draws from a stream of its own.
+TRAINING, VALIDATION, TEST, PROBE = range(4)
+_HELD_OUT_SEQUENCES = 2048
+_HELD_OUT_BATCH = 64
+_OPTIONAL = [name for name in vars(BaseTask) if not name.startswith("_")]
+
+
+def presets(kind: type) -> _base.Presets:
+    """Returns the recipes of a class of tasks."""
+    return {"default": {}} | getattr(kind, "presets", {})
+
+
+def _owner(task: object, name: str) -> object:
+    """Returns where to look for a member. A mixin listed after `BaseTask` beats its defaults."""
+    first = next((kind for kind in type(task).__mro__ if name in vars(kind)), None)
+    is_default = first is BaseTask and name not in vars(task)
+    return super(BaseTask, task) if is_default else task  # type: ignore[misc]
+
+
+class Adapted(BaseTask):
+    """Any task, with the default for each optional member that it lacks."""
+
+    def __init__(self, task: Task) -> None:
+        if isinstance(task, type) or not isinstance(task, Task):
+            raise UserError(
+                f"A task is an object with input_size, output_size and sample, not {task!r}."
+            )
+        self._task, self.name = task, type(task).__name__
+        self.input_size, self.output_size = task.input_size, task.output_size
+        for name in _OPTIONAL:
+            if hasattr(owner := _owner(task, name), name):
+                setattr(self, name, getattr(owner, name))
+        _checks.choice("target_kind", self.target_kind, _base.TARGET_KINDS)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Batch:
+        """Returns the task's sample, having checked its shapes."""
+        batch: Any = self._task.sample(rng, count)
+        names, source = ("inputs", "targets", "mask"), f"{self.name}.sample"
+        if not all(hasattr(batch, name) for name in names):
+            raise UserError(f"{source} must return a dnc.tasks.Batch, not {type(batch).__name__}.")
+        arrays = {name: np.asarray(getattr(batch, name)) for name in names}
+        time = arrays["inputs"].shape[1:2]
+        outputs = () if self.target_kind == "class" else (self.output_size,)
+        for name, channels in zip(names, ((self.input_size,), outputs, ()), strict=True):
+            if arrays[name].shape != (count, *time, *channels):
+                layout = ", ".join(map(str, (f"batch={count}", "time", *channels)))
+                raise UserError(
+                    f"{source} gave {name} of shape {list(arrays[name].shape)}, not [{layout}]."
+                )
+        given = all(arrays[name] is getattr(batch, name) for name in names)
+        return batch if given else Batch(**arrays)
+
+    def scored(self, split: str | None, limit: int | None, seed: int = 0) -> Iterator[Batch]:
+        """Yields a data set's own split, or samples from a stream that training never draws from.
+
+        With no split named, that is a data set's validation split, or a generator's test stream.
+        """
+        if (fixed := self.held_out(split or "validation", limit)) is not None:
+            yield from fixed
+            return
+        rng = np.random.default_rng([VALIDATION if split == "validation" else TEST, seed])
+        count = limit or _HELD_OUT_SEQUENCES
+        for start in range(0, count, _HELD_OUT_BATCH):
+            yield self.sample(rng, min(_HELD_OUT_BATCH, count - start))
