@@ -10,12 +10,12 @@
 import importlib
 from types import ModuleType
 
-from dnc import _pickles, addressing, tasks  # noqa: F401
+from dnc import _pickles, addressing, losses, tasks  # noqa: F401
 from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
 from dnc._models.sonnet import from_sonnet
 from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
 from dnc._scoring.evaluation import evaluate, predict
-from dnc._storage.files import load
+from dnc._storage.files import load, save
 from dnc._storage.run import Run
 from dnc._storage.settings import TrainConfig
 from dnc._training.recipes import recipe
@@ -38,8 +38,10 @@ __all__ = [
     "init",
     "initial_state",
     "load",
+    "losses",
     "predict",
     "recipe",
+    "save",
     "step",
     "tasks",
     "trace",

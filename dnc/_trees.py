@@ -37,12 +37,13 @@ def check_shapes(noun: str, tree: Any, expected: Any) -> None:
         {name: np.shape(leaf) for name, leaf in named_leaves(each).items()}
         for each in (tree, expected)
     )
-    for name in need | have:
-        if have.get(name) != need.get(name):
-            raise UserError(
-                f"The config does not fit the {noun}: it needs {name} to be "
-                f"{need.get(name, 'absent')}, but that is {have.get(name, 'absent')}."
-            )
+    misfits = [
+        f"{name} to be {need.get(name, 'absent')}, but that is {have.get(name, 'absent')}"
+        for name in need | have
+        if have.get(name) != need.get(name)
+    ]
+    if misfits:
+        raise UserError(f"The config does not fit the {noun}: it needs {'; '.join(misfits)}.")
 
 
 def arranged_like(tree: Any, expected: Any) -> Any:
@@ -50,6 +51,22 @@ def arranged_like(tree: Any, expected: Any) -> Any:
     leaves = named_leaves(tree)
     ordered = [leaves[name] for name in named_leaves(expected)]
     return jax.tree.unflatten(jax.tree.structure(expected), ordered)
+
+
+def ravel(tree: Any) -> Any:
+    """Returns all leaves as one new float32 vector: NumPy's, unless they are being traced."""
+    leaves = jax.tree.leaves(tree)
+    library: Any = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) else np
+    return library.concatenate([library.ravel(leaf) for leaf in leaves], dtype=np.float32)
+
+
+def unravel(flat: Any, like: Any) -> Any:
+    """Returns a pytree of views of a vector. JAX's `ravel_pytree` needs arrays, and copies them."""
+    leaves, start = [], 0
+    for leaf in jax.tree.leaves(like):
+        leaves.append(flat[start : start + leaf.size].reshape(leaf.shape))
+        start += leaf.size
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def float_type(tree: Any) -> np.dtype:

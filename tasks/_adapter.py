@@ -1,5 +1,6 @@
 """The one place that asks a task which members it has, and checks what it returns."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,7 +43,7 @@ class Adapted(BaseTask):
         for name in _OPTIONAL:
             if hasattr(owner := _owner(task, name), name):
                 setattr(self, name, getattr(owner, name))
-        _checks.choice("target_kind", self.target_kind, _base.TARGET_KINDS)
+        _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         """Returns the task's sample, having checked its shapes."""
@@ -52,15 +53,18 @@ class Adapted(BaseTask):
             raise UserError(f"{source} must return a dnc.tasks.Batch, not {type(batch).__name__}.")
         arrays = {name: np.asarray(getattr(batch, name)) for name in names}
         time = arrays["inputs"].shape[1:2]
-        outputs = () if self.target_kind == "class" else (self.output_size,)
+        outputs, given = (self.output_size,), arrays["targets"].shape[2:]
+        if self.target_kind in ("class", "custom"):
+            outputs = given[:1] if self.target_kind == "class" else given
         for name, channels in zip(names, ((self.input_size,), outputs, ()), strict=True):
             if arrays[name].shape != (count, *time, *channels):
                 layout = ", ".join(map(str, (f"batch={count}", "time", *channels)))
                 raise UserError(
                     f"{source} gave {name} of shape {list(arrays[name].shape)}, not [{layout}]."
                 )
-        given = all(arrays[name] is getattr(batch, name) for name in names)
-        return batch if given else Batch(**arrays)
+        if all(arrays[name] is getattr(batch, name) for name in names):
+            return batch
+        return dataclasses.replace(batch, **arrays) if isinstance(batch, Batch) else Batch(**arrays)
 
     def scored(self, split: str | None, limit: int | None, seed: int = 0) -> Iterator[Batch]:
         """Yields a data set's own split, or samples from a stream that training never draws from.

@@ -1,5 +1,6 @@
 """A task made from the user's own sequences."""
 
+import copy
 import dataclasses
 import functools
 import os
@@ -71,7 +72,7 @@ class Arrays(_base.BaseTask):
         inputs: A list of [time, channels] arrays, or one [sequences, time, channels] array, or
             [steps, channels] with `lengths`. One channel needs no axis.
         targets: Arranged like the inputs, or one for each sequence, due at its last step.
-        mask: 1 for each step whose target counts. By default, all do.
+        mask: Each step's weight in the loss, or 0 if its target does not count. By default, 1.
         lengths: The steps in each sequence. Padding past them is ignored.
         target_kind: "binary", "class", "real", or "auto": binary if all targets are 0 or 1, class
             if they are one column of integers, and otherwise real.
@@ -141,7 +142,7 @@ class Arrays(_base.BaseTask):
         self, layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool
     ) -> tuple[_sequences.Steps, np.ndarray]:
         """Sets the mask for every step. Returns the targets, and which of them count."""
-        self._mask = np.full(self._lengths.sum(), not per_sequence)
+        self._mask = np.full(self._lengths.sum(), not per_sequence, np.float32)
         if per_sequence:
             if mask is not None:
                 raise UserError("mask needs a target for each step; give lengths to mark padding.")
@@ -152,9 +153,9 @@ class Arrays(_base.BaseTask):
             steps = layout.steps("mask", mask)
             if steps.values.shape[1] != 1:
                 raise UserError(f"mask has {steps.values.shape[1]} channels; it needs one a step.")
-            steps.refuse((steps.values != 0) & (steps.values != 1), "a mask holds only 0 and 1")
-            self._mask = steps.values[:, 0] == 1
-        return layout.steps("targets", targets), self._mask
+            steps.refuse(steps.floats() < 0, "a mask holds weights, of 0 or more")
+            self._mask = steps.floats()[:, 0]
+        return layout.steps("targets", targets), self._mask > 0
 
     @staticmethod
     def _checked_targets(
@@ -282,6 +283,11 @@ class ArrayFile(_base.BaseTask):
                 f"@target_kind={self.target_kind} contradicts the stored run, "
                 f"whose targets are {self.encoding.target_kind}."
             )
+        if self.num_classes not in (None, self.encoding.output_size):
+            raise SettingError(
+                f"@num_classes={self.num_classes} contradicts the stored run, "
+                f"which has {self.encoding.output_size} outputs."
+            )
         object.__setattr__(self, "target_kind", self.encoding.target_kind)
 
     @classmethod
@@ -320,3 +326,20 @@ class ArrayFile(_base.BaseTask):
 
     def describe(self) -> str:
         return self._arrays.describe()
+
+
+def for_fine_tuning(task: Any) -> Any:
+    """Returns a task that knows its arrays are now trained on, though its scales are older.
+
+    Otherwise "test" would mean all of them, the training part included.
+    """
+    arrays = task._arrays if isinstance(task, ArrayFile) else task
+    if not isinstance(arrays, Arrays) or arrays.encoding.checksum == arrays._checksum:
+        return task
+    arrays._split(needs_training=True)
+    encoding = dataclasses.replace(arrays.encoding, checksum=arrays._checksum)
+    if isinstance(task, ArrayFile):
+        return dataclasses.replace(task, encoding=encoding)
+    task = copy.copy(task)
+    task.encoding = encoding
+    return task

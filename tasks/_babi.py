@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from dnc._checks import SettingError, UserError
@@ -19,6 +20,7 @@ _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Stories(_base.Batch):
     tasks: np.ndarray

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dnc import _machine
+from dnc._checks import UserError
 
 # Preset -> model, or "all" -> settings. See `dnc.recipe`.
 Presets = dict[str, dict[str, dict[str, Any]]]
@@ -30,14 +32,17 @@ _STAGES = 10
 _Ranged = TypeVar("_Ranged", bound=Any)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Sequences, padded at their ends to one length.
+    """Sequences, padded at their ends to one length. It is a pytree.
 
     Attributes:
         inputs: Shape [batch, time, input].
-        targets: Shape [batch, time, output], or [batch, time] for class labels.
-        mask: Shape [batch, time]: 1 where the target counts, else 0. A sequence ends at its last 1.
+        targets: Shape [batch, time, output], or [batch, time] for class labels, or [batch, time, n]
+            for the labels of n softmaxes.
+        mask: Shape [batch, time]: each target's weight in the loss, and 0 where there is none. A
+            sequence ends at its last target.
     """
 
     inputs: np.ndarray
@@ -65,7 +70,8 @@ class BaseTask:
     """A task with a default for each optional member. Add the two sizes and `sample`.
 
     Attributes:
-        target_kind: "binary", "class" or "real". It picks the loss and the scores.
+        target_kind: "binary", "class" or "real", which picks the loss and the scores; or "custom",
+            for targets of any shape that only your own loss reads.
         batches_by_length: Whether `sample` already groups sequences of similar length.
         length_settings: The fields that `evaluate.py --lengths` sets, with the longest last.
         encoding: How a task of arrays scales them, which `dnc.predict` needs.
@@ -112,6 +118,23 @@ class BaseTask:
 def lengths_of(mask: np.ndarray) -> np.ndarray:
     """Returns the steps in each sequence, up to its last target."""
     return ((mask != 0) * np.arange(1, mask.shape[1] + 1)).max(1, initial=0)
+
+
+def classes(output_size: int, labels_shape: tuple[int, ...]) -> int:
+    """Returns the classes in each softmax, for labels of [batch, time] or [batch, time, n]."""
+    count = labels_shape[2] if len(labels_shape) > 2 else 1
+    if count != 1 and (count == 0 or output_size % count or output_size // count < 2):
+        raise UserError(
+            f"{output_size} outputs cannot be cut into {count} softmaxes, one for each of a step's "
+            "labels. Class targets are whole numbers, not one-hot vectors."
+        )
+    return output_size // count
+
+
+def softmaxes(outputs: Any, labels_shape: tuple[int, ...]) -> Any:
+    """Returns outputs as [batch, time, softmaxes, classes]."""
+    size = classes(outputs.shape[-1], labels_shape)
+    return outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // size, size)
 
 
 def blank(task: BaseTask, batch_size: int, time: int) -> Batch:

@@ -25,7 +25,7 @@ def public():
     lines = set()
     for module in map(
         importlib.import_module,
-        ["dnc", "dnc.addressing", "dnc.tasks", "dnc.nnx", "dnc.linen", "dnc.plot"],
+        ["dnc", "dnc.addressing", "dnc.losses", "dnc.tasks", "dnc.nnx", "dnc.linen", "dnc.plot"],
     ):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
@@ -48,7 +48,15 @@ def test_the_api_and_the_flags_match_the_snapshot():
 
 @pytest.mark.parametrize(
     "name",
-    ["dnc", "dnc.addressing", "dnc.nnx", "dnc.linen", "dnc._running", "dnc._training.recipes"],
+    [
+        "dnc",
+        "dnc.addressing",
+        "dnc.nnx",
+        "dnc.linen",
+        "dnc._running",
+        "dnc._training.recipes",
+        "dnc.losses",
+    ],
 )
 def test_docstring_examples(name):
     results = doctest.testmod(importlib.import_module(name))

@@ -15,7 +15,7 @@ from dnc._cli import display
 from dnc._cli.pictures import Pictures
 from dnc._scoring import evaluation
 from dnc._storage import checkpoint, files
-from dnc._storage.run import Run
+from dnc._storage.run import Run, Snapshot
 from dnc._training import recipes
 from dnc.tasks import ArrayFile, Babi, _sequences, _stories
 from dnc.tasks._adapter import Adapted
@@ -27,15 +27,14 @@ def _new_file(name: str, *sources: Path) -> Path:
     path = Path(name).expanduser()
     if any(path.exists() and source.exists() and path.samefile(source) for source in sources):
         raise UserError(f"{path} is an input of this command; write to another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    return files.writable(path)
 
 
 def export(run: Run, name: str, source: Path) -> Result:
     """Writes the model without the optimizer's state and the data's path."""
     path, task = _new_file(name, source), run.task
     task = dataclasses.replace(task, **recipes.among(type(task), {"data": ""}))  # type: ignore[type-var]
-    files.write_atomically(path, checkpoint.encode(dataclasses.replace(run, task=task), []))
+    files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
     return {"export": str(path)}, f"Wrote {path}"
 
 

@@ -1,10 +1,11 @@
 """What both commands share: flags made from dataclasses, and errors without tracebacks."""
 
-import dataclasses
 import inspect
 import os
 import re
 import sys
+import types
+import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,11 +15,19 @@ from dnc._checks import SettingError, UserError
 from dnc._training import recipes
 
 Settings = dict[str, Any]
-_DEFINERS: dict[str, Callable[..., Any]] = {
-    "bool": flags.DEFINE_boolean,
-    "int": flags.DEFINE_integer,
-    "float": flags.DEFINE_float,
+_DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
+    frozenset([bool]): flags.DEFINE_boolean,
+    frozenset([int]): flags.DEFINE_integer,
+    frozenset([float]): flags.DEFINE_float,
+    frozenset([int, float]): flags.DEFINE_float,
 }
+
+
+def _definer(hint: Any) -> Callable[..., Any]:
+    """Returns how to make a flag for a type. A field of any other type is given the flag's text."""
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    members = frozenset(typing.get_args(hint) if is_union else [hint])
+    return _DEFINERS.get(members - {types.NoneType}, flags.DEFINE_string)
 
 
 def _help(kind: type, name: str) -> str:
@@ -43,13 +52,11 @@ class Command:
     def add(self, section: str, kinds: Iterable[type]) -> None:
         """Adds a flag for each field of the dataclasses."""
         for kind in kinds:
-            fields = {field.name: field for field in dataclasses.fields(kind)}
+            hints = typing.get_type_hints(kind)
             for name in recipes.settable(kind):
                 if name in self.flags:
                     continue
-                spelt = getattr(fields[name].type, "__name__", str(fields[name].type))
-                define = _DEFINERS.get(spelt.partition(" ")[0], flags.DEFINE_string)
-                define(name, None, _help(kind, name), flag_values=self.flags)
+                _definer(hints[name])(name, None, _help(kind, name), flag_values=self.flags)
                 self._sections.setdefault(section, []).append(name)
 
     def help(self) -> str:

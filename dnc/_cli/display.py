@@ -9,7 +9,7 @@ import numpy as np
 from dnc import _running
 from dnc._storage.run import Run
 from dnc._training import callbacks
-from dnc.tasks import Babi, Task
+from dnc.tasks import Babi, Task, _base
 from dnc.tasks._adapter import Adapted
 
 _WIDTH = 36
@@ -42,7 +42,8 @@ def sample(run: Run, task: Task) -> str:
         )
     if kind == "class":
         names = task.vocabulary if isinstance(task, Babi) else range(task.output_size)
-        shown = [[str(names[i]) for i in labels] for labels in (targets, outputs.argmax(-1))]
+        labels = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)
+        shown = [[str(names[i]) for i in each] for each in (targets.ravel(), labels.ravel())]
     else:
         encoding = adapted.encoding
         values = [encoding.predictions(v) if encoding else v for v in (targets, outputs)]
@@ -60,7 +61,8 @@ def ending(run: Run) -> str:
     limit = (
         "num_training_iterations" if run.step >= train.num_training_iterations else "max_seconds"
     )
-    how = f"Reached --{limit}" if run.outcome == "finished" else run.outcome.capitalize()
+    hows = {"finished": f"Reached --{limit}", "stalled": "Ran out of --patience"}
+    how = hows.get(run.outcome, run.outcome.capitalize())
     scores = callbacks.summary({k: v for k, v in run.scores.items() if k != "loss"})
     held_out = f" Held out: {scores}." if scores and run.outcome != "diverged" else ""
     cost = f"{run.sequences:,} sequences and {run.seconds:.1f} s"

@@ -7,6 +7,7 @@ Task flags and --memory_size override the stored settings.
 
 import dataclasses
 import json
+import sys
 
 from dnc import _checks
 from dnc._cli import actions, command, runtime
@@ -25,6 +26,7 @@ class Request:
 
     Attributes:
         checkpoint_dir: A run's folder, or a checkpoint file.
+        best: Open the folder's best checkpoint on validation, in place of its last.
         task: The task's name. It must be the one that the model was trained on.
         memory_size: Memory slots to run with.
         json: Print one JSON object.
@@ -32,6 +34,7 @@ class Request:
         split: test (the default) or validation.
         lengths: Score each of these lengths, such as 20,40,80. For recall they count items.
         plots: A folder to write pictures into.
+        plot_format: png (the default), pdf or svg; or several, as in png,pdf.
         story: A story with questions for a bAbI model to answer: text, a file, or - to type it.
         predict: An .npz file to write predictions into, for the inputs in --data.
         export: An .npz file to write the model into, without the optimizer's state and data path.
@@ -41,6 +44,7 @@ class Request:
     """
 
     checkpoint_dir: str = ""
+    best: bool = False
     task: str | None = None
     memory_size: int | None = None
     json: bool = False
@@ -48,6 +52,7 @@ class Request:
     split: str = "test"
     lengths: str | None = None
     plots: str | None = None
+    plot_format: str | None = None
     story: str | None = None
     predict: str | None = None
     export: str | None = None
@@ -61,6 +66,8 @@ class Request:
                 "@checkpoint_dir is needed: a run's folder or a checkpoint file."
             )
         check_device(self.device)
+        if self.plot_format and not self.plots:
+            raise _checks.SettingError("@plot_format needs @plots, a folder to write into.")
         names = "lengths", "story", "predict", "export"
         asked = [name for name in names if getattr(self, name) is not None]
         if self.plots and (self.predict or self.export):
@@ -106,13 +113,15 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
 
 
 def _perform(request: Request, given: command.Settings) -> actions.Result:
-    stored = files.read(request.checkpoint_dir)
+    stored = files.read(request.checkpoint_dir, request.best)
     run = _open(request, stored, given)
+    if "loss" in stored.own and not (request.export or request.predict or request.story):
+        print("The run had a loss of your own; `loss` here is the default one.", file=sys.stderr)
     if request.export:
         return actions.export(run, request.export, stored.path)
     if request.predict:
         return actions.predict(run, request.predict, stored.path, request.kernel)
-    pictures = Pictures(request.plots) if request.plots else None
+    pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:
         return actions.answer(run, request.story, request.kernel, pictures)
     lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _running
+from dnc import _checks, _running
 from dnc._checks import SettingError
 from dnc._models import MemoryConfig
 from dnc._storage.run import Run
@@ -16,7 +16,10 @@ from dnc.tasks._adapter import Adapted
 class Pictures:
     """Collects figures, and writes them into a folder. Without matplotlib, it refuses at once."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, formats: str) -> None:
+        self._formats = dict.fromkeys(name.strip(" .").lower() for name in formats.split(","))
+        for name in self._formats:
+            _checks.choice("plot_format", name, ("png", "pdf", "svg"))
         try:
             from dnc import plot
         except ImportError:
@@ -55,7 +58,11 @@ class Pictures:
 
     def write(self) -> str:
         """Writes the figures, and returns a line that names the files."""
+        import matplotlib
+
         self._folder.mkdir(parents=True, exist_ok=True)
-        for name, figure in self._figures.items():
-            figure.savefig(self._folder / f"{name}.png", dpi=150)
-        return f"Wrote {', '.join(f'{name}.png' for name in self._figures)} in {self._folder}"
+        names = {f"{n}.{f}": figure for n, figure in self._figures.items() for f in self._formats}
+        with matplotlib.rc_context({"pdf.fonttype": 42}):  # many journals refuse Type 3 fonts
+            for name, figure in names.items():
+                figure.savefig(self._folder / name, dpi=150 if name.endswith("png") else 300)
+        return f"Wrote {', '.join(names)} in {self._folder}"

@@ -13,6 +13,7 @@ from pathlib import Path
 from dnc import _checks, _machine
 from dnc._cli import command, display, runtime
 from dnc._models import MODELS
+from dnc._models.base import Params
 from dnc._storage import checkpoint, files
 from dnc._storage.settings import TrainConfig
 from dnc._training import hosts, recipes
@@ -31,6 +32,8 @@ class Request:
         preset: default; or paper, for the NTM paper's ranges; or joint, for all of bAbI.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
+        init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its
+            parameters, with its model and its task unless flags say otherwise.
         seeds: Train this many seeds, counted up from --seed, each in a folder of its own.
         list_devices: Print the devices, the usable cores and the kernel, and exit.
     """
@@ -39,6 +42,7 @@ class Request:
     model: str | None = None
     preset: str | None = None
     checkpoint_dir: str | None = None
+    init_from: str | None = None
     seeds: int | None = None
     list_devices: bool = False
 
@@ -81,12 +85,32 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
     return files.read(min(single or several, key=lambda path: (len(str(path)), path)))
 
 
-def _recipe(
-    request: Request, given: command.Settings, stored: checkpoint.Stored | None
+def _new(
+    request: Request, given: command.Settings, source: checkpoint.Stored | None
 ) -> recipes.Recipe:
-    if stored is None:
-        names = request.task or "repeat_copy", request.model or "dnc", request.preset or "default"
-        return recipes.recipe(*names, **given)
+    """Returns a new run's recipe. The model and the task that it fine-tunes keep their settings."""
+    if source and source.model["name"] not in MODELS:
+        raise _checks.UserError(
+            f"{source.path} has a model of your own; fine-tune it with dnc.train(params=...)."
+        )
+    known_task = source.task["name"] if source and source.task["name"] in TASKS else "repeat_copy"
+    task = request.task or known_task
+    model = request.model or (source.model["name"] if source else "dnc")
+    if source and not request.task and source.task["name"] != task:
+        raise _checks.SettingError(f"{source.path} has a task of your own; name a @task.")
+    kept: command.Settings = {}
+    if source and source.task["name"] == task:
+        kept |= source.task["settings"]
+        if request.preset:
+            kept |= recipes.among(TASKS[task], recipes.preset_settings(task, model, request.preset))
+    if source and source.model["name"] == model:
+        kept |= recipes.among(MODELS[model], source.model["settings"])
+    return recipes.build(task, model, request.preset or "default", given, kept)
+
+
+def _resumed(
+    request: Request, given: command.Settings, stored: checkpoint.Stored
+) -> recipes.Recipe:
     task, model = stored.task["name"], stored.model["name"]
     stored.refuse_change("task", request.task or task, task)
     stored.refuse_change("model", request.model or model, model)
@@ -109,9 +133,8 @@ def _recipe(
 def _new_folder(name: str) -> Path:
     """Returns a new folder under runs/, which no run started in the same second also gets."""
     for count in itertools.count(1):
-        folder = Path(
-            "runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}" + f"-{count}" * (count > 1)
-        )
+        suffix = f"-{count}" if count > 1 else ""
+        folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
         try:
             folder.mkdir(parents=True)
         except FileExistsError:
@@ -120,15 +143,15 @@ def _new_folder(name: str) -> Path:
     raise AssertionError
 
 
-def _train(request: Request, recipe: recipes.Recipe, name: str) -> None:
+def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) -> None:
     leader = hosts.is_leader()
     is_new = leader and not request.checkpoint_dir
     folder = _new_folder(name) if is_new else Path(request.checkpoint_dir or ".")
     try:
         if request.seeds:
-            result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds))
+            result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds, params=params))
         else:
-            run = train(*recipe, folder)
+            run = train(*recipe, folder, params=params)
             result = f"{display.sample(run, recipe[1])}\n{display.ending(run)}"
     finally:
         if is_new and not any(folder.iterdir()):  # refused before it began
@@ -146,7 +169,9 @@ def _main(given: command.Settings) -> None:
         command.say(f"Reading {given['data']}.")
     # Hosts need not share a disk, so each must be able to tell the settings from its flags alone.
     stored = _earlier(request) if cluster.size == 1 else None
-    config, task, settings = recipe = _recipe(request, given, stored)
+    source = files.read(request.init_from) if request.init_from is not None else None
+    recipe = _resumed(request, given, stored) if stored else _new(request, given, source)
+    config, task, settings = recipe
     task_name = next(name for name, kind in TASKS.items() if isinstance(task, kind))
     model_name = next(name for name, kind in MODELS.items() if isinstance(config, kind))
     command.say(f"Training {model_name} on {task_name}. Compiling.")
@@ -156,7 +181,10 @@ def _main(given: command.Settings) -> None:
     workers = workers if settings.oversubscribe else min(workers, _machine.usable_cores())
     runtime.start(settings.device, workers if shards else 1, cluster.size)
     with runtime.joined(cluster):
-        _train(request, recipe, f"{task_name}-{model_name}")
+        if source:
+            source.check_equations(config, refuse=True)
+        params = source.run(config, task).params if source else None
+        _train(request, recipe, params, f"{task_name}-{model_name}")
 
 
 def main() -> None:

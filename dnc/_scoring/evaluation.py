@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _arguments, _checks, _machine, _running
+from dnc import _arguments, _checks, _machine, _running, losses
 from dnc._models import shapes
 from dnc._models.base import ModelConfig, Params
 from dnc._scoring import devices
-from dnc._scoring.objective import Objective, round_up
+from dnc._scoring.objective import Objective
+from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
 from dnc._storage.run import Run
@@ -45,6 +46,7 @@ def evaluate(
     seed: int = 0,
     device: str = "auto",
     kernel: str = "auto",
+    loss: losses.Loss | None = None,
 ) -> Scores:
     """Returns `loss`, `sequence_accuracy` and the task's other scores.
 
@@ -58,6 +60,7 @@ def evaluate(
         seed: Which sequences a generator draws.
         device: "cpu", "gpu", "gpu:N" or "auto".
         kernel: As for `dnc.apply`.
+        loss: As for `dnc.train`. It gives the score `loss`, and changes no other.
     """
     given = types.SimpleNamespace(
         seed=seed, num_sequences=1 if num_sequences is None else num_sequences
@@ -79,7 +82,9 @@ def evaluate(
         "lower @memory_size",
         devices.free_memory(chosen),
     )
-    scorer = Scorer(Objective(model, adapted.target_kind), chosen)
+    packing = Packing(first, adapted.target_kind, extras=loss is not None)
+    loss = losses.for_task(adapted) if loss is None else loss
+    scorer = Scorer(Objective(model, packing, loss), adapted, chosen)
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
     return scorer(params, adapted, itertools.chain([first], data))
 

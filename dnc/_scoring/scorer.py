@@ -7,11 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
+from dnc import losses
+from dnc._checks import UserError
 from dnc._models.base import Params
 from dnc._scoring.compiling import OncePerShape
-from dnc._scoring.objective import Objective, pack, round_up
-from dnc.tasks import BaseTask, Batch, _base
+from dnc._scoring.objective import Objective
+from dnc._scoring.packing import round_up
+from dnc.tasks import Batch, _base
+from dnc.tasks._adapter import Adapted
 
 
 class Scores(dict[str, Any]):
@@ -25,10 +30,13 @@ class Scores(dict[str, Any]):
 
 def _tally(kind: str, batch: Batch, outputs: np.ndarray) -> dict[str, float]:
     counted = batch.mask != 0
+    if kind == "custom":
+        return {}
     if kind == "real":
         return _base.errors(batch, outputs) | {"values": counted.sum() * outputs.shape[2]}
     if kind == "class":
-        right = (outputs.argmax(-1) == batch.targets)[..., None]
+        labels = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)
+        right = labels == np.atleast_3d(batch.targets)
     else:
         right = (outputs > 0) == (batch.targets > 0.5)
     wrong = ~(right & ~np.isnan(outputs[..., :1])) & counted[..., None]
@@ -41,36 +49,60 @@ def _tally(kind: str, batch: Batch, outputs: np.ndarray) -> dict[str, float]:
 
 def _summarise(kind: str, totals: dict[str, float]) -> dict[str, float]:
     values, sequences = max(totals["values"], 1), totals["sequences"]
-    scores = {"loss": totals["loss"] / sequences}
+    scores = {"loss": totals["minimised"] / sequences}
+    if kind == "custom":
+        return scores
     if kind == "real":
         return scores | {"mse": totals["squared"] / values, "mae": totals["absolute"] / values}
     return scores | {
         "sequence_accuracy": 1 - totals["wrong sequences"] / sequences,
         "bit_accuracy" if kind == "binary" else "accuracy": 1 - totals["wrong values"] / values,
-        "bits_per_sequence": scores["loss"] / math.log(2),
+        "bits_per_sequence": totals["loss"] / sequences / math.log(2),
     }
 
 
 class Scorer:
-    """Scores parameters on one device. It compiles once for each shape of batch."""
+    """Scores parameters on one device. It compiles once for each shape of batch.
 
-    def __init__(self, objective: Objective, device: jax.Device) -> None:
-        self._objective, self._device = objective, device
-        # A new function, so that no earlier compilation can outlive an edit of the core.
-        self._run = OncePerShape(jax.jit(lambda params, packed: objective(params, packed)))
+    The score `loss` is the objective's. All others, and the total `loss` that a task summarises,
+    come from the default loss, so they mean the same under any loss of a user's.
+    """
 
-    def __call__(self, params: Params, task: BaseTask, data: Iterable[Batch]) -> Scores:
-        kind, rows = self._objective.target_kind, 0
-        params = jax.device_put(params, self._device)
+    def __init__(self, objective: Objective, task: Adapted, device: jax.Device) -> None:
+        default = objective.loss if task.target_kind == "custom" else losses.for_task(task)
+
+        def run(params: Params, packed: Array) -> tuple[Array, Array, Array]:
+            batch = objective.packing.unpack(packed)
+            outputs = objective.outputs(params, batch)
+            return outputs, objective.losses(outputs, batch), default(outputs, batch)
+
+        self._run, self._packing, self._device = (
+            OncePerShape(jax.jit(run)),
+            objective.packing,
+            device,
+        )
+        self._is_own = objective.loss is not default or task.target_kind == "custom"
+        self._first_time = 0
+
+    def _padded(self, time: int) -> int:
+        """Training does not pad a task of one length, so a user's loss may count on that length."""
+        self._first_time = self._first_time or time
+        return time if self._is_own and time == self._first_time else round_up(time)
+
+    def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
+        params, rows = jax.device_put(params, self._device), 0
         totals: dict[str, float] = collections.defaultdict(float)
         for batch in data:
             count, time = batch.mask.shape
             rows = max(rows, count)
-            loss, padded = self._run(params, pack(batch, rows, round_up(time)))
-            outputs = np.asarray(padded)[:count, :time]
-            counts = {"sequences": count, "loss": float(loss)} | _tally(kind, batch, outputs)
-            counts |= task.tally(batch, outputs)
+            packed = self._packing.pack(batch, rows, self._padded(time))
+            outputs, minimised, loss = (np.asarray(x)[:count] for x in self._run(params, packed))
+            outputs = outputs[:, :time]
+            counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
+            counts |= _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
             for name, value in counts.items():
                 totals[name] += float(value)
-        own = task.summarise(totals)
-        return Scores(**_summarise(kind, totals), **own, num_sequences=int(totals["sequences"]))
+        if not rows:
+            raise UserError(f"{task.name}.held_out gave no sequences.")
+        scores = _summarise(task.target_kind, totals) | task.summarise(totals)
+        return Scores(scores, num_sequences=int(totals["sequences"]))

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from dnc._checks import SettingError, UserError
 from dnc._models import MODELS, shapes
 from dnc._models.base import ModelConfig
 from dnc._storage import log, provenance
-from dnc._storage.run import Run
+from dnc._storage.run import Record, Run, Snapshot
 from dnc._storage.settings import TrainConfig
-from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _base
+from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _arrays, _base
 
 FORMAT_VERSION = 1
 FILE = "checkpoint.npz"
+BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
 
@@ -32,37 +34,42 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else _OPAQUE
+
+
 def describe(thing: object) -> dict[str, Any]:
     """Returns the name and the settings of a model or a task, as a checkpoint holds them."""
     thing = ArrayFile.like(thing) if type(thing) is Arrays else thing
-    names = {kind: name for name, kind in (MODELS | TASKS).items()}
+    names = {kind: name for name, kind in (MODELS | TASKS | {"unknown": type(None)}).items()}
     stored: Any = thing if type(thing) in names or isinstance(thing, ModelConfig) else None
     settings = dataclasses.asdict(stored) if stored else {}
-    plain = json.dumps(
-        settings, default=lambda x: x.item() if isinstance(x, np.generic) else _OPAQUE
-    )
-    return {
-        "name": names.get(type(thing), type(thing).__name__),
-        "settings": _tuples(json.loads(plain)),
-    }
+    name = names.get(type(thing), type(thing).__name__)
+    return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
 
 
-def encode(run: Run, optimizer: list[np.ndarray]) -> bytes:
-    """Returns the bytes of a checkpoint."""
+def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
+    """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
+    run, optimizer, own, record = snapshot
+    # What is not in use is left out, so that only a run that needs a newer version asks for one.
+    train = dataclasses.asdict(run.train_config) | {"own": own or None}
     metadata = {
         "format_version": FORMAT_VERSION,
         "model": describe(run.config),
         "equations": provenance.record(run.config),
         "task": describe(run.task),
-        "train": dataclasses.asdict(run.train_config),
+        "train": {name: value for name, value in train.items() if value is not None},
         "progress": {name: getattr(run, name) for name in _PROGRESS},
         "last_row": run.metrics[-1] if run.metrics else None,
+        "rows": run.metrics if whole_log else [],
+        "record": record._asdict(),
     }
     arrays = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(run.params).items()}
     arrays |= {f"optimizer/{i}": leaf for i, leaf in enumerate(optimizer)}
     metadata["arrays"] = list(arrays)  # a zip's own directory has no checksum
     buffer = io.BytesIO()
-    np.savez(buffer, metadata=np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays)
+    text = json.dumps(metadata, default=lambda value: np.asarray(value).tolist())
+    np.savez(buffer, metadata=np.frombuffer(text.encode(), np.uint8), **arrays)
     return buffer.getvalue()
 
 
@@ -84,11 +91,8 @@ class Stored:
             if lost := set(self.metadata.get("arrays", ())) - self.arrays.keys():
                 raise ValueError(f"{min(lost)} is missing")
             version = self.metadata["format_version"]
-            if version == FORMAT_VERSION:
-                self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
-                self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
-                self.train_config = TrainConfig(**self.metadata["train"])
-                self._progress = {name: self.metadata["progress"][name] for name in _PROGRESS}
+            if version == FORMAT_VERSION and not {"model", "task"} <= self.metadata.keys():
+                raise ValueError("it names no model or no task")
         except _base.NPZ_ERRORS as error:
             raise UserError(
                 f"{path} is damaged, or is not a checkpoint ({error}). It was left as it is; "
@@ -101,6 +105,46 @@ class Stored:
             )
         count = sum(name.startswith("optimizer/") for name in self.arrays)
         self.optimizer = [self.arrays.get(f"optimizer/{i}", np.zeros(0)) for i in range(count)]
+        self._read_settings()
+
+    def _read_settings(self) -> None:
+        """Fills in the defaults of absent fields, and refuses those that this version lacks."""
+        self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
+        for part, kinds in (self.model, MODELS), (self.task, TASKS):
+            if part["name"] in kinds:
+                part["settings"] = self._complete(kinds[part["name"]], part.get("settings", {}))
+        if self.task["name"] == "arrays":
+            self._complete(_arrays.Encoding, self.task["settings"]["encoding"] or {})
+        self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
+        train = dict(self.metadata.get("train", {}))
+        self.own = train.pop("own", {})
+        self._refuse_unknown(self.own, ("optimizer", "loss"), "training")
+        self.train_config = self._make(TrainConfig, train)
+        self._progress, record = (self.metadata.get(key, {}) for key in ("progress", "record"))
+        self._refuse_unknown(self._progress, _PROGRESS, "progress")
+        self._refuse_unknown(record, Record._fields, "record")
+        self.record = Record(**_tuples(record))
+
+    def _refuse_unknown(self, names: Iterable[str], known: Iterable[str], owner: str) -> None:
+        if unknown := sorted(set(names) - set(known)):
+            raise UserError(
+                f"{self.path} has {', '.join(unknown)} in its {owner}, which this code lacks. A "
+                "newer version wrote it; upgrade dnc-jax, or your own class if it is one."
+            )
+
+    def _complete(self, kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+        self._refuse_unknown(settings, defaults, kind.__name__)
+        return {n: v for n, v in (defaults | settings).items() if v is not dataclasses.MISSING}
+
+    def _make(self, kind: Any, settings: dict[str, Any]) -> Any:
+        try:
+            return kind(**self._complete(kind, settings))
+        except SettingError as error:
+            raise UserError(
+                f"{self.path} has a setting that this code refuses. If a newer version wrote it, "
+                f"upgrade dnc-jax. {error}"
+            ) from error
 
     def config(self) -> ModelConfig:
         """Returns the model. A class of the user's must be defined already: nothing is imported."""
@@ -121,13 +165,16 @@ class Stored:
                 )
             return value
         if not (kind := provenance.find_class(described)):
+            if self._equations and "module" not in described:  # only ours are recorded without
+                self._refuse_unknown([described["name"]], MODELS, "models")
             origin = f" (from the module {described['module']})" if "module" in described else ""
             raise UserError(
                 f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
                 "process has not defined that class. Define or import it in Python before "
                 "dnc.load(path), or call dnc.load(path, config=...)."
             )
-        return kind(**{name: self._build(item, f"{path}/{name}") for name, item in value.items()})
+        settings = {name: self._build(item, f"{path}/{name}") for name, item in value.items()}
+        return self._make(kind, settings)
 
     def check_equations(self, config: ModelConfig, *, refuse: bool) -> None:
         """Warns if this process has other equations than the model was trained with.
@@ -161,11 +208,11 @@ class Stored:
                 self.refuse_change(path[1:] or "model", parts[path]["name"], kept["name"])
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
-        """Refuses a new value for a setting that a run cannot change."""
+        """Refuses a new value for a setting that a run cannot change. It may change its slots."""
         if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])
-        elif given != kept:
+        elif given != kept and name.rpartition(".")[2] != "memory_size":
             raise SettingError(
                 f"@{name}={given} contradicts the run in {self.path.parent}, which has "
                 f"{name}={kept}; drop it, or use a new @checkpoint_dir."
@@ -185,21 +232,25 @@ class Stored:
         named = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(expected).items()}
         found = {name: array for name, array in self.arrays.items() if name.startswith("params/")}
         _trees.check_shapes(f"parameters in {self.path}", found, named)
-        last = self.metadata.get("last_row")
         return Run(
             config=config,
             params=jax.tree.unflatten(jax.tree.structure(expected), [found[n] for n in named]),
             task=task,
             train_config=self.train_config,
-            metrics=[last] if last else [],
+            metrics=self._rows(),
             **self._progress,
         )
 
+    def _rows(self) -> list[log.Row]:
+        return self.metadata.get("rows") or list(filter(None, [self.metadata.get("last_row")]))
+
+    def metrics(self) -> list[log.Row]:
+        """Returns the log up to this checkpoint: its folder's, if it is in one."""
+        if self.path.name not in (FILE, BEST_FILE):
+            return self._rows()
+        return log.read(self.path.parent, self._progress.get("step", 0), self._rows())
+
     def logged_run(self, config: ModelConfig, task: Task | None) -> Run:
         """Returns the run with its folder and its log, if the checkpoint is in one."""
-        run, folder = self.run(config, task), self.path.parent
-        if self.path.name != FILE:
-            return run
-        return dataclasses.replace(
-            run, metrics=log.read(folder, run.step, run.metrics), directory=folder
-        )
+        folder = self.path.parent if self.path.name in (FILE, BEST_FILE) else None
+        return dataclasses.replace(self.run(config, task), metrics=self.metrics(), directory=folder)

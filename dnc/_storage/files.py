@@ -7,12 +7,17 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from dnc._checks import UserError
+from dnc import _arguments
+from dnc._checks import SettingError, UserError
 from dnc._models import ModelConfig
-from dnc._storage.checkpoint import FILE, Stored
-from dnc._storage.run import Run
+from dnc._storage import log
+from dnc._storage.checkpoint import BEST_FILE, FILE, Stored, encode
+from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
+
+Location = str | os.PathLike[str]
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -31,30 +36,62 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
 
 
-def read(location: str | os.PathLike[str]) -> Stored:
-    """Returns the checkpoint in a run's folder, or in a file."""
+def read(location: Location, best: bool = False) -> Stored:
+    """Returns the checkpoint in a file, or a folder's last or best one."""
     path = Path(location).expanduser()
     if path.is_dir():
         if not (path / FILE).is_file():
             below = sorted(str(found.parent) for found in path.glob(f"*/{FILE}"))
             hint = f" These have one: {', '.join(below[-5:])}." if below else ""
             raise UserError(f"{path} has no {FILE}.{hint}")
-        path /= FILE
+        if best and not (path / BEST_FILE).is_file():
+            raise SettingError(
+                f"{path} has no {BEST_FILE}: the run saved no report, or is from version 0.1.0. "
+                "Drop @best to open its last checkpoint."
+            )
+        path /= BEST_FILE if best else FILE
     elif not path.exists():
         raise UserError(f"{path} does not exist; give a run's folder or a checkpoint file.")
+    elif best and path.name != BEST_FILE:
+        raise SettingError(f"@best picks a checkpoint in a run's folder, but {path} is a file.")
     return Stored(path.read_bytes(), path)
 
 
-def load(location: str | os.PathLike[str], *, config: ModelConfig | None = None) -> Run:
+def load(location: Location, *, config: ModelConfig | None = None, best: bool = False) -> Run:
     """Returns the run saved in a folder or a checkpoint file. Nothing is unpickled.
 
     Args:
         location: The folder or the file.
         config: The model, in place of the stored one.
+        best: Open the folder's best checkpoint on validation, in place of its last.
     """
-    stored = read(location)
+    stored = read(location, best)
     task = stored.changed_task({}) if stored.task["name"] in TASKS else None
     config = config or stored.config()
     stored.check_equations(config, refuse=False)
-    run = stored.logged_run(config, task)
-    return dataclasses.replace(run, params=jax.tree.map(jnp.asarray, run.params))
+    return on_device(stored.logged_run(config, task))
+
+
+def save(run: Run, location: Location) -> None:
+    """Writes a run into one file, for `load`, `evaluate.py` and `--init_from`.
+
+    The file has the run's metrics, but not the optimizer's state. It is replaced in one step.
+    """
+    if not isinstance(run, Run):
+        raise UserError(f"dnc.save takes a dnc.Run and then a file, not {type(run).__name__}.")
+    path = writable(location)
+    params = jax.tree.map(np.asarray, _arguments.params(run.config, run.params))
+    # NumPy cannot save bfloat16.
+    params = jax.tree.map(lambda x: np.float32(x) if x.dtype == jnp.bfloat16 else x, params)
+    write_atomically(path, encode(Snapshot(dataclasses.replace(run, params=params)), True))
+
+
+def writable(location: Location) -> Path:
+    """Returns the path of a file that is no run's own, having made its folder."""
+    path = Path(location).expanduser()
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
+    if path.name in (FILE, BEST_FILE, log.FILE) and (path.parent / log.FILE).exists():
+        raise UserError(f"{path} belongs to a run, which needs it to resume; name another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -23,8 +23,8 @@ class Folder:
         path, file = self.path, self.path / checkpoint.FILE
         if path.is_file():
             raise SettingError(
-                f"@checkpoint_dir={path} is a file. To train on from a checkpoint, "
-                f"copy it into a folder as {checkpoint.FILE}."
+                f"@checkpoint_dir={path} is a file. To go on from a checkpoint, copy it into a "
+                f"folder as {checkpoint.FILE}; to fine-tune it, use --init_from or params=."
             )
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -40,18 +40,19 @@ class Folder:
     def begin(self, start: Snapshot, resumed: bool) -> Snapshot:
         """Cuts the log back to the checkpoint, and returns the start with the log's rows."""
         run, file = start.run, self.path / log.FILE
-        if not resumed and file.exists() and file.stat().st_size:
-            names = (file.with_name(f"metrics.{n}.jsonl") for n in itertools.count(1))
-            file.rename(next(name for name in names if not name.exists()))
+        for old in () if resumed else (file, self.path / checkpoint.BEST_FILE):
+            if old.exists() and old.stat().st_size:  # an earlier run's, whose checkpoint is gone
+                names = (old.with_stem(f"{old.stem}.{n}") for n in itertools.count(1))
+                old.rename(next(name for name in names if not name.exists()))
         rows = log.read(self.path, run.step, run.metrics)
         files.write_atomically(file, b"".join(map(log.line, rows)))
         if not resumed:  # finds a full disk now, and not after an hour
             self.save(start)
         return start._replace(run=dataclasses.replace(run, metrics=rows))
 
-    def save(self, snapshot: Snapshot) -> None:
-        """Replaces the checkpoint."""
-        files.write_atomically(self.path / checkpoint.FILE, checkpoint.encode(*snapshot))
+    def save(self, snapshot: Snapshot, name: str = checkpoint.FILE) -> None:
+        """Replaces a checkpoint."""
+        files.write_atomically(self.path / name, checkpoint.encode(snapshot))
 
     def append(self, row: log.Row) -> None:
         """Adds a row to the log."""

@@ -1,9 +1,12 @@
 """A model with the record of its training."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dnc._models.base import ModelConfig, Params
@@ -25,7 +28,8 @@ class Run:
         seconds: Time in training so far, with compilation and held-out scoring.
         dropped: Updates that were dropped because they were not finite.
         stage: The stage of the curriculum, from 0.
-        outcome: "solved", "finished" (a limit was reached), "interrupted", "diverged" or "running".
+        outcome: "solved", "finished" (at a limit), "stalled" (out of patience), "stopped" (by a
+            callback), "interrupted", "diverged" or "running".
         scores: The latest held-out scores.
         metrics: The rows of metrics.jsonl.
         directory: The run's folder, if it has one.
@@ -46,8 +50,36 @@ class Run:
     directory: Path | None = None
 
 
+def on_device(run: Run) -> Run:
+    """Returns a run as users get it, with JAX's arrays for its parameters."""
+    return dataclasses.replace(run, params=jax.tree.map(jnp.asarray, run.params))
+
+
+class Record(NamedTuple):
+    """The best that a run has done on validation. Tuples compare in order, and higher is better.
+
+    Attributes:
+        step: The best checkpoint's.
+        rank: Its stage, its accuracy, and minus its loss.
+        loss_rank: The stage, and minus the loss, of the report with the lowest loss.
+        waited: Reports since either rank last rose.
+    """
+
+    step: int = -1
+    rank: tuple[float, ...] = ()
+    loss_rank: tuple[float, ...] = ()
+    waited: int = 0
+
+
 class Snapshot(NamedTuple):
-    """What a checkpoint holds: a run, and the leaves of its optimizer's state."""
+    """What a checkpoint holds.
+
+    Attributes:
+        optimizer: The arrays of the optimizer's state.
+        own: What is known of the user's "optimizer" and "loss", if the run has them.
+    """
 
     run: Run
-    optimizer: list[np.ndarray]
+    optimizer: Sequence[np.ndarray] = ()
+    own: Mapping[str, Any] = {}
+    record: Record = Record()

@@ -24,6 +24,8 @@ class TrainConfig:
         max_seconds: Seconds of training at which to stop, counted from the start of the run.
         early_stop: Stop when held-out accuracy reaches target_accuracy.
         target_accuracy: The held-out sequence accuracy that counts as solved.
+        patience: Stop after so many reports in a row at which no held-out record was set, of
+            accuracy or of loss. By default, never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
         optimizer: The optimizer: rmsprop or adam.
@@ -43,6 +45,8 @@ class TrainConfig:
             workers.
         kernel: The code that runs the model: auto, jax or fused.
         report_interval: Updates between held-out scores, and rows of metrics.jsonl.
+        report_sequences: Held-out sequences to score at each report. They pick the best
+            checkpoint. By default, 128.
         checkpoint_interval: Updates between checkpoints. 0 or -1: only at the start and the end.
         tensorboard: Also write TensorBoard events into the run's folder.
     """
@@ -52,6 +56,7 @@ class TrainConfig:
     max_seconds: float | None = None
     early_stop: bool = True
     target_accuracy: float = 0.999
+    patience: int | None = None
     curriculum: bool = False
     curriculum_accuracy: float = 0.9
     optimizer: str = "rmsprop"
@@ -68,6 +73,7 @@ class TrainConfig:
     strategy: str | None = None
     kernel: str = "auto"
     report_interval: int = 100
+    report_sequences: int | None = None
     checkpoint_interval: int = 1000
     tensorboard: bool = False
 
@@ -89,6 +95,9 @@ class TrainConfig:
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
+        for name in "patience", "report_sequences":
+            if getattr(self, name) is not None:
+                _checks.integers(self, name)
         if self.workers is not None:
             _checks.integers(self, "workers", most=1024)
         if self.strategy is not None:

@@ -1,14 +1,12 @@
 """From a task's samples to arrays of a few fixed shapes, so that little is compiled or padded."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dnc._checks import UserError
-from dnc._models import ModelConfig
-from dnc._scoring.objective import pack, round_up
+from dnc._scoring.packing import Packing, round_up
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
 
@@ -37,20 +35,22 @@ class Feed:
     """Draws a task's stages. Its padded lengths come from a probe, the same for every seed."""
 
     def __init__(
-        self, config: ModelConfig, task: Adapted, stages: Sequence[Adapted], batch_size: int
+        self, task: Adapted, stages: Sequence[Adapted], batch_size: int, bound: float, extras: bool
     ) -> None:
+        """`bound` is the model's largest output, and `extras` is as for `Packing`."""
         rng, lengths = np.random.default_rng(PROBE), []
         for _ in range(32):
             batch = task.sample(rng, 16)
-            _check_targets(config, task, batch)
+            _check_values(task, batch, bound)
             lengths.append(_base.lengths_of(batch.mask))
         if not np.any(lengths):
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
         self.edges = choose_edges(np.maximum(np.concatenate(lengths), 1))
         self.stages, self.batch_size = stages, batch_size
-        self.batch_bytes = (
-            4 * batch_size * self.edges[-1] * (task.input_size + task.output_size + 1)
-        )
+        self.packing = Packing(batch, task.target_kind, extras)
+        self.packing.pack(batch, 16, 1)  # refuses an added field of the wrong shape
+        channels = max(self.packing.channels, task.input_size + task.output_size + 1)
+        self.batch_bytes = 4 * batch_size * self.edges[-1] * channels
         fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
         self.pool = 1 if task.batches_by_length else fits
 
@@ -68,7 +68,7 @@ class Feed:
         rng = np.random.default_rng([TRAINING, pool, *seeds])
         batch = self.stages[stage].sample(rng, self.pool * self.batch_size)
         lengths = _base.lengths_of(batch.mask)
-        packed = pack(batch, len(lengths), self.time(lengths.max()))
+        packed = self.packing.pack(batch, len(lengths), self.time(lengths.max()))
         if self.pool == 1:
             return [packed]
         order = np.argsort(np.searchsorted(self.edges, lengths), stable=True)
@@ -77,14 +77,17 @@ class Feed:
         return [packed[rows, : self.time(n)] for rows, n in zip(groups, longest, strict=True)]
 
 
-def _check_targets(config: ModelConfig, task: Adapted, batch: Batch) -> None:
-    targets, kind = batch.targets[batch.mask != 0].astype(float), task.target_kind
-    if kind == "real":
-        bound = getattr(config, "clip_value", None) or math.inf
+def _check_values(task: Adapted, batch: Batch, bound: float) -> None:
+    if (bad := ~(np.isfinite(batch.mask) & (batch.mask >= 0))).any():
+        raise UserError(f"{task.name} has a mask of {batch.mask[bad][0]:g}; weights are 0 or more.")
+    if task.target_kind == "custom":
+        return
+    targets = batch.targets[batch.mask != 0].astype(float)
+    if task.target_kind == "real":
         bad, rule = abs(targets) > bound, f"outputs are clipped at {bound}; set clip_value to 0"
-    elif kind == "class":
-        bad = (targets < 0) | (targets >= task.output_size)
-        rule = f"labels run from 0 to {task.output_size - 1}"
+    elif task.target_kind == "class":
+        classes = _base.classes(task.output_size, batch.targets.shape)
+        bad, rule = (targets < 0) | (targets >= classes), f"labels run from 0 to {classes - 1}"
     else:
         bad, rule = (targets < 0) | (targets > 1), 'they are bits unless target_kind = "real"'
     if bad.any():

@@ -1,19 +1,22 @@
-"""What the trainer itself does with a report: checkpoints, the log, TensorBoard and progress."""
+"""What is done with a report: checkpoints, the log, TensorBoard, progress, and the user's own."""
 
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from dnc._checks import SettingError
+from dnc._checks import SettingError, UserError
+from dnc._storage.checkpoint import BEST_FILE
 from dnc._storage.folder import Folder
 from dnc._storage.log import Row
-from dnc._storage.run import Snapshot
+from dnc._storage.run import Run, Snapshot, on_device
 
 _SHOWN = {
+    "held_out_loss": "held out {:.4g}",
     "error": "error {:.2%}",
     "sequence_accuracy": "accuracy {:.1%}",
     "bit_accuracy": "bits {:.2%}",
@@ -26,19 +29,43 @@ _SHOWN = {
 
 
 class Report(NamedTuple):
-    """A run at a pause, its new row of the log if it has one, and whether it is to be saved."""
+    """A run at a pause, with its new row of the log if it has one.
+
+    Attributes:
+        save: Whether a checkpoint is due.
+        best: Whether this is the best that the run has done on validation.
+    """
 
     snapshot: Snapshot
     row: Row | None
     save: bool
+    best: bool
 
 
 Callback = Callable[[Report], None]
 
 
+def of_user(given: Iterable[Callable[[Run], Any]] | None) -> Callable[[Run], bool] | None:
+    """Returns the user's callbacks as one, which calls them all and tells whether to stop."""
+    callbacks: Any = list(given) if isinstance(given, Iterable) else given
+    if not callbacks:
+        return None
+    if not (isinstance(callbacks, list) and all(map(callable, callbacks))):
+        raise UserError(f"callbacks must be a list of functions of a run, not {given!r}.")
+    lock = threading.Lock()  # seeds report from several threads
+
+    def ask(run: Run) -> bool:
+        run = on_device(run)
+        with lock:
+            stops = [bool(callback(run)) for callback in callbacks]
+        return any(stops)
+
+    return ask
+
+
 def for_folder(folder: Folder, tensorboard: bool, stack: contextlib.ExitStack) -> list[Callback]:
     """Returns the callbacks that write a run's folder, until `stack` closes."""
-    callbacks: list[Callback] = [functools.partial(_write, folder)]
+    callbacks: list[Callback] = [_Checkpoints(folder), functools.partial(_write_row, folder)]
     if tensorboard:
         writer = tensorboard_writer()(str(folder.path / "tensorboard"))
         callbacks.append(functools.partial(_write_events, writer))
@@ -46,9 +73,24 @@ def for_folder(folder: Folder, tensorboard: bool, stack: contextlib.ExitStack) -
     return callbacks
 
 
-def _write(folder: Folder, report: Report) -> None:
-    if report.save:
-        folder.save(report.snapshot)
+class _Checkpoints:
+    """Writes the best checkpoint only along with the last: early on, most reports are the best."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._best: Snapshot | None = None
+
+    def __call__(self, report: Report) -> None:
+        if report.best:
+            self._best = report.snapshot
+        if self._best and (report.save or report.snapshot.run.outcome == "diverged"):
+            self._folder.save(self._best, BEST_FILE)
+            self._best = None
+        if report.save:
+            self._folder.save(report.snapshot)
+
+
+def _write_row(folder: Folder, report: Report) -> None:
     if report.row:
         folder.append(report.row)
 
@@ -111,3 +153,5 @@ class Progress:
             self.say(f"{label}step {row['step']}  {row['seconds']:.1f} s  {summary(row)}")
         elif row:
             self._bar.set_description_str(label + summary(row), refresh=False)
+        if report.snapshot.run.outcome == "stopped":
+            self.say(f"{label}A callback stopped the run at step {report.snapshot.run.step}.")

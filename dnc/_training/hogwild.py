@@ -17,10 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dnc import _trees
 from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed
 from dnc._training.monitor import Monitor
-from dnc._training.update import Carry, Update, flatten, start, unflatten
+from dnc._training.update import Carry, Update, start
 
 _ALIGNMENT = 64
 _MOST_COPIES_WAITING = 4
@@ -54,7 +55,7 @@ class Race:
 
         self.shapes, self.feed, self.monitor, self.device = update.shapes, feed, monitor, device
         self.compiled = OncePerShape(jax.jit(one, compiler_options=_ONE_THREAD))
-        self.shared, self.view = shared_vector(flatten(monitor.run.params), device)
+        self.shared, self.view = shared_vector(_trees.ravel(monitor.run.params), device)
         self.first = self.latest = monitor.run.step
         self.optimizer = monitor.start.optimizer
         # Under the GIL, `next` on a count and `append` on a deque are atomic.
@@ -64,7 +65,9 @@ class Race:
         self.halt, self.wake = threading.Event(), threading.Event()
 
     def _copy(self) -> Any:
-        return unflatten(self.shared.copy(), self.shapes), list(map(np.asarray, self.optimizer))
+        return _trees.unravel(self.shared.copy(), self.shapes), list(
+            map(np.asarray, self.optimizer)
+        )
 
     def _work(self, worker: int) -> None:
         monitor, shared, train = self.monitor, self.shared, self.monitor.run.train_config
@@ -85,10 +88,15 @@ class Race:
             self.latest = step = next(self.finished)
             self.optimizer = carry.optimizer
             if monitor.next_pause(step - 1) == step:
-                # If scoring has fallen behind, this report goes without, and nobody waits.
-                lagging = len(self.pauses) >= _MOST_COPIES_WAITING and step < total
-                self.pauses[step] = None if lagging else self._copy()
-                self.wake.set()
+                self._leave_copy(step, needed=step == total or monitor.needs_every_report)
+
+    def _leave_copy(self, step: int, needed: bool) -> None:
+        """If scoring has fallen behind, a report goes without weights, or its worker waits."""
+        lagging = len(self.pauses) >= _MOST_COPIES_WAITING
+        self.pauses[step] = self._copy() if needed or not lagging else None
+        self.wake.set()
+        while needed and len(self.pauses) > _MOST_COPIES_WAITING and not self.halt.wait(0.01):
+            pass
 
     def _pause(self, updates: int, weights: Any) -> None:
         landed = [self.landed.popleft() for _ in range(updates)]

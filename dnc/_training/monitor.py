@@ -15,7 +15,7 @@ from dnc._training import hosts
 from dnc._training.callbacks import Callback, Report
 from dnc._training.schedule import Position, Schedule
 
-_OUTCOMES = ("running", "solved", "finished", "interrupted", "diverged")
+_OUTCOMES = ("running", "solved", "finished", "stalled", "stopped", "interrupted", "diverged")
 
 
 class Monitor:
@@ -27,6 +27,7 @@ class Monitor:
         score: Scores parameters, on a stage and on so many sequences.
         callbacks: Each is given every report.
         stop: Set to interrupt the run.
+        ask: The user's callbacks, as one: given the run at each report, it tells whether to stop.
     """
 
     def __init__(
@@ -36,13 +37,16 @@ class Monitor:
         score: Callable[..., dict[str, Any]],
         callbacks: Sequence[Callback],
         stop: threading.Event,
+        ask: Callable[[Run], bool] | None = None,
     ) -> None:
         self.start, self.run, self.next_pause = start, start.run, schedule.next_pause
         self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
         run = self._reported = start.run
         stage = min(run.stage, schedule.stages - 1)
-        self._at = Position(run.step, run.dropped, stage, "running", run.scores)
+        self._at = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
+        self._ask, self.needs_every_report = ask, bool(ask or run.train_config.patience)
         self.saved_step = run.step
+        self.error: Exception | None = None
         self._losses: list[float] = []
         self._staleness: list[int] = []
 
@@ -90,11 +94,26 @@ class Monitor:
             row = _row(self.run, self._reported, self._losses, self._staleness, bool(weights))
             self.run = dataclasses.replace(self.run, metrics=[*self.run.metrics, row])
             self._reported, self._losses, self._staleness = self.run, [], []
+            self._consult()
+        best = bool(weights) and self._at.record.step == self.run.step
         save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
+        snapshot = Snapshot(self.run, optimizer, self.start.own, self._at.record)
         for callback in self._callbacks:
-            callback(Report(Snapshot(self.run, optimizer), row, save))
+            callback(Report(snapshot, row, save, best))
         if save:
             self.saved_step = self.run.step
+
+    def _consult(self) -> None:
+        """Calls the user. An error is kept for later, so that every run is saved first."""
+        enough = False
+        try:
+            enough = self._ask(self.run) if self._ask else False
+        except Exception as error:
+            self.error = error
+            self._stop.set()
+        enough, failed = hosts.gather(enough, self.error is not None).max(0)
+        if self.running and (enough or failed):
+            self._move(self._at._replace(outcome="interrupted" if failed else "stopped"))
 
     def _out_of_time(self) -> bool:
         return time.monotonic() - self._origin >= (self.run.train_config.max_seconds or math.inf)

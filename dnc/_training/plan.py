@@ -1,4 +1,4 @@
-"""Checks a request, and lays out its parts. Nothing is allocated or written."""
+"""Checks a request, and lays out its parts. It writes nothing, and makes no parameters."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from dnc import _machine
+from dnc import _machine, losses
 from dnc._checks import SettingError
 from dnc._models import ModelConfig, shapes
 from dnc._scoring import devices, evaluation
@@ -16,11 +16,11 @@ from dnc._scoring.objective import Objective
 from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
 from dnc._storage.settings import TrainConfig
-from dnc._training import callbacks, hosts
+from dnc._training import callbacks, hosts, optimizers
 from dnc._training.batches import Feed
 from dnc._training.placement import Placement, place
 from dnc._training.schedule import Schedule
-from dnc._training.update import AXIS, Optimizer, Update
+from dnc._training.update import AXIS, Update
 from dnc.tasks import Task
 
 # Settings in which the hosts of one run may differ.
@@ -28,16 +28,29 @@ _PER_HOST: dict[str, Any] = {"device": "auto", "kernel": "auto", "tensorboard": 
 
 
 class Plan(NamedTuple):
-    """The parts that `train.py` hands out, and the lines that say what will run."""
+    """The parts that `train.py` hands out.
+
+    Attributes:
+        own: What a checkpoint records of the user's optimizer and loss.
+        lines: What to say before training.
+    """
 
     placement: Placement
     feed: Feed
     update: Update
     schedule: Schedule
+    own: dict[str, Any]
     lines: list[str]
 
 
-def make(config: ModelConfig, task: Task, train: TrainConfig, seeds: int) -> Plan:
+def make(
+    config: ModelConfig,
+    task: Task,
+    train: TrainConfig,
+    seeds: int,
+    optimizer: Any = None,
+    loss: losses.Loss | None = None,
+) -> Plan:
     """Returns the plan for so many seeds, or refuses the request."""
     if train.tensorboard:
         callbacks.tensorboard_writer()
@@ -48,33 +61,53 @@ def make(config: ModelConfig, task: Task, train: TrainConfig, seeds: int) -> Pla
         if not (stages and whole.goal):
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
     placement = place(train, seeds)
-    feed = Feed(config, whole, stages, train.batch_size)
-
-    rows = math.ceil(train.batch_size / (len(placement.devices) if placement.accelerated else 1))
-    # Workers and seeds have a core each. A run that asked for neither takes them all.
-    cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
-    model = Runner(config, train.kernel, placement.local.platform, (rows, feed.edges[-1]), cores)
+    bound = getattr(config, "clip_value", None) or math.inf
+    feed = Feed(whole, stages, train.batch_size, bound, extras=loss is not None)
+    model = _runner(config, train, placement, seeds, feed.edges[-1])
+    objective = Objective(model, feed.packing, losses.for_task(whole) if loss is None else loss)
     params = shapes.of_params(config)
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
-    optimizer = Optimizer(train, size, placement.racing)
+    chosen: optimizers.Optimizer
+    if optimizer is None:
+        chosen = optimizers.BuiltIn(train, size, placement.racing)
+    else:
+        chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
-    objective = Objective(model, whole.target_kind)
-    update = Update(objective, optimizer, params, train.batch_size, placement.racing, mesh)
+    update = Update(objective, chosen, params, train.batch_size, placement.racing, mesh)
 
     # Parameters, gradient, change and optimizer state, each old and new.
-    each = model.gradient_bytes() + 40.0 * size + 3.0 * feed.batch_bytes
+    weights = 4.0 * (size + sum(leaf.size for leaf in chosen.shapes))
+    each = model.gradient_bytes() + 2 * (8.0 * size + weights) + 3.0 * feed.batch_bytes
     _machine.require_memory(
-        each * (seeds if placement.accelerated else placement.threads) + 12.0 * size * seeds,
+        # Each seed also keeps its first, its latest and its best weights.
+        each * (seeds if placement.accelerated else placement.threads) + 3 * weights * seeds,
         "Training this model",
         "lower @memory_size, @hidden_size, @batch_size or the sequences' length",
         devices.free_memory(placement.local),
     )
-    described = checkpoint.describe(config)
-    hosts.require_same(f"{dataclasses.replace(train, **_PER_HOST)} {described} {feed.edges}")
+    own: dict[str, Any] = {}
+    if isinstance(chosen, optimizers.Own):
+        own["optimizer"] = chosen.names
+        if placement.strategy == "hogwild":
+            chosen.refuse_for_hogwild()
+    described, shared = checkpoint.describe(config), dataclasses.replace(train, **_PER_HOST)
+    hosts.require_same(f"{shared} {described} {feed.edges} {own} {loss is None}")
+    if loss is not None:
+        own["loss"] = objective.fingerprint(feed.edges[-1])
+
     where = placement.local.device_kind if placement.accelerated else "cpu"
     summary = (
         f"{described['name']} with {size:,} parameters on {where}: "
-        f"{model.backend}; {placement.describe(seeds)}; {optimizer.description}."
+        f"{model.backend}; {placement.describe(seeds)}; {chosen.description}."
     )
     schedule = Schedule(train, len(stages), whole.goal)
-    return Plan(placement, feed, update, schedule, [whole.describe(), placement.note, summary])
+    return Plan(placement, feed, update, schedule, own, [whole.describe(), placement.note, summary])
+
+
+def _runner(
+    config: ModelConfig, train: TrainConfig, placement: Placement, seeds: int, time: int
+) -> Runner:
+    rows = math.ceil(train.batch_size / (len(placement.devices) if placement.accelerated else 1))
+    # Workers and seeds have a core each. A run that asked for neither takes them all.
+    cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
+    return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

@@ -65,15 +65,24 @@ def recipe(
     >>> config.input_size, task.max_length, train_config.optimizer
     (9, 10, 'adam')
     """
+    return build(task, model, preset, settings, {})
+
+
+def build(
+    task: str, model: str, preset: str, settings: Mapping[str, Any], kept: dict[str, Any]
+) -> Recipe:
+    """Returns a recipe from the settings, laid over those kept from a run, laid over a preset."""
     _checks.choice("task", task, TASKS)
     _checks.choice("model", model, MODELS)
     refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
     chosen = preset_settings(task, model, preset)
     if "optimizer" in settings and settings["optimizer"] != chosen.get("optimizer", "rmsprop"):
         chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
-    chosen |= settings
+    chosen = {**chosen, **kept, **settings}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))
-    data = TASKS[task](**among(TASKS[task], chosen))
+    fields = [field.name for field in dataclasses.fields(TASKS[task])]
+    learned = {name: kept[name] for name in fields if name in kept}  # such as a vocabulary
+    data = TASKS[task](**learned | among(TASKS[task], chosen))
     sizes = {"input_size": data.input_size, "output_size": data.output_size}
     return dataclasses.replace(config, **sizes), data, train

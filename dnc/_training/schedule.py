@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from dnc._checks import UserError
+from dnc._storage.run import Record
 from dnc._storage.settings import TrainConfig
 
 MOST_DROPPED_IN_A_ROW = 50
@@ -18,13 +20,14 @@ Score = Callable[[int, int | None], dict[str, Any]]
 
 
 class Position(NamedTuple):
-    """How far a run has come. All but the last field are also fields of `Run`."""
+    """How far a run has come. The first five fields are also those of `Run`."""
 
     step: int
     dropped: int
     stage: int
     outcome: str
     scores: dict[str, Any]
+    record: Record = Record()
     dropped_in_a_row: int = 0
 
 
@@ -45,11 +48,27 @@ class Schedule:
     def begin(self, at: Position, score: Score, was_solved: bool, out_of_time: bool) -> Position:
         """Returns the position to train from, which has ended if there is nothing left to do."""
         spent = out_of_time or at.step >= self.train.num_training_iterations
-        if not (spent or was_solved):
+        if not (spent or was_solved or self._waiting(at) == "stalled"):
             return at
         at = at._replace(scores=score(at.stage, None))
-        ending = "finished" if spent else "running"
-        return at._replace(outcome="solved" if self._solved(at) else ending)
+        if self._solved(at):
+            return at._replace(outcome="solved")
+        return at._replace(outcome="finished" if spent else self._waiting(at))
+
+    def recall(self, record: Record, step: int, stage: int, score: Score) -> Record:
+        """Returns the record to resume with, given the best checkpoint, which `score` scores.
+
+        The stored record stands if that checkpoint still scores the same. If it does not, the task,
+        the memory or the loss has changed, and later reports are held against the new score.
+        """
+        if record.step == step:  # that report may have ended the stage that it was scored on
+            stage = int(record.rank[0])
+        stage = min(stage, self.stages - 1)
+        at = Position(step, 0, stage, "running", score(stage, self._quick))
+        fresh = self._ranked(at).record
+        pairs = zip(record.rank, fresh.rank, strict=False)
+        same = record.step == step and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
+        return record if same else fresh
 
     def advance(
         self,
@@ -63,21 +82,26 @@ class Schedule:
         at = _count(at, losses)
         if at.outcome == "diverged" or score is None:
             return at
-        if at.step >= self.train.num_training_iterations or (out_of_time and not interrupted):
-            at = at._replace(scores=score(at.stage, None), outcome="finished")
-        elif interrupted or self.reports(at):
-            ending = "interrupted" if interrupted else "running"
-            at = at._replace(scores=score(at.stage, _QUICK_SEQUENCES), outcome=ending)
-            if self._solved(at):
-                at = at._replace(scores=score(at.stage, None))
-        else:
-            return at
-        if self._solved(at):
-            return at._replace(outcome="solved")
+        finished = at.step >= self.train.num_training_iterations or (
+            out_of_time and not interrupted
+        )
         on_report = at.step % self.train.report_interval == 0
-        if on_report and self._accuracy(at) >= self.train.curriculum_accuracy:
-            return at._replace(stage=min(at.stage + 1, self.stages - 1))
-        return at
+        if not (finished or on_report or interrupted):
+            return at
+        quick = at = at._replace(scores=score(at.stage, self._quick))
+        if not (finished or on_report):
+            return at._replace(outcome="interrupted")
+        at = self._ranked(at, counts=on_report)
+        if finished or self._solved(at):
+            at = at._replace(scores=score(at.stage, None))
+        if self._solved(at):  # it has passed a harder test than any other, so it is the best
+            best = self._ranked(quick._replace(record=Record())).record
+            return at._replace(outcome="solved", record=best)
+        passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
+        if passed and at.stage < self.stages - 1:
+            at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))
+        ending = "finished" if finished else "interrupted" if interrupted else self._waiting(at)
+        return at._replace(outcome=ending)
 
     def reports(self, at: Position) -> bool:
         """Tells whether a position gets a row in the log."""
@@ -92,7 +116,29 @@ class Schedule:
         # Parameters that are giving NaNs must not replace a checkpoint that did not.
         return due and not at.dropped_in_a_row
 
+    @property
+    def _quick(self) -> int:
+        return self.train.report_sequences or _QUICK_SEQUENCES
+
+    def _ranked(self, at: Position, counts: bool = True) -> Position:
+        """Enters a position's scores in its record. If it `counts`, no gain costs patience."""
+        accuracy, fit = (
+            -math.inf if math.isnan(value) else float(value)
+            for value in (self._accuracy(at), -at.scores["loss"])
+        )
+        old, rank, loss_rank = at.record, (at.stage, accuracy, fit), (at.stage, fit)
+        waited = 0 if rank > old.rank or loss_rank > old.loss_rank else old.waited + counts
+        step = at.step if rank > old.rank else old.step
+        record = Record(step, max(rank, old.rank), max(loss_rank, old.loss_rank), waited)
+        return at._replace(record=record)
+
+    def _waiting(self, at: Position) -> str:
+        return "stalled" if at.record.waited >= (self.train.patience or math.inf) else "running"
+
     def _accuracy(self, at: Position) -> float:
+        if self.goal and self.goal not in at.scores:
+            scores = ", ".join(at.scores)
+            raise UserError(f"The task's goal is {self.goal}, but its scores are {scores}.")
         return at.scores[self.goal] if self.goal else -1
 
     def _solved(self, at: Position) -> bool:

@@ -2,40 +2,106 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+import math
+import warnings
+import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dnc._checks import SettingError
-from dnc._models.base import Params
-from dnc._storage import checkpoint
+import jax
+import numpy as np
+
+from dnc import _arguments, _trees
+from dnc._checks import SettingError, UserError
+from dnc._models.base import ModelConfig, Params
+from dnc._storage import checkpoint, files
 from dnc._storage.folder import Folder
 from dnc._storage.run import Run, Snapshot
 from dnc._training import hosts
-from dnc._training.update import Optimizer
+from dnc._training.optimizers import Optimizer
 
 
 class Start(NamedTuple):
-    """A run before its first update. Only the leader of several hosts has the folder."""
+    """A run before its first update. Only the leader of several hosts has the folder.
+
+    Attributes:
+        note: What to say of a run that resumes. A new one has nothing.
+        best: The best checkpoint so far.
+    """
 
     snapshot: Snapshot
     folder: Folder | None
-    resumed: bool
+    note: str = ""
+    best: Run | None = None
+
+
+def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:
+    """Returns what gives a new run its parameters, from its seed, unless the user gave them."""
+    if given is None:
+        hosts.require_same("")
+        init = jax.jit(lambda seed: config.init(jax.random.key(seed)))
+        return lambda seed: init(jax.device_put(np.uint32(seed), device))
+    if isinstance(given, Run):
+        raise UserError("params must be a pytree of arrays, such as run.params, not a Run.")
+    params = jax.tree.map(lambda x: np.array(x, np.float32), _arguments.params(config, given))
+    named = _trees.named_leaves(params)
+    if bad := [name for name, leaf in named.items() if not np.isfinite(leaf).all()]:
+        raise UserError(f"These starting parameters are not finite: {', '.join(bad)}.")
+    hosts.require_same(str(zlib.crc32(_trees.ravel(params))))
+    return lambda seed: params
 
 
 def find(
-    asked: Run, init: Callable[[int], Params], optimizer: Optimizer, stack: contextlib.ExitStack
+    asked: Run,
+    own: Mapping[str, Any],
+    init: Callable[[int], Params],
+    optimizer: Optimizer,
+    stack: contextlib.ExitStack,
 ) -> Start:
-    """Locks the run's folder and reads it, but changes nothing. `init` takes a seed."""
+    """Locks the run's folder and reads it, but changes nothing. `own` is as in `Snapshot`."""
     folder = Folder(asked.directory, stack) if asked.directory and hosts.is_leader() else None
-    if data := hosts.from_leader(folder.open if folder else bytes):
-        stored = checkpoint.Stored(data, Path(asked.directory or "", checkpoint.FILE))
-        _refuse_contradictions(stored, asked)
-        run, state = stored.run(asked.config, asked.task), stored.optimizer
-        run = dataclasses.replace(run, train_config=asked.train_config, directory=asked.directory)
-    else:
-        run, state = dataclasses.replace(asked, params=init(asked.train_config.seed)), []
-    return Start(Snapshot(run, state or optimizer.init()), folder, resumed=bool(data))
+    if not (data := hosts.from_leader(folder.open if folder else bytes)):
+        run = dataclasses.replace(asked, params=init(asked.train_config.seed))
+        return Start(Snapshot(run, optimizer.init(run.params), own), folder)
+    stored = checkpoint.Stored(data, Path(asked.directory or "", checkpoint.FILE))
+    _refuse_contradictions(stored, asked)
+    run = stored.run(asked.config, asked.task)
+    _refuse_other_objects(stored, own, optimizer)
+    run = dataclasses.replace(run, train_config=asked.train_config, directory=asked.directory)
+    snapshot = Snapshot(run, stored.optimizer or optimizer.init(run.params), own, stored.record)
+    note = f"Resuming from step {run.step}."
+    slots = checkpoint.describe(run.config)["settings"].get("memory_size")
+    if slots != (before := stored.model["settings"].get("memory_size", slots)):
+        note += f" The memory goes from {before} slots to {slots}."
+    best = None
+    if folder and (folder.path / checkpoint.BEST_FILE).exists():
+        best = files.read(folder.path, best=True).run(asked.config, asked.task)
+    return Start(snapshot, folder, note, best)
+
+
+def _refuse_other_objects(
+    stored: checkpoint.Stored, own: Mapping[str, Any], optimizer: Optimizer
+) -> None:
+    """A checkpoint cannot hold a user's optimizer or loss, so they must be passed again."""
+    where, anew = f"The run in {stored.path.parent}", "start a new run from its parameters"
+    if missing := [f"{name}=" for name in stored.own if name not in own]:
+        raise UserError(
+            f"{where} was trained with your own {' and '.join(missing)}, which a checkpoint cannot "
+            f"hold. To resume it, pass the same to dnc.train again; or {anew}."
+        )
+    if added := [f"{name}=" for name in own if name not in stored.own]:
+        raise UserError(f"{where} was trained without {' and '.join(added)}; drop that, or {anew}.")
+    shapes = [[leaf.shape for leaf in state] for state in (stored.optimizer, optimizer.shapes)]
+    fits = not stored.optimizer or shapes[0] == shapes[1]  # an exported model has no state
+    if not fits or own.get("optimizer") != stored.own.get("optimizer"):
+        raise UserError(
+            f"{where} holds the state of another optimizer; pass the same one again, or {anew}."
+        )
+    if "loss" in own and (now := own["loss"])["shape"] == (old := stored.own["loss"])["shape"]:
+        values = now["value"], old["value"]
+        if not (math.isclose(*values, rel_tol=1e-4) or all(map(math.isnan, values))):
+            warnings.warn(f"{where} was trained with another loss than this one.", stacklevel=5)
 
 
 def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:

@@ -13,11 +13,12 @@ import optax
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+from dnc import _trees
 from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed, Stream
 from dnc._training.monitor import Monitor
 from dnc._training.placement import Placement
-from dnc._training.update import AXIS, Carry, Update, flatten, start, unflatten
+from dnc._training.update import AXIS, Carry, Update, start
 
 # Updates in one dispatch to an accelerator. On a CPU, a dispatch costs too little to share.
 _UPDATES_A_DISPATCH = 10
@@ -67,7 +68,7 @@ class Lockstep:
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
         step = functools.partial(many_updates, update)
         self.compiled = OncePerShape(jax.jit(step, donate_argnums=0, out_shardings=replicated))
-        # Rows added to divide the batch have no targets, so they change nothing.
+        # Rows added to divide the batch count for nothing.
         self.rows = math.ceil(feed.batch_size / len(placement.devices)) * len(placement.devices)
 
     def _put(self, array: np.ndarray, *axes: str | None) -> Array:
@@ -101,7 +102,9 @@ class Lockstep:
             run, seed = monitor.run, monitor.run.train_config.seed
             steps.append(run.step)
             streams.append(self.feed.stream(seed))
-            starts.append((flatten(run.params), start(monitor.start.optimizer, seed, 0, run.step)))
+            starts.append(
+                (_trees.ravel(run.params), start(monitor.start.optimizer, seed, 0, run.step))
+            )
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
 
         def upcoming() -> tuple[_Stretch, ...]:
@@ -137,7 +140,10 @@ class Lockstep:
                 flat, carry = jax.tree.map(np.array, state)
             for seed in due:
                 fetched = [np.asarray(array)[seed, :count] for array, count in waiting[seed]]
-                weights = unflatten(flat[seed], self.shapes), [x[seed] for x in carry.optimizer]
+                weights = (
+                    _trees.unravel(flat[seed], self.shapes),
+                    [x[seed] for x in carry.optimizer],
+                )
                 monitors[seed].pause(np.concatenate(fetched).tolist(), weights)
                 waiting[seed].clear()
 

@@ -4,70 +4,54 @@ import contextlib
 import dataclasses
 import functools
 import os
-import signal
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
+import optax
 
 from dnc import _checks
 from dnc._models import ModelConfig
 from dnc._models.base import Params
 from dnc._scoring.scorer import Scorer, Scores
-from dnc._storage.run import Run
+from dnc._storage.run import Record, Run, on_device
 from dnc._storage.settings import TrainConfig
-from dnc._training import callbacks, hogwild, hosts, plan, start, sync
+from dnc._training import hogwild, hosts, plan, signals, start, sync
+from dnc._training.callbacks import Progress, for_folder, of_user
 from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
-from dnc.tasks import Task
+from dnc.losses import Loss
+from dnc.tasks import Task, _arrays
 
 MOST_SEEDS = 256
 Location = str | os.PathLike[str] | None
-
-
-@contextlib.contextmanager
-def _stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
-    """Turns the first Ctrl-C or SIGTERM into a request to stop. A second one acts as usual."""
-    caught: list[int] = []
-    in_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
-
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def handle(number: int, _: object) -> None:
-        caught.append(number)
-        stop.set()
-        restore()
-
-    for number in before:
-        signal.signal(number, handle)
-    try:
-        yield caught
-    finally:
-        restore()
+Callbacks = Iterable[Callable[[Run], Any]] | None
 
 
 def _train(
-    config: ModelConfig, task: Task, train: TrainConfig, paths: dict[int, Path | None], quiet: bool
+    config: ModelConfig,
+    task: Task,
+    train: TrainConfig,
+    paths: dict[int, Path | None],
+    quiet: bool,
+    params: Params,
+    optimizer: optax.GradientTransformation | None,
+    loss: Loss | None,
+    callbacks: Callbacks,
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
-    placement, feed, update, schedule, lines = plan.make(config, task, train, len(paths))
-    progress, stop = callbacks.Progress(quiet or not hosts.is_leader()), threading.Event()
+    ask, task = of_user(callbacks), task if params is None else _arrays.for_fine_tuning(task)
+    made = plan.make(config, task, train, len(paths), optimizer, loss)
+    placement, feed, update, schedule, own, lines = made
+    init = start.initializer(config, params, placement.local)
+    progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
     progress.say("\n".join(filter(None, lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    scorer = Scorer(update.objective, placement.local)
-    compiled_init = jax.jit(lambda seed: config.init(jax.random.key(seed)))
-
-    def init(seed: int) -> Params:
-        return compiled_init(jax.device_put(np.uint32(seed), placement.local))
+    scorer = Scorer(update.objective, feed.stages[-1], placement.local)
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
         return scorer(params, feed.stages[stage], feed.stages[stage].scored("validation", limit))
@@ -75,17 +59,24 @@ def _train(
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
     starts, monitors = [], []
     with contextlib.ExitStack() as stack:
-        caught = stack.enter_context(_stop_on_signals(stop))
+        caught = stack.enter_context(signals.stop_on_signals(stop))
         for seed, path in paths.items():  # every seed is checked before any folder is changed
             settings = dataclasses.replace(train, seed=seed)
             run = Run(config=config, params=None, task=task, train_config=settings, directory=path)
-            starts.append(start.find(run, init, update.optimizer, stack))
-        for (snapshot, folder, resumed), label in zip(starts, labels, strict=True):
-            snapshot = folder.begin(snapshot, resumed) if folder else snapshot
-            told = callbacks.for_folder(folder, train.tensorboard, stack) if folder else []
+            starts.append(start.find(run, own, init, update.optimizer, stack))
+        for (snapshot, folder, note, best), label in zip(starts, labels, strict=True):
+            if note:
+                unused = "" if params is None else " The starting parameters are not used."
+                progress.say(label + note + unused)
+            record = Record()
+            if best:
+                rescore = functools.partial(score, best.params)
+                record = schedule.recall(snapshot.record, best.step, best.stage, rescore)
+            snapshot = folder.begin(snapshot, resumed=bool(note)) if folder else snapshot
+            told = for_folder(folder, train.tensorboard, stack) if folder else []
             told.append(functools.partial(progress.show, label))
-            monitors.append(Monitor(snapshot, schedule, score, told, stop))
-            progress.say(f"{label}Resuming from step {snapshot.run.step}." if resumed else "")
+            snapshot = snapshot._replace(record=record)
+            monitors.append(Monitor(snapshot, schedule, score, told, stop, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
             if placement.strategy == "hogwild":
@@ -93,20 +84,14 @@ def _train(
                 race.run(placement.threads, bar.update)
             else:
                 sync.Lockstep(update, feed, placement, bar.update).run(monitors, stop)
-    runs = list(map(_result, monitors))
-    if caught or any(run.outcome == "interrupted" for run in runs):
+    runs = [monitor.run for monitor in monitors]
+    error = next((monitor.error for monitor in monitors if monitor.error), None)
+    if error or caught or any(run.outcome == "interrupted" for run in runs):
         for run, label in zip(runs, labels, strict=True):
             saved = f"; saved in {run.directory}" if run.directory else ""
             progress.say(f"{label}Interrupted at step {run.step}{saved}.")
-        # Python exits with 130 for KeyboardInterrupt itself, but not for a subclass of it.
-        ending = KeyboardInterrupt() if signal.SIGINT in caught else SystemExit(143)
-        ending.runs = runs  # type: ignore[union-attr]
-        raise ending
+        raise error or signals.ending(caught, list(map(on_device, runs)))
     return monitors
-
-
-def _result(monitor: Monitor) -> Run:
-    return dataclasses.replace(monitor.run, params=jax.tree.map(jnp.asarray, monitor.run.params))
 
 
 def _path(location: Location, *below: str) -> Path | None:
@@ -120,6 +105,10 @@ def train(
     checkpoint_dir: Location = None,
     *,
     quiet: bool = False,
+    params: Params = None,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
+    callbacks: Callbacks = (),
 ) -> Run:
     """Trains a model until it solves the task or reaches a limit.
 
@@ -130,6 +119,12 @@ def train(
         checkpoint_dir: A folder for the checkpoint and metrics.jsonl. If it has a checkpoint, the
             run resumes. With None, nothing is written.
         quiet: Print nothing.
+        params: Parameters to start from, in place of new ones. A run that resumes keeps its own.
+        optimizer: An optax transformation, which sees the parameters' pytree. It replaces the
+            settings' optimizer, with its rate, decay, clipping and weight decay.
+        loss: Takes outputs and a `Batch`, in JAX, and returns one number for each sequence. The
+            defaults are in `dnc.losses`. To resume, pass the same `optimizer` and `loss` again.
+        callbacks: Each is called with the `Run` at every report. A true result stops the run.
 
     Raises:
         ValueError: A setting, the task or the folder is unfit. The message says why.
@@ -138,15 +133,18 @@ def train(
             SIGTERM raises SystemExit in the same way.
     """
     settings = train_config or TrainConfig()
-    (monitor,) = _train(config, task, settings, {settings.seed: _path(checkpoint_dir)}, quiet)
+    paths = {settings.seed: _path(checkpoint_dir)}
+    (monitor,) = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)
     if monitor.run.outcome == "diverged":
         kept = f" The checkpoint of step {monitor.saved_step} is intact." if checkpoint_dir else ""
+        rate = "learning_rate" if optimizer is None else "the optimizer's rate"
+        suspects = "the data" if loss is None else "the data, the loss and its gradient"
         raise FloatingPointError(
             f"Training stopped at step {monitor.run.step}: {MOST_DROPPED_IN_A_ROW} updates in a "
-            "row were not finite. Lower learning_rate, keep clip_value on, and look for NaN or "
-            f"huge values in the data.{kept}"
+            f"row were not finite. Lower {rate}, keep clip_value on, and look for NaN or "
+            f"huge values in {suspects}.{kept}"
         )
-    return _result(monitor)
+    return on_device(monitor.run)
 
 
 def train_seeds(
@@ -157,14 +155,20 @@ def train_seeds(
     *,
     seeds: int,
     quiet: bool = False,
+    params: Params = None,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
+    callbacks: Callbacks = (),
 ) -> list[Run]:
     """Trains `seeds` runs, with seeds counted up from `train_config.seed`.
 
     They are vmapped on a GPU, and spread over the cores on a CPU. Each has a folder `seed_N` of its
-    own. One that diverges ends with that `outcome`, and the others go on. The rest is as `train`.
+    own. One that diverges, or that a callback stops, ends alone with that `outcome`. The rest is as
+    `train`.
     """
     _checks.integers(types.SimpleNamespace(seeds=seeds), "seeds", most=MOST_SEEDS)
     settings = train_config or TrainConfig()
     numbers = range(settings.seed, settings.seed + seeds)
     paths = {seed: _path(checkpoint_dir, f"seed_{seed}") for seed in numbers}
-    return list(map(_result, _train(config, task, settings, paths, quiet)))
+    monitors = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)
+    return [on_device(monitor.run) for monitor in monitors]

@@ -1,0 +1,181 @@
+"""The settings' optimizer, or a user's, as one kind of thing.
+
+To the rest of the trainer, parameters are one vector, and a state is a list of plain arrays.
+"""
+
+import abc
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from dnc import _trees
+from dnc._checks import SettingError, UserError
+from dnc._models.base import Params
+from dnc._storage.settings import BASE_RATES, TrainConfig
+
+_FINAL_RATE_SHARE = 0.05
+# Optax's states whose `count` is a schedule's position. It does not export them all.
+_SCHEDULES = {
+    "InjectHyperparamsState",
+    "ScaleByScheduleState",
+    "WeightDecaySchedule",
+    "WrappedScheduleState",
+}
+
+
+class Optimizer(abc.ABC):
+    """What an update needs of an optimizer.
+
+    Attributes:
+        description: What to call it.
+        shapes: The shape and type of each array of its state.
+    """
+
+    description: str
+    shapes: list[jax.ShapeDtypeStruct]
+
+    @abc.abstractmethod
+    def init(self, params: Params) -> list[np.ndarray]:
+        """Returns the first state."""
+
+    @abc.abstractmethod
+    def update(
+        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+    ) -> tuple[Array, list[Array]]:
+        """Returns the change to the parameters, and the next state."""
+
+
+class BuiltIn(Optimizer):
+    """The optimizer that the settings describe, for so many racing workers."""
+
+    def __init__(self, train: TrainConfig, size: int, racing: int) -> None:
+        # Stale gradients need smaller steps.
+        base = train.base_learning_rate or BASE_RATES[train.optimizer]
+        rate, epsilon = train.learning_rate or base / math.sqrt(racing), train.optimizer_epsilon
+        self.description = f"{train.optimizer} at {rate:.3g}"
+        self._rate = optax.constant_schedule(rate)
+        if steps := train.decay_iterations:
+            self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_SHARE)
+        parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
+        if train.optimizer == "adam":
+            parts.append(optax.scale_by_adam(eps=epsilon))
+        else:
+            parts.append(optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True))
+        if train.weight_decay:
+            parts.append(optax.add_decayed_weights(train.weight_decay))
+        self._chain = optax.chain(*parts)
+        state = jax.eval_shape(self._chain.init, jax.ShapeDtypeStruct((size,), jnp.float32))
+        self.shapes, self._structure = jax.tree.flatten(state)
+
+    def init(self, params: Params) -> list[np.ndarray]:
+        return [np.zeros(leaf.shape, leaf.dtype) for leaf in self.shapes]
+
+    def update(
+        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+    ) -> tuple[Array, list[Array]]:
+        old = jax.tree.unflatten(self._structure, state)
+        direction, new = self._chain.update(gradient, old, flat)
+        return -jnp.float32(self._rate(step.astype(jnp.float32))) * direction, jax.tree.leaves(new)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any, like: jax.ShapeDtypeStruct) -> Array:
+    """Returns a leaf in a type that NumPy can save, which a key and bfloat16 are not."""
+    if _is_key(like):
+        return jax.random.key_data(leaf)
+    return jnp.asarray(leaf).astype(jnp.float32 if like.dtype == jnp.bfloat16 else like.dtype)
+
+
+def _typed(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:
+    """Undoes `_plain`."""
+    if _is_key(like):
+        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
+    return leaf.astype(like.dtype)
+
+
+class Own(Optimizer):
+    """An optax transformation, which sees the parameters' pytree.
+
+    Args:
+        transformation: The user's.
+        params: The parameters' pytree, with a shape for each leaf.
+        racing: Hogwild's workers, each of which makes one in so many of the run's updates.
+    """
+
+    description = "your optimizer, with its own rate, clipping and decay"
+
+    def __init__(self, transformation: Any, params: Params, racing: int) -> None:
+        if not all(callable(getattr(transformation, name, None)) for name in ("init", "update")):
+            raise UserError(
+                "optimizer must be an optax transformation, such as optax.adam(1e-3), not "
+                f"{transformation!r}. A name goes in TrainConfig(optimizer=...)."
+            )
+        self._given, self._racing = optax.with_extra_args_support(transformation), racing
+        self._params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, jnp.float32), params)
+        self._init = jax.jit(lambda params: self._to_list(self._given.init(params)))
+        flat, number = jax.eval_shape(_trees.ravel, self._params), np.float32(0)
+        try:
+            with jax.numpy_dtype_promotion("standard"):
+                self._state = jax.eval_shape(self._given.init, self._params)
+                self.shapes = jax.eval_shape(self._init, self._params)
+                jax.eval_shape(self.update, flat, self.shapes, flat, number, number)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                "The optimizer fails on this model, given the gradient, the parameters and the "
+                f"loss as `value`: {type(error).__name__}: {error}"
+            ) from error
+        self.names = list(_trees.named_leaves(self._state))
+
+    def _to_list(self, state: optax.OptState) -> list[Array]:
+        return jax.tree.leaves(jax.tree.map(_plain, state, self._state))
+
+    def init(self, params: Params) -> list[np.ndarray]:
+        params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+        return list(map(np.asarray, self._init(params)))
+
+    def update(
+        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+    ) -> tuple[Array, list[Array]]:
+        old = jax.tree.unflatten(jax.tree.structure(self._state), state)
+        old = jax.tree.map(_typed, old, self._state)
+        gradients, params = (_trees.unravel(each, self._params) for each in (gradient, flat))
+        changes, new = self._given.update(gradients, old, params, value=loss)
+        # As in `optax.apply_updates`, a change may be None, or need broadcasting.
+        whole = jax.tree.map(_whole_change, params, changes)
+        new = jax.tree.map(self._keep_pace, new, old, is_leaf=_is_schedule)
+        return _trees.ravel(whole), self._to_list(new)
+
+    def _keep_pace(self, new: Any, old: Any) -> Any:
+        """Moves a worker's schedule on by the updates that the other workers make meanwhile."""
+        if _is_schedule(new):
+            return new._replace(count=old.count + (new.count - old.count) * self._racing)
+        return new
+
+    def refuse_for_hogwild(self) -> None:
+        """Refuses a state that holds the parameters: other workers would move them behind it."""
+        first, second = (
+            self.init(jax.tree.map(lambda x, v=value: np.full(x.shape, v), self._params))
+            for value in (1, 2)
+        )
+        for name, one, other in zip(self.names, first, second, strict=True):
+            if not np.array_equal(one, other, equal_nan=True):
+                raise SettingError(
+                    f"Hogwild cannot run this optimizer: its state ({name}) is made from the "
+                    "parameters, and would miss the other workers' updates. Use @strategy=sync."
+                )
+
+
+def _whole_change(parameter: Array, change: Array | None) -> Array:
+    return jnp.broadcast_to(0 if change is None else change, parameter.shape).astype(jnp.float32)
+
+
+def _is_schedule(node: Any) -> bool:
+    return type(node).__name__ in _SCHEDULES
