@@ -140,7 +140,8 @@ def main(_: Sequence[str]) -> None:
         )
         budgets.append(f"{budget:,} on {_title(task).lower()}")
         runs["lstm"] = train(task, "lstm", _SEEDS, budget)
-        curves = plot.learning_curves({model.upper(): seeds for model, seeds in runs.items()})
+        labelled = {model.upper(): seeds for model, seeds in runs.items()}
+        curves = plot.learning_curves(labelled, held_out=False)
         curves.suptitle(_title(task))
         curves.savefig(_DOCS / "figures" / f"{task}.png", dpi=110)
     header = (

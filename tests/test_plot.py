@@ -1,3 +1,5 @@
+import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ from helpers import DATA, MODELS, SHIPPED, normal, random_params
 import dnc
 
 plot = pytest.importorskip("dnc.plot", exc_type=ImportError)
+Figure = pytest.importorskip("matplotlib.figure").Figure
 
 
 def test_evaluate_writes_the_pictures(cli):
@@ -15,7 +18,7 @@ def test_evaluate_writes_the_pictures(cli):
         == 0
     )
     pictures = {path.stem: path.read_bytes() for path in Path("out").iterdir()}
-    assert pictures.keys() == {"sequence", "memory", "link", "learning", "lengths"}
+    assert pictures.keys() == {"sequence", "memory", "contents", "link", "learning", "lengths"}
     assert all(data.startswith(b"\x89PNG") for data in pictures.values())
 
 
@@ -53,3 +56,100 @@ def test_a_model_without_memory_is_refused():
     for draw in plot.memory, plot.link:
         with pytest.raises(ValueError, match="This model has no"):
             draw(history)
+
+
+def test_evaluate_writes_pdf_and_svg(cli):
+    flags = "evaluate", "--checkpoint_dir", DATA / "release" / "lstm_adam_sync", "--plots=out"
+    assert "choose from png, pdf, svg" in cli(*flags, "--plot_format=doc")[2]
+    assert cli(*flags, "--num_sequences=8", "--plot_format=PDF, svg")[0] == 0
+    names = {f"{name}.{kind}" for name in ("sequence", "learning") for kind in ("pdf", "svg")}
+    assert {path.name for path in Path("out").iterdir()} == names
+    pdf = Path("out/learning.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+    assert b"<svg" in Path("out/learning.svg").read_bytes()
+
+
+def seeds(*curves):
+    run = dnc.load(DATA / "format_1")
+    logs = [
+        [dict(sequences=x, loss=y, held_out_loss=2 * y, mse=y) for x, y in enumerate(curve, 1)]
+        for curve in curves
+    ]
+    return [dataclasses.replace(run, metrics=rows) for rows in logs]
+
+
+def test_a_band_spans_the_seeds_and_one_that_has_ended_keeps_its_value():
+    runs = {"a": seeds([9, 1], [8, 6, 5], [4, 3, 2])}
+    top, bottom = plot.learning_curves(runs, ["loss", "mse"], median=True).axes
+    (median,), (band, held_out) = top.lines, top.collections
+    assert median.get_ydata().tolist() == [8, 3, 2]
+    corners = {tuple(point) for point in band.get_paths()[0].vertices}
+    assert corners == {(1, 4), (2, 1), (3, 1), (1, 9), (2, 6), (3, 5)}
+    assert held_out.get_offsets().tolist() == [[1, 16], [2, 6], [3, 4]]
+    assert (bottom.get_ylabel(), len(bottom.collections)) == ("Mse", 1)
+
+
+def test_curves_can_be_added_to_an_axes_and_a_loss_may_be_negative():
+    ax = Figure().subplots()
+    plot.learning_curves({"a": seeds([2, 1])}, ax=ax)
+    plot.learning_curves({"b": seeds([2, 1, 0, -1])}, ax=ax, held_out=False)
+    assert ax.get_yscale() == "linear" and ax.get_xlim()[1] >= 4
+    assert ax.lines[0].get_color() != ax.lines[1].get_color()
+    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b"]
+
+
+def test_a_folder_of_seeds_is_a_group():
+    for seed in 0, 1:
+        shutil.copytree(DATA / "format_1", f"all/seed_{seed}")
+    assert len(plot.learning_curves({"a": "all"}).axes[0].lines) == 2
+
+
+@pytest.fixture(scope="module")
+def history():
+    return dnc.trace(MODELS["dnc"], random_params(MODELS["dnc"]), normal(7, 3))
+
+
+def test_contents_shows_each_slots_word_over_time(history):
+    (axes,) = plot.contents(history, [4, 1]).axes
+    words = np.asarray(history.state.memory)
+    assert np.array_equal(axes.images[0].get_array().T, np.hstack([words[:, 4], words[:, 1]]))
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["4", "1"]
+    with pytest.raises(ValueError, match="from 0 to 5"):
+        plot.contents(history, [6])
+
+
+def test_a_sequence_of_several_softmaxes():
+    figure = plot.sequence(normal(1, 2), [[2, 0]], np.log([[1, 1, 2, 3, 1, 1]]), None, "class")
+    targets, chances = (axes.images[0].get_array().ravel() for axes in figure.axes[1:3])
+    assert targets.tolist() == [0, 0, 1, 1, 0, 0]
+    np.testing.assert_allclose(chances, [0.25, 0.25, 0.5, 0.6, 0.2, 0.2])
+
+
+SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}
+# What each plot is given, and its panels.
+PLOTS = {
+    "learning_curves": (lambda _: [{"a": DATA / "format_1"}], 1),
+    "accuracy_by_length": (lambda _: [SWEEPS], 2),
+    "sequence": (lambda history: [normal(7, 3), normal(7, 2) > 0, history.output], 4),
+    "memory": (lambda history: [history], 6),
+    "contents": (lambda history: [history], 1),
+    "link": (lambda history: [history], 1),
+    "reading": (lambda history: [history, [*"abcde?-"], ["no", "yes"]], 1),
+}
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_every_plot_draws_where_it_is_told(name, history):
+    draw, arguments, panels = getattr(plot, name), PLOTS[name][0](history), PLOTS[name][1]
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert draw(*arguments, ax=right) is figure
+    ours = [axes for axes in figure.axes if axes is not left]
+    assert len(ours) == panels and not left.has_data()
+    assert all(axes.has_data() and axes.get_position().x0 > 0.5 for axes in ours)
+
+    given = Figure().subplots(panels + 1)
+    with pytest.raises(ValueError, match="ax must be a matplotlib Axes"):
+        draw(*arguments, ax=given)
+    draw(*arguments, ax=given[:-1])
+    assert all(axes.has_data() for axes in given[:-1])

@@ -102,7 +102,7 @@ def score(
         lines += ["", display.sweep(by_length)]
     if pictures:
         pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
-        if by_length and "bit_accuracy" in result:
+        if by_length and "sequence_accuracy" in result:
             pictures.of_sweep(by_length, trained[names[-1]])
         lines.append(pictures.write())
     return result, "\n".join(lines)

@@ -39,12 +39,15 @@ class Pictures:
         figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, task.target_kind)
         if isinstance(run.config, MemoryConfig):
             figures["memory"] = plot.memory(history, inputs)
+            figures["contents"] = plot.contents(history)
             if isinstance(run.task, Babi):
                 self.of_reading(history, inputs, run.task)
         if getattr(history.state, "link", None) is not None:
             figures["link"] = plot.link(history)
         if len(run.metrics) > 1:
-            figures["learning"] = plot.learning_curves({"training": run})
+            names = task.goal, "mse", "excess_bits_per_sequence"
+            scores = [name for name in names if name and run.metrics[-1].get(name) is not None]
+            figures["learning"] = plot.learning_curves({"training": run}, ["loss", *scores[:1]])
 
     def of_reading(self, history: _running.History, inputs: np.ndarray, task: Babi) -> None:
         """Draws where a bAbI model reads when it answers."""

@@ -1,0 +1,23 @@
+"""Pictures of training, and of the inside of a memory.
+
+Each function returns a matplotlib Figure, which a notebook shows and `figure.savefig` writes.
+None touches pyplot's global state. Time runs along the horizontal axis.
+
+To draw into a figure of your own, pass `ax`. A picture of several panels takes a list with an Axes
+for each, or one Axes, whose place the panels then share.
+"""
+
+from dnc.plot._curves import accuracy_by_length, learning_curves
+from dnc.plot._memory import contents, link, memory, reading
+from dnc.plot._panels import _Figure  # noqa: F401 (pickled figures name it here)
+from dnc.plot._sequence import sequence
+
+__all__ = [
+    "accuracy_by_length",
+    "contents",
+    "learning_curves",
+    "link",
+    "memory",
+    "reading",
+    "sequence",
+]

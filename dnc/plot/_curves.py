@@ -1,0 +1,169 @@
+"""Scores against the cost of training, and against length."""
+
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from dnc._checks import UserError
+from dnc._storage import checkpoint, files
+from dnc._storage.log import Row
+from dnc._storage.run import Run
+from dnc.plot import _panels
+
+_RunOrFolder = Run | str | os.PathLike[str]
+
+
+def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
+    """Returns each run's rows. No model is built, so a user's class need not be defined."""
+    if isinstance(group, Run):
+        return [group.metrics]
+    if not isinstance(group, str | os.PathLike):
+        return [rows for member in group for rows in _logs(member)]
+    folder = Path(group).expanduser()
+    found = [*folder.glob(checkpoint.FILE)] or sorted(folder.glob(f"seed_*/{checkpoint.FILE}"))
+    return [files.read(each).metrics() for each in found or [folder]]
+
+
+def _curve(label: str, rows: list[Row], x: str, y: str) -> np.ndarray:
+    """Returns [2, points]."""
+    points = [(row[x], row[y]) for row in rows if None not in (row.get(x), row.get(y))]
+    if not points:
+        columns = ", ".join(rows[-1]) if rows else "no reports"
+        raise UserError(f"{label} has no {y} against {x}; it has {columns}.")
+    return np.transpose(points)
+
+
+def _spread(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a common axis, and the least, the median and the most of the curves along it.
+
+    A run that has ended keeps its last value. To drop it would leave only the slow seeds.
+    """
+    xs = np.unique(np.concatenate([curve[0] for curve in curves]))
+    values = [np.interp(xs, x, y, left=np.nan) for x, y in curves]
+    return xs, np.nanquantile(values, [0, 0.5, 1], axis=0)
+
+
+def _draw_seeds(axes: Axes, curves: list[np.ndarray], median: bool, **style: Any) -> None:
+    if len(curves) > 1:
+        xs, (least, middle, most) = _spread(curves)
+        axes.fill_between(xs, least, most, color=style["color"], alpha=0.15, linewidth=0)
+        curves = [np.stack([xs, middle])] if median else curves
+    style |= {"linewidth": 1.2} if len(curves) == 1 else {"linewidth": 0.8, "alpha": 0.7}
+    for curve in curves:
+        axes.plot(*curve, **style)
+        style["label"] = None
+
+
+def _draw_held_out(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> None:
+    if median and len(curves) > 1:
+        xs, (_, middle, _) = _spread(curves)
+        curves = [np.stack([xs, middle])]
+    x, y = np.concatenate(curves, 1)
+    axes.scatter(x, y, s=7, color=colour, linewidths=0, zorder=3)
+
+
+def learning_curves(
+    runs: Mapping[str, _RunOrFolder | Sequence[_RunOrFolder]],
+    y: str | Sequence[str] = "loss",
+    x: str = "sequences",
+    *,
+    median: bool = False,
+    held_out: bool = True,
+    ax: _panels.Place = None,
+) -> Figure:
+    """Draws columns of the runs' metrics against another, with a band over each label's seeds.
+
+    Args:
+        runs: For each label, a run or its folder, or a list of them, or a folder of seeds. The band
+            spans their least and greatest values. A run that has ended keeps its last one.
+        y: A column of metrics.jsonl, or several, for a panel each. Losses get a logarithmic axis.
+        x: "sequences", "seconds" or "step".
+        median: Draw the median of each label's runs, in place of a line for each run.
+        held_out: Beside the training "loss", draw the held-out loss as dots.
+        ax: Where to draw.
+    """
+    if not isinstance(runs, Mapping) or not runs or not y:
+        raise UserError('learning_curves needs a column and labelled runs, as in {"DNC": run}.')
+    logs = {label: _logs(group) or [[]] for label, group in runs.items()}
+    columns = [y] if isinstance(y, str) else list(y)
+    curves = {
+        (column, label): [_curve(label, rows, x, column) for rows in group]
+        for column in columns
+        for label, group in logs.items()
+    }
+    figure, panels = _panels.make(ax, [2.9 if len(columns) == 1 else 2] * len(columns), 5.5)
+    for axes, column in zip(panels, columns, strict=True):
+        _panels.for_lines(axes)
+        dotted, earlier = False, len(axes.get_legend_handles_labels()[0])
+        colours = itertools.islice(itertools.cycle(_panels.COLOURS), earlier, None)
+        for label, colour in zip(logs, colours, strict=False):
+            _draw_seeds(axes, curves[column, label], median, color=colour, label=label)
+            scored = [rows for rows in logs[label] if any(r.get("held_out_loss") for r in rows)]
+            if held_out and column == "loss" and scored:
+                dots = [_curve(label, rows, x, "held_out_loss") for rows in scored]
+                _draw_held_out(axes, dots, median, colour)
+                dotted = True
+        values = np.concatenate([curve[1] for label in logs for curve in curves[column, label]])
+        logarithmic = ("loss" in column or column == "mse") and values.min() >= 0 < values.max()
+        name = column.replace("_", " ").capitalize()
+        axes.set(ylabel=name, yscale="log" if logarithmic else "linear")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        named = axes is panels[0] and earlier + len(runs) > 1
+        handles = axes.get_legend_handles_labels()[0] if named else []
+        if dotted:
+            handles.append(Line2D([], [], color="0.3", label="training", linewidth=1.2))
+            handles.append(Line2D([], [], color="0.3", label="held out", marker=".", linestyle=""))
+        if handles:
+            axes.legend(handles=handles, frameon=False, fontsize=9)
+    for axes in panels:
+        axes.autoscale(axis="x")
+        axes.set_xlim(left=0)
+    panels[-1].set_xlabel(x.capitalize())
+    return figure
+
+
+def accuracy_by_length(
+    sweeps: Mapping[str, Mapping[int, Mapping[str, float]]],
+    trained_length: int | None = None,
+    *,
+    ax: _panels.Place = None,
+) -> Figure:
+    """Draws accuracy against length, from `dnc.evaluate`'s scores by length for each label.
+
+    It has two panels: bits or labels right, and whole sequences right.
+    """
+    scores = [each for sweep in sweeps.values() for each in sweep.values()]
+    part = "bit_accuracy" if all("bit_accuracy" in each for each in scores) else "accuracy"
+    if not scores or not all({part, "sequence_accuracy"} <= each.keys() for each in scores):
+        raise UserError("accuracy_by_length needs the scores of a task of bits or of classes.")
+    figure, panels = _panels.make(ax, [2.4], columns=2)
+    titles = {
+        part: "Bits right" if part == "bit_accuracy" else "Labels right",
+        "sequence_accuracy": "Whole sequences right",
+    }
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        _panels.for_lines(axes)
+        for (label, sweep), marker in zip(sweeps.items(), itertools.cycle("os^Dv"), strict=False):
+            values = [each[name] for each in sweep.values()]
+            axes.plot(list(sweep), values, marker=marker, markersize=4, label=label, linewidth=1.2)
+        if trained_length:
+            axes.axvspan(0, trained_length, color="0.92", label="lengths trained on", zorder=0)
+        chance = 0.5 if name == "bit_accuracy" else 0
+        lowest = min(chance, *(each[name] for each in scores))
+        axes.set(xlabel="Length", xlim=(0, None), ylim=(lowest - 0.03, 1.03))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        _panels.title(axes, title)
+    if ax is None:
+        entries = axes.get_legend_handles_labels()
+        figure.legend(*entries, loc="outside lower center", ncols=5, frameon=False)
+    else:
+        axes.legend(frameon=False, fontsize=9)
+    return figure

@@ -1,0 +1,178 @@
+"""The inside of a memory, from `dnc.trace`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from dnc._checks import UserError
+from dnc._running import History
+from dnc.plot import _panels
+
+_NEGLIGIBLE = 0.05
+_MOST_SLOTS = 16
+
+
+def _weights(history: History) -> tuple[np.ndarray, np.ndarray]:
+    if not hasattr(history.state, "read_weights"):
+        raise UserError("This model has no memory to draw.")
+    return np.asarray(history.state.write_weights), np.asarray(history.state.read_weights)
+
+
+def _slots(writes: np.ndarray, reads: np.ndarray, by_first_write: bool) -> np.ndarray:
+    """Returns the slots that any head touches, by number or in the order first written."""
+    touched = np.concatenate([writes, reads], 1).max((0, 1)) > _NEGLIGIBLE
+    slots = np.flatnonzero(touched) if touched.any() else np.arange(len(touched))
+    if not by_first_write:
+        # Start after the widest unused stretch, since heads wrap around the ends.
+        return np.roll(slots, -np.diff(slots, prepend=slots[-1] - len(touched)).argmax())
+    strong = writes.max(1) >= np.maximum(writes.max((0, 1)) / 2, _NEGLIGIBLE)
+    first = np.where(strong.any(0), strong.argmax(0), len(writes))
+    return slots[np.argsort(first[slots], stable=True)]
+
+
+def _gates(history: History) -> dict[str, dict[str, np.ndarray]]:
+    """Returns the curves to draw for writing and for reading, averaged over heads."""
+    gates = {name: np.asarray(value).mean(1) for name, value in history.gates.items()}
+    if "write_gate" not in gates:
+        return {
+            f"{kind.capitalize()} gates": {
+                "by content": gates[f"{kind}_interpolation"],
+                "shift forward": (shifts := gates[f"{kind}_shifts"])[
+                    :, shifts.shape[1] // 2 + 1 :
+                ].sum(1),
+                "shift back": shifts[:, : shifts.shape[1] // 2].sum(1),
+            }
+            for kind in ("write", "read")
+        }
+    curves = {"Gates": {name: gates[f"{name}_gate"] for name in ("write", "allocation", "free")}}
+    if "read_mode" in gates:
+        backward, forward = np.split(gates["read_mode"][:, :-1], 2, 1)
+        modes = {"forward": forward.sum(1), "backward": backward.sum(1)}
+        curves["Read mode"] = modes | {"content": gates["read_mode"][:, -1]}
+    return curves
+
+
+def memory(
+    history: History, inputs: ArrayLike | None = None, *, ax: _panels.Place = None
+) -> Figure:
+    """Draws the write and read weights, the usage and the gates over time, from `dnc.trace`.
+
+    Only slots that a head touches are shown. A DNC's slots have no order of their own, so they
+    are sorted by when they were first written. Gates are averaged over heads.
+    """
+    writes, reads = _weights(history)
+    is_dnc = hasattr(history.state, "usage")
+    slots = _slots(writes, reads, is_dnc)
+    images = {}
+    for kind, weights, colours in ("Write", writes, "Oranges"), ("Read", reads, "Blues"):
+        for head in range(weights.shape[1]):
+            name = f"{kind} weights, head {head}" if weights.shape[1] > 1 else f"{kind} weights"
+            images[name] = weights[:, head], colours
+    if is_dnc:
+        images["Usage"] = np.asarray(history.state.usage), "Greens"
+    curves = _gates(history)
+    heights = [1.35] * len(images) + [0.95] * len(curves)
+    figure, axes = _panels.make(ax, heights if inputs is None else [0.95, *heights])
+    axes[-1].set_xlabel("Step")
+    if inputs is not None:
+        _panels.image(axes.pop(0), inputs, "Inputs", "Channel", **_panels.scale(np.asarray(inputs)))
+    for panel, (title, (values, colours)) in zip(axes, images.items(), strict=False):
+        _panels.image(
+            panel, values[:, slots], title, "Slot, sorted" if is_dnc else "Slot", cmap=colours
+        )
+        if not is_dnc:
+            panel.yaxis.set_major_formatter(lambda at, _: str(slots[int(at) % len(slots)]))
+    for panel, (title, named) in zip(axes[len(images) :], curves.items(), strict=True):
+        _panels.for_lines(panel)
+        for (name, curve), dashes in zip(named.items(), ("-", "--", ":"), strict=True):
+            panel.plot(curve, dashes, label=name, linewidth=1.4)
+        panel.set(ylim=(-0.08, 1.08), yticks=(0, 1))
+        panel.legend(
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=3,
+            frameon=False,
+            fontsize=9,
+            borderaxespad=0,
+            borderpad=0.1,
+        )
+        _panels.title(panel, title)
+    return figure
+
+
+def contents(
+    history: History, slots: Sequence[int] | None = None, *, ax: _panels.Place = None
+) -> Figure:
+    """Draws what the memory holds after each step, from `dnc.trace`: a strip for each slot's word.
+
+    Args:
+        history: The trace.
+        slots: Those to draw. By default, the first 16 to be written, in that order.
+        ax: Where to draw.
+    """
+    writes, _ = _weights(history)
+    time, count, word = history.state.memory.shape
+    chosen = _slots(writes, writes, by_first_write=True)[:_MOST_SLOTS] if slots is None else slots
+    chosen = np.asarray(chosen)
+    if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not np.isin(chosen, range(count)).all():
+        raise UserError(f"slots must be a list of numbers from 0 to {count - 1}, not {slots!r}.")
+    words = np.asarray(history.state.memory)[:, chosen].reshape(time, -1)
+    limit = float(abs(words).max()) or 1
+    figure, (axes,) = _panels.make(ax, [min(1.2 + 0.3 * len(chosen), 12)])
+    title = f"Memory contents, in {len(chosen)} of {count} slots"
+    _panels.image(axes, words, title, "Slot", cmap="RdBu_r", vmin=-limit, vmax=limit)
+    tops = word * np.arange(len(chosen)) - 0.5
+    axes.hlines(tops[1:], -0.5, time - 0.5, colors="0.3", linewidths=0.5)
+    axes.set_yticks(tops + word / 2, map(str, chosen))
+    axes.set_xlabel("Step")
+    return figure
+
+
+def link(
+    history: History, step: int | None = None, head: int = 0, *, ax: _panels.Place = None
+) -> Figure:
+    """Draws a DNC's link matrix after a step: by default, the one at which it is strongest."""
+    if getattr(history.state, "link", None) is None:
+        raise UserError("This model has no link matrix to draw.")
+    links = np.asarray(history.state.link)[:, head]
+    step = int((links**2).sum((1, 2)).argmax()) if step is None else step
+    slots = _slots(*_weights(history), by_first_write=True)
+    figure, (axes,) = _panels.make(ax, [3.5], 4.6)
+    _panels.image(
+        axes, links[step][np.ix_(slots, slots)].T, f"Links after step {step}", "Slot written next"
+    )
+    axes.set(xlabel="Slot written before (sorted by first write)", aspect="equal")
+    return figure
+
+
+def reading(
+    history: History, symbols: Sequence[str], vocabulary: Sequence[str], *, ax: _panels.Place = None
+) -> Figure:
+    """Draws, for each answer to a bAbI story, when the memory that the heads read was written.
+
+    A word's share is the read weight on each slot, times the part of that slot's contents that was
+    written at the word and not erased since. It is averaged over heads, at the answer's step.
+    """
+    writes, reads = _weights(history)
+    erased = np.asarray(history.gates["erase_vectors"]).mean(2, keepdims=True)
+    origins = np.zeros((len(symbols), writes.shape[2]))
+    rows, labels = [], []
+    for t, symbol in enumerate(symbols):
+        origins *= (1 - writes[t] * erased[t]).prod(0)
+        origins[t] = writes[t].sum(0)
+        if symbol == "-":
+            rows.append((origins / np.maximum(origins.sum(0), 1e-6)) @ reads[t].mean(0))
+            question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
+            labels.append(
+                f"{question.replace(' ?', '?')} {vocabulary[int(history.output[t].argmax())]}"
+            )
+    figure, (axes,) = _panels.make(ax, [1.1 + 0.28 * len(rows)], min(2.8 + 0.14 * len(symbols), 40))
+    _panels.image(
+        axes, np.transpose(rows), "When the memory that is read was written", "", vmax=None
+    )
+    axes.set_xticks(range(len(symbols)), symbols, rotation=90, fontsize=8)
+    axes.set_yticks(range(len(rows)), labels, fontsize=9)
+    return figure

@@ -1,0 +1,91 @@
+"""Where a picture goes, and the look that all share."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from dnc._checks import UserError
+
+Place = Axes | Sequence[Axes] | np.ndarray | None
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+WIDTH = 7.0
+_UNIT_SCALE: dict[str, Any] = {"cmap": "Blues", "vmin": 0, "vmax": 1}
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure though pyplot was never imported."""
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=110)
+        return buffer.getvalue()
+
+
+def make(
+    ax: Place, heights: Sequence[float], width: float = WIDTH, columns: int = 1
+) -> tuple[Figure, list[Axes]]:
+    """Returns a figure and its panels, in rows of these heights in inches: new, or at `ax`."""
+    count = len(heights) * columns
+    if ax is None:
+        figure = _Figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
+        grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
+        panels = list(np.ravel(grid.subplots(sharex="col")))  # type: ignore[arg-type]
+        figure.align_ylabels()
+        return figure, panels
+    panels = list(np.ravel(np.asarray(ax, object)))
+    if len(panels) not in (1, count) or not all(isinstance(each, Axes) for each in panels):
+        wanted = "a matplotlib Axes" + (f", or {count}: one for each panel" if count > 1 else "")
+        raise UserError(f"ax must be {wanted}, not {ax!r}.")
+    root = panels[0].figure.figure  # a subfigure's is the whole, and the whole's is itself
+    return root, panels if len(panels) == count else _split(panels[0], heights, columns)
+
+
+def _split(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
+    """Replaces an Axes with panels in the same place."""
+    layout: dict[str, Any] = {"nrows": len(heights), "ncols": columns, "height_ratios": heights}
+    if ax.figure.figure.get_layout_engine() is None:
+        layout |= {"hspace": 0.6, "wspace": 0.3}  # nothing else will make room for the titles
+    if place := ax.get_subplotspec():
+        grid: Any = place.subgridspec(**layout)
+    else:
+        box = ax.get_position()
+        grid = ax.figure.add_gridspec(
+            **layout, left=box.x0, right=box.x1, bottom=box.y0, top=box.y1
+        )
+    ax.remove()
+    return list(np.ravel(grid.subplots(sharex="col")))
+
+
+def title(axes: Axes, text: str, rows: str = "") -> None:
+    """Names a panel and its rows."""
+    axes.set_title(text, loc="left", fontsize=10, pad=3)
+    axes.set_ylabel(rows)
+
+
+def image(axes: Axes, values: ArrayLike, text: str, rows: str, **style: Any) -> None:
+    """Draws [time, rows] with a colour bar. The scale is 0 to 1 unless `style` says otherwise."""
+    style = _UNIT_SCALE | style
+    drawn = axes.imshow(np.ma.transpose(values), aspect="auto", interpolation="nearest", **style)
+    axes.figure.colorbar(drawn, cax=axes.inset_axes((1.015, 0, 0.015, 1)), ticks=MaxNLocator(2))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    title(axes, text, rows)
+
+
+def scale(values: np.ndarray) -> dict[str, Any]:
+    """Returns the style of an image for values of any range."""
+    if values.min() >= 0:
+        return {"cmap": "Greys", "vmax": max(1, values.max())}
+    return {"cmap": "RdBu_r", "vmin": -abs(values).max(), "vmax": abs(values).max()}
+
+
+def for_lines(axes: Axes) -> None:
+    """Readies a panel for curves."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_prop_cycle(color=COLOURS)

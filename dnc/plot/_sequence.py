@@ -1,0 +1,60 @@
+"""One sequence, and a model's answer to it."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from dnc._checks import UserError
+from dnc.plot import _panels
+from dnc.tasks import _base
+
+
+def _as_chances(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the labels one-hot, and the logits through their softmaxes, as [time, output]."""
+    parts = _base.softmaxes(logits, labels[None].shape)
+    powers = np.exp(parts - parts.max(-1, keepdims=True))
+    chances = powers / powers.sum(-1, keepdims=True)
+    one_hot = labels.reshape(len(labels), -1, 1) == np.arange(parts.shape[-1])
+    return one_hot.reshape(logits.shape).astype(float), chances.reshape(logits.shape)
+
+
+def sequence(
+    inputs: ArrayLike,
+    targets: ArrayLike,
+    outputs: ArrayLike,
+    mask: ArrayLike | None = None,
+    target_kind: str = "binary",
+    *,
+    ax: _panels.Place = None,
+) -> Figure:
+    """Draws one sequence's inputs, targets, outputs and errors. Unscored steps are left tinted.
+
+    Args:
+        inputs: Shape [time, input].
+        targets: Shape [time, output], or for classes, [time] or [time, softmaxes].
+        outputs: The model's raw outputs, of shape [time, output].
+        mask: Shape [time].
+        target_kind: "binary", "class" or "real".
+        ax: Where to draw the four panels.
+    """
+    seen, wanted, given = (np.asarray(a, float) for a in (inputs, targets, outputs))
+    if seen.ndim != 2 or given.ndim != 2:
+        raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
+    if target_kind == "class":
+        wanted, given = _as_chances(wanted, given)
+    elif target_kind == "binary":
+        given = (1 + np.tanh(given / 2)) / 2
+    hidden = np.zeros(given.shape, bool) | (
+        False if mask is None else np.asarray(mask)[:, None] == 0
+    )
+    wanted, given = np.ma.array(wanted, mask=hidden), np.ma.array(given, mask=hidden)
+    figure, axes = _panels.make(ax, [1.15] * 4)
+    scale = _panels.scale(np.ma.concatenate([wanted, given]))
+    _panels.image(axes[0], seen, "Inputs", "Channel", **_panels.scale(seen))
+    _panels.image(axes[1], wanted, "Targets", "Channel", **scale)
+    _panels.image(axes[2], given, "Outputs", "Channel", **scale)
+    _panels.image(axes[3], abs(given - wanted), "Error", "Channel", cmap="Reds", vmax=scale["vmax"])
+    for panel in axes:
+        panel.set_facecolor("#f3eee2")
+    axes[-1].set_xlabel("Step")
+    return figure
