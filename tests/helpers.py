@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import dnc
 from dnc import _trees
 from dnc._models import shapes
+from dnc.tasks import Batch
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -26,6 +28,39 @@ MODELS = {
 TINY_TASK = dnc.tasks.Copy(num_bits=2, min_length=2, max_length=3)
 TINY_LSTM = dnc.LSTMConfig(input_size=3, output_size=2, hidden_size=8)
 TINY_FLAGS = ["--hidden_size=8", "--model=lstm", "--device=cpu"]
+
+
+class Echo:
+    """A user's task: output the input. `spoil` may change each batch in place."""
+
+    input_size, output_size = 3, 2
+
+    def __init__(self, spoil=lambda batch, rng: None):
+        self.spoil = spoil
+
+    def sample(self, rng, batch_size):
+        inputs = rng.integers(0, 2, (batch_size, 4, 3)).astype(float)
+        batch = Batch(inputs, inputs[..., :2].copy(), np.tile([1, 0, 1, 1], (batch_size, 1)))
+        self.spoil(batch, rng)
+        return batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linear(dnc.ModelConfig):
+    """A user's model."""
+
+    scale: tuple[float, ...] = (0.1,)
+
+    def init(self, key):
+        return {
+            "w": self.scale[0] * jax.random.normal(key, (self.input_size + 1, self.output_size))
+        }
+
+    def initial_state(self, params):
+        return ()
+
+    def step(self, params, state, x, key):
+        return state, x @ params["w"][1:] + params["w"][0], {}
 
 
 def random_params(config, seed=0, dtype=np.float32, scale=1.0):

@@ -22,8 +22,9 @@ build avx2 -DDNC_LANES=8 & builds+=($!)
 build avx512 -DDNC_LANES=16 & builds+=($!)
 for pid in "${builds[@]}"; do wait "$pid"; done
 
-# The sanitizer ends the process on a failed allocation, and slows the compiling of the JAX path.
+# The sanitizer ends the process on a failed allocation, slows the compiling of the JAX path, and
+# takes memory of its own.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 DNC_REQUIRE_KERNEL=1 PYTHONPATH="$copy" \
   python -m pytest tests/test_parity.py tests/test_kernel.py -q --capture=sys -m "" \
-  -k "not (failed_allocation or agrees_with_the_core or saturation)" "$@"
+  -k "not (failed_allocation or agrees_with_the_core or saturation or links_are_not)" "$@"

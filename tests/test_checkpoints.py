@@ -6,12 +6,13 @@ import shutil
 from pathlib import Path
 
 import filelock
+import jax
 import numpy as np
 import pytest
 from helpers import DATA, SHIPPED, TINY_LSTM, TINY_TASK, assert_close, assert_same, logged, short
 
 import dnc
-from dnc._storage import checkpoint
+from dnc._storage import checkpoint, files
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +150,91 @@ def test_a_log_without_a_checkpoint_is_kept(folder):
     (folder / "checkpoint.npz").unlink()
     resume(folder)
     assert (folder / "metrics.1.jsonl").read_bytes() == old
+
+
+def edit_metadata(folder, change):
+    with np.load(folder / "checkpoint.npz") as archive:
+        arrays = dict(archive)
+    metadata = json.loads(arrays["metadata"].tobytes())
+    change(metadata)
+    arrays["metadata"] = np.frombuffer(json.dumps(metadata).encode(), np.uint8)
+    np.savez(folder / "checkpoint.npz", **arrays)
+
+
+NEWER = {
+    "model": lambda stored: stored["model"]["settings"].update(novel=3),
+    "task": lambda stored: stored["task"]["settings"].update(novel=3),
+    "train": lambda stored: stored["train"].update(novel=3),
+    "own": lambda stored: stored["train"].update(own={"novel": 3}),
+    "progress": lambda stored: stored["progress"].update(novel=3),
+    "record": lambda stored: stored["record"].update(novel=3),
+    "value": lambda stored: stored["train"].update(optimizer="novel"),
+    "encoding": lambda stored: stored["task"].update(
+        name="arrays", settings={"encoding": {"novel": 3}}
+    ),
+}
+
+
+@pytest.mark.parametrize("part", NEWER)
+def test_an_unknown_field_is_put_down_to_a_newer_version(part, folder):
+    edit_metadata(folder, NEWER[part])
+    for action in dnc.load, resume:
+        with pytest.raises(ValueError, match=r"newer version.*upgrade") as refusal:
+            action(folder)
+        assert "novel" in str(refusal.value) and "damaged" not in str(refusal.value)
+
+
+def test_an_unknown_model_of_the_package_is_put_down_to_a_newer_version(folder):
+    edit_metadata(folder, lambda stored: stored["equations"]["classes"][""].update(name="novel"))
+    with pytest.raises(ValueError, match=r"novel in its models.*newer version"):
+        dnc.load(folder)
+
+
+def test_absent_fields_have_their_defaults(folder):
+    def make_older(stored):
+        del stored["model"]["settings"]["clip_value"], stored["task"]["settings"]["min_length"]
+        del stored["train"]["weight_decay"], stored["record"], stored["last_row"]
+        del stored["progress"]["dropped"], stored["progress"]["stage"], stored["progress"]["scores"]
+
+    edit_metadata(folder, make_older)
+    run = dnc.load(folder)
+    assert (run.config, run.task.min_length, run.step, run.stage) == (TINY_LSTM, 1, 20, 0)
+    with pytest.raises(ValueError, match=r"clip_value=5\.0 contradicts"):
+        resume(folder, dataclasses.replace(TINY_LSTM, clip_value=5))
+    assert resume(folder).step == 30
+
+
+def test_a_plain_run_has_only_the_settings_that_the_release_knows(folder):
+    stored, released = (files.read(each).metadata for each in (folder, DATA / "format_1"))
+    for part in "train", "progress":
+        assert stored[part].keys() <= released[part].keys()
+
+
+def test_a_run_resumes_with_other_slots_and_its_optimizer(cli):
+    shutil.copytree(DATA / "format_1", "run")
+    flags = "--checkpoint_dir=run", "--device=cpu", "--num_training_iterations=22"
+    code, output, _ = cli("train", *flags, "--memory_size=9")
+    assert code == 0 and "from step 20. The memory goes from 4 slots to 9" in output
+    assert dnc.load("run").config.memory_size == 9
+    assert files.read("run").optimizer[0] == 22  # its count of updates
+
+
+def test_save_writes_what_load_reads(trained, folder):
+    halves = jax.tree.map(lambda leaf: leaf.astype("bfloat16"), trained.params)
+    dnc.save(dataclasses.replace(trained, params=halves, scores={"a": np.float32(1)}), "new/model")
+    run = dnc.load("new/model")
+    assert_same(run.params, jax.tree.map(np.float32, halves))
+    assert (run.config, run.task, run.step, run.scores) == (TINY_LSTM, TINY_TASK, 20, {"a": 1})
+    assert run.metrics == trained.metrics == logged(folder)
+
+    before = contents(folder)
+    cases = {
+        "is a folder": (trained, folder),
+        "belongs to a run": (trained, folder / "checkpoint.npz"),
+        "takes a dnc.Run": (trained.params, "other.npz"),
+        "does not fit": (dataclasses.replace(trained, params={}), "other.npz"),
+    }
+    for message, arguments in cases.items():
+        with pytest.raises(ValueError, match=message):
+            dnc.save(*arguments)
+    assert contents(folder) == before and not Path("other.npz").exists()

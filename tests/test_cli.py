@@ -1,10 +1,13 @@
+import dataclasses
 import json
+import typing
 from pathlib import Path
 
 import pytest
 from helpers import SHIPPED, TINY_FLAGS, logged
 
 import dnc
+from dnc._cli import command
 
 BAD = {
     "--task=kopy": "--task=kopy is unknown; choose from copy, repeat_copy",
@@ -29,6 +32,8 @@ BAD = {
     "--seeds=2 --strategy=hogwild": "is for one seed",
     "--preset=best": "choose from default, paper",
     "--task=ngrams --curriculum": "--curriculum does not apply",
+    "--patience=0": "--patience=0 must be at least 1",
+    "--init_from=nowhere": "nowhere does not exist",
     "--task=babi": "needs --data",
     "--num_processes=2": "need --coordinator_address",
 }
@@ -92,6 +97,7 @@ def test_evaluate_sweeps_lengths_with_more_memory(cli):
         ("--checkpoint_dir=nowhere", "nowhere does not exist"),
         ("--max_repeats=2", "does not apply to the task copy"),
         ("--num_bits=3", "--num_bits=3 contradicts"),
+        ("--plot_format=pdf", "needs --plots"),
         ("--lengths=ten", "must be numbers"),
         ("--memory_size=1000000", "GB of memory"),
         ("--story=Who?", "needs a model trained with --task=babi"),
@@ -100,3 +106,19 @@ def test_evaluate_sweeps_lengths_with_more_memory(cli):
 def test_evaluate_refuses(flag, message, cli):
     code, _, error = cli("evaluate", "--checkpoint_dir", SHIPPED / "dnc_copy.npz", flag)
     assert code == 2 and message in error
+
+
+def test_flags_come_from_resolved_hints():
+    @dataclasses.dataclass
+    class Spelt:
+        quoted: "int | None" = None
+        reversed: None | float = None  # noqa: RUF036
+        optional: typing.Optional[bool] = None  # noqa: UP045
+        either: int | float = 0
+        mixed: int | str = 0
+        listed: list[int] | None = None
+
+    made = command.Command("")
+    made.add("Spelt", [Spelt])
+    kinds = [made.flags[field.name].flag_type() for field in dataclasses.fields(Spelt)]
+    assert kinds == ["int", "float", "bool", "float", "string", "string"]

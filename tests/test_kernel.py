@@ -1,16 +1,21 @@
 """The fused kernel at its edges. test_parity.py compares it with the JAX core at large."""
 
 import concurrent.futures
+import ctypes
 import dataclasses
 import functools
+import os
 import platform
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import MODELS, assert_close, assert_same, normal, random_params
+from helpers import MODELS, ROOT, assert_close, assert_same, normal, random_params
 
 import dnc
 from dnc._kernel import library, primitives
@@ -131,9 +136,25 @@ def test_an_edited_file_is_noticed_but_a_comment_is_not(monkeypatch):
         dnc.apply(DNC, random_params(DNC), normal(1, 29, 3), kernel="fused")  # not yet compiled
 
 
+FLUSHING = """
+#include "simd.h"
+extern "C" void divide(volatile float* x) {
+  const dnc::FlushDenormals flush;
+  x[0] = x[0] / x[1];
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
 def test_the_floating_point_mode_is_left_alone():
-    np.asarray(dnc.apply(DNC, random_params(DNC), normal(1, 2, 3), kernel="fused"))
-    assert np.float32(1e-38) / np.float32(100) > 0
+    """XLA sets a mode of its own around the kernel, so the kernel's guard is run without it."""
+    sources = Path(library.__file__).with_name("src")
+    build = ["c++", "-std=c++17", "-shared", "-fPIC", "-w", f"-I{sources}", "-xc++", "-", "-oflush"]
+    subprocess.run(build, input=FLUSHING, text=True, check=True)
+    numbers = np.float32([1e-37, 1000])
+    ctypes.CDLL("./flush").divide(numbers.ctypes)
+    assert numbers[0].tobytes() == bytes(4)
+    assert (np.float32(1e-37) / np.float32(1000)).tobytes() != bytes(4)
 
 
 def one_call(config, size, time):
@@ -143,11 +164,29 @@ def one_call(config, size, time):
     return call
 
 
+GROWTH = """
+import pathlib, jax, numpy as np, dnc
+
+def peak():
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+config = dnc.DNCConfig(memory_size=512)
+arrays = dnc.init(config, jax.random.key(0)), np.ones((1, 500, 6), np.float32)
+gradient = jax.jit(jax.grad(lambda *arrays: dnc.apply(config, *arrays, kernel="fused").sum()))
+compiled, before = gradient.lower(*arrays).compile(), peak()
+jax.block_until_ready(compiled(*arrays))
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_links_are_not_kept_for_every_step():
-    calls = (one_call(dnc.DNCConfig(memory_size=512), 1, time) for time in (1000, 10_000))
-    short, long = (4 * sum(program.floats(operands)) for program, operands in calls)
-    assert short < 200e6
-    assert long < 10 * short
+    """It measures a process, and takes no word of the kernel's for what that needs."""
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    grown = int(subprocess.check_output([sys.executable, "-c", GROWTH], cwd=ROOT, env=environment))
+    every_link = 500 * 512**2 * 4
+    assert 0 < grown < every_link / 4
 
 
 def test_the_boundary_checks_shapes_and_names(kernel):

@@ -27,8 +27,8 @@ ENDLESS = [
 def start():
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, **environment):
-            command = [sys.executable, ROOT / "train.py", *flags]
+        def start(*flags, script=ROOT / "train.py", **environment):
+            command = [sys.executable, script, *flags]
             log = stack.enter_context(Path(f"output-{time.monotonic_ns()}").open("w"))
             process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=os.environ | environment
@@ -88,10 +88,14 @@ def test_a_kill_loses_at_most_one_interval_and_no_bits(start, cli):
     assert_same(dnc.load("run").params, dnc.load("whole").params)
 
 
-def two_hosts(start, *flags, slurm=False):
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"--coordinator_address=127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def two_hosts(start, *flags, slurm=False):
+    address = f"--coordinator_address={free_address()}"
     processes = []
     for i in range(2):
         # Only process 0 may use its folder: hosts need not share a disk.
@@ -121,6 +125,39 @@ def test_two_hosts_survive_a_kill_and_equal_one(victim, start, cli):
     assert "Resuming" in processes[0].output() and not Path("host1").exists()
     assert cli("train", *flags, end, "--checkpoint_dir=one")[0] == 0
     assert_close(dnc.load("host0").params, dnc.load("one").params, 1e-4)
+
+
+OWN_OBJECTS = """
+import sys, jax, optax, dnc
+from helpers import TINY_LSTM, TINY_TASK, random_params, short
+
+address, hosts, host = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+if hosts > 1:
+    jax.distributed.initialize(address, hosts, host, coordinator_bind_address=address)
+for stop in 10, 30:
+    run = dnc.train(
+        TINY_LSTM, TINY_TASK, short(999, batch_size=5), f"{hosts}_{host}",
+        params=random_params(TINY_LSTM),
+        optimizer=optax.sgd(0.1, 0.9),
+        loss=lambda ys, batch: dnc.losses.squared_error(ys, batch) / batch.mask.sum(1),
+        callbacks=[lambda run: run.step == stop] if host == hosts - 1 else [],
+    )
+    assert (run.step, run.outcome) == (stop, "stopped")
+"""
+
+
+@posix
+@pytest.mark.slow
+def test_two_hosts_take_a_users_objects_and_one_can_stop_both(start):
+    Path("own.py").write_text(OWN_OBJECTS)
+    address, path = free_address(), os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
+    processes = [
+        start(address, *place, script="own.py", PYTHONPATH=path) for place in ("20", "21", "10")
+    ]
+    for process in processes:
+        assert process.wait(120) == 0, process.output()
+    assert_close(dnc.load("2_0").params, dnc.load("1_0").params, 1e-4)
+    assert dnc.load("2_0", best=True).step == dnc.load("1_0", best=True).step
 
 
 def test_importing_changes_nothing_and_leaves_out_flax_and_matplotlib():

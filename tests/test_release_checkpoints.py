@@ -109,3 +109,13 @@ def test_a_users_pickle_of_configs_and_states_opens():
     """The release pickled each model's config, its parameters, and its trace of two steps."""
     for config, params, history in pickle.loads((FOLDER / "models.pickle").read_bytes()):
         assert_close(dnc.trace(config, params, np.ones((2, 2))), history, 1e-5)
+
+
+def test_a_users_pickle_of_a_run_opens():
+    run, settings, scores = pickle.loads((FOLDER / "run.pickle").read_bytes())
+    assert (run.step, run.config, run.task) == (
+        SAVED_STEP,
+        CASES["lstm_adam_sync"].config,
+        CASES["lstm_adam_sync"].task,
+    )
+    assert settings == CASES["lstm_adam_sync"].settings and scores.num_sequences == 8

@@ -7,6 +7,7 @@ import dnc
 from dnc import tasks
 from dnc._scoring import evaluation
 from dnc._training import batches
+from dnc.tasks._adapter import Adapted
 from dnc.tasks._base import lengths_of
 
 GENERATORS = ["copy", "repeat_copy", "associative_recall", "ngrams", "priority_sort"]
@@ -107,3 +108,44 @@ def test_buckets_are_few_and_tight_and_keep_the_distribution():
     assert lengths.sum() / sum(16 * batch.shape[1] for batch in drawn) > 0.65
     assert lengths.mean() == pytest.approx(3 + 5.5 + 5.5**2, rel=0.03)
     assert np.array_equal(stream(7, 0), drawn[7])
+
+
+class Bare:
+    input_size, output_size = 9, 8
+
+    def sample(self, rng, batch_size):
+        return tasks.Copy().sample(rng, batch_size)
+
+
+def test_a_duck_typed_task_gets_the_declared_defaults():
+    class Real(Bare):
+        target_kind = "real"
+
+    bare, real = Adapted(Bare()), Adapted(Real())
+    assert (bare.target_kind, bare.goal, real.goal) == ("binary", "sequence_accuracy", None)
+    assert (bare.curriculum(), bare.describe(), bare.held_out("test", 1)) == ([], "", None)
+    assert [len(batch.mask) for batch in bare.scored(None, 70)] == [64, 6]
+
+
+def test_the_defaults_hide_nothing_of_a_mixin_or_a_wrapper():
+    class Scored:
+        goal = "mine"
+
+        def describe(self):
+            return "Mine."
+
+    class Mixed(tasks.Copy, Scored):
+        pass
+
+    class Blanked:
+        def __getattr__(self, name):
+            return getattr(tasks.Copy(), name)
+
+        input_size, output_size = 9, 8
+
+        def sample(self, rng, batch_size):
+            batch = tasks.Copy().sample(rng, batch_size)
+            return tasks.Batch(0 * batch.inputs, batch.targets, batch.mask)
+
+    assert (Adapted(Mixed()).goal, Adapted(Mixed()).describe()) == ("mine", "Mine.")
+    assert not next(Adapted(Blanked()).scored("validation", 4)).inputs.any()

@@ -1,50 +1,28 @@
 import dataclasses
 import io
+import itertools
 import sys
 import threading
 
 import jax
 import numpy as np
 import pytest
-from helpers import TINY_LSTM, TINY_TASK, assert_close, assert_same, logged, random_params, short
+from helpers import (
+    TINY_LSTM,
+    TINY_TASK,
+    Echo,
+    Linear,
+    assert_close,
+    assert_same,
+    logged,
+    random_params,
+    short,
+)
 
 import dnc
 from dnc import _machine
 from dnc._training import hogwild
 from dnc.tasks import Batch
-
-
-class Echo:
-    """A user's task: output the input. `spoil` may change each batch in place."""
-
-    input_size, output_size = 3, 2
-
-    def __init__(self, spoil=lambda batch, rng: None):
-        self.spoil = spoil
-
-    def sample(self, rng, batch_size):
-        inputs = rng.integers(0, 2, (batch_size, 4, 3)).astype(float)
-        batch = Batch(inputs, inputs[..., :2].copy(), np.tile([1, 0, 1, 1], (batch_size, 1)))
-        self.spoil(batch, rng)
-        return batch
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Linear(dnc.ModelConfig):
-    """A user's model."""
-
-    scale: tuple[float, ...] = (0.1,)
-
-    def init(self, key):
-        return {
-            "w": self.scale[0] * jax.random.normal(key, (self.input_size + 1, self.output_size))
-        }
-
-    def initial_state(self, params):
-        return ()
-
-    def step(self, params, state, x, key):
-        return state, x @ params["w"][1:] + params["w"][0], {}
 
 
 def test_the_default_task_is_learned_on_every_device(device):
@@ -66,20 +44,25 @@ def test_hogwild_learns_twice_in_a_row_and_reports_staleness(capsys):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("dnc-")]
 
 
-def test_hogwild_has_no_barrier():
-    """One worker is held back until the others have made nearly all of the updates."""
-    released, drawn = threading.Event(), []
+def test_hogwild_has_no_barrier(monkeypatch):
+    """One worker is held in the middle of an update, while the other makes 150 past 15 reports."""
+    held, released, made = threading.Event(), threading.Event(), itertools.count(1)
 
-    def hold(batch, rng):
-        if (name := threading.current_thread().name) == "dnc-worker_0":
-            assert released.wait(60)
-        elif name.startswith("dnc-worker"):
-            drawn.append(name)
-            if len(drawn) == 5:
-                released.set()
+    class Holding(hogwild.OncePerShape):
+        def __call__(self, *arguments):
+            result = super().__call__(*arguments)
+            if threading.current_thread().name == "dnc-worker_0" and not held.is_set():
+                held.set()
+                assert released.wait(20), "the other worker waited for this one"
+            elif not released.is_set():
+                assert held.wait(20), "the workers took turns"
+                if next(made) > 150:
+                    released.set()
+            return result
 
-    run = dnc.train(TINY_LSTM, Echo(hold), short(200, workers=2, oversubscribe=True), quiet=True)
-    assert (run.step, run.sequences) == (200, 3200)
+    monkeypatch.setattr(hogwild, "OncePerShape", Holding)
+    run = dnc.train(TINY_LSTM, Echo(), short(200, workers=2, oversubscribe=True), quiet=True)
+    assert run.step == 200 and max(row["max_staleness"] for row in run.metrics) >= 150
 
 
 def test_workers_see_the_live_vector_and_can_do_without(monkeypatch):

@@ -118,6 +118,11 @@ class Own(Optimizer):
                 "optimizer must be an optax transformation, such as optax.adam(1e-3), not "
                 f"{transformation!r}. A name goes in TrainConfig(optimizer=...)."
             )
+        if isinstance(
+            transformation, optax.MultiSteps
+        ):  # it passes `value` on, but does not say so
+            functions = transformation.init, transformation.update
+            transformation = optax.GradientTransformationExtraArgs(*functions)
         self._given, self._racing = optax.with_extra_args_support(transformation), racing
         self._params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, jnp.float32), params)
         self._init = jax.jit(lambda params: self._to_list(self._given.init(params)))
