@@ -6,7 +6,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from absl import flags
@@ -49,14 +49,17 @@ class Command:
         self._sections: dict[str, list[str]] = {}
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
 
-    def add(self, section: str, kinds: Iterable[type]) -> None:
-        """Adds a flag for each field of the dataclasses."""
+    def add(self, section: str, kinds: Collection[type]) -> None:
+        """Adds a flag for each field of the dataclasses. A lone one shows its defaults."""
         for kind in kinds:
             hints = typing.get_type_hints(kind)
             for name in recipes.settable(kind):
                 if name in self.flags:
                     continue
-                _definer(hints[name])(name, None, _help(kind, name), flag_values=self.flags)
+                text, default = _help(kind, name), getattr(kind, name, None)
+                if len(kinds) == 1 and default:
+                    text += f" Default: {default}."
+                _definer(hints[name])(name, None, text, flag_values=self.flags)
                 self._sections.setdefault(section, []).append(name)
 
     def help(self) -> str:

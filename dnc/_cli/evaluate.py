@@ -2,7 +2,7 @@
 
     python evaluate.py --checkpoint_dir runs/RUN --lengths 20,40,120 --memory_size 128 --plots out
 
-Task flags and --memory_size override the stored settings.
+Task flags and --memory_size override the stored settings, but cannot change the channels.
 """
 
 import dataclasses
@@ -31,7 +31,7 @@ class Request:
         memory_size: Memory slots to run with.
         json: Print one JSON object.
         num_sequences: Sequences to score. By default 2,048, or all those of a data set's split.
-        split: test (the default) or validation.
+        split: test or validation.
         lengths: Score each of these lengths, such as 20,40,80. For recall they count items.
         plots: A folder to write pictures into.
         plot_format: png (the default), pdf or svg; or several, as in png,pdf.

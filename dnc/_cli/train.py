@@ -3,6 +3,7 @@
     python train.py --task repeat_copy --device cpu --workers 32
 
 A flag that is left out takes its value from the task's preset, or on a resume from the checkpoint.
+The defaults shown are for what no preset sets.
 """
 
 import dataclasses

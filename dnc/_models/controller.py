@@ -48,7 +48,7 @@ class ControllerConfig(ModelConfig):
     Attributes:
         hidden_size: Units in each controller layer.
         num_layers: Controller layers.
-        clip_value: Bound on the controller's state and on the output. None or 0: no bound.
+        clip_value: Bound on the controller's state and on the output. 0, or None in Python: none.
     """
 
     name: ClassVar[str]

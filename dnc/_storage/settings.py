@@ -23,15 +23,16 @@ class TrainConfig:
         num_training_iterations: Updates at which to stop, counted from the start of the run.
         max_seconds: Seconds of training at which to stop, counted from the start of the run.
         early_stop: Stop when held-out accuracy reaches target_accuracy.
-        target_accuracy: The held-out sequence accuracy that counts as solved.
+        target_accuracy: The held-out accuracy that counts as solved: of whole sequences, or of
+            bAbI's questions.
         patience: Stop after so many reports in a row at which no held-out record was set, of
             accuracy or of loss. By default, never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
         optimizer: The optimizer: rmsprop or adam.
         learning_rate: The learning rate, used as given. It overrides base_learning_rate.
-        base_learning_rate: The rate for one worker: 0.02 for rmsprop, 0.003 for adam. Hogwild
-            divides it by the root of the number of workers.
+        base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
+            0.003 for adam. Hogwild divides it by the root of the number of workers.
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate.
         optimizer_epsilon: Added to the root of the optimizer's second moment.
@@ -39,7 +40,8 @@ class TrainConfig:
         seed: Seed of the parameters, the data and the dropout.
         device: Where to train: cpu, gpu, gpu:N or auto.
         workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
-            Each takes one core. By default, one that shares its batches among all cores.
+            Each takes one core. By default there is one worker, which uses all cores, or a seed
+            for each core.
         oversubscribe: Run all the workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.
