@@ -336,7 +336,8 @@ def for_fine_tuning(task: Any) -> Any:
     arrays = task._arrays if isinstance(task, ArrayFile) else task
     if not isinstance(arrays, Arrays) or arrays.encoding.checksum == arrays._checksum:
         return task
-    arrays._split(needs_training=True)
+    if not len(arrays._train):
+        raise UserError("Fine-tuning needs two sequences with a target, to hold one out.")
     encoding = dataclasses.replace(arrays.encoding, checksum=arrays._checksum)
     if isinstance(task, ArrayFile):
         return dataclasses.replace(task, encoding=encoding)

@@ -1,6 +1,7 @@
 """The best checkpoint on validation, and patience."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,11 @@ class Target(BaseTask):
         return Batch(0 * ones, self.value * ones, ones[..., 0])
 
 
-def train(steps, target=25, limit=np.inf, **settings):
-    """Every update adds 1 to the bias, and is not finite once that would pass the limit."""
+def train(steps, target=25, limit=np.inf, pace=1, **settings):
+    """Every update adds `pace` to the bias, and is not finite once that would pass the limit."""
 
     def update(gradients, state, params):
-        return {"w": optax.tree.where(params["w"] < limit, 1 + 0 * params["w"], np.nan)}, state
+        return {"w": optax.tree.where(params["w"] < limit, pace + 0 * params["w"], np.nan)}, state
 
     return dnc.train(
         Linear(input_size=1, output_size=1),
@@ -67,11 +68,37 @@ def test_on_another_task_the_best_is_scored_again():
     assert (train(999, target=62, patience=1).step, best()) == (65, 60)
 
 
+def test_the_best_is_written_again_under_the_new_task():
+    train(30)
+    train(40, target=20)
+    assert (best(), dnc.load("run", best=True).scores["loss"]) == (25, 25)
+
+
+def test_the_best_takes_the_new_memory(cli):
+    shutil.copytree(DATA / "format_1", "run")
+    flags = "train", "--checkpoint_dir=run", "--device=cpu", "--learning_rate=30"
+    assert cli(*flags, "--num_training_iterations=22")[0] == 0
+    assert cli(*flags, "--num_training_iterations=23", "--memory_size=9", "--max_length=3")[0] == 0
+    run = dnc.load("run", best=True)  # the release wrote no best, and its model is not lost
+    assert (run.step, run.config.memory_size, run.task.max_length) == (20, 9, 3)
+
+
+def test_the_starting_parameters_compete():
+    assert (train(999, target=-1, patience=2).step, dnc.load("run", best=True).step) == (10, 0)
+
+
+def test_a_damaged_best_is_named_with_the_way_out():
+    train(5)
+    Path("run/best.npz").write_bytes(b"")
+    with pytest.raises(ValueError, match=r"best\.npz is damaged.*delete it"):
+        train(10)
+
+
 def test_a_run_that_diverges_keeps_its_best_through_a_resume():
     with pytest.raises(FloatingPointError):
         train(999, limit=32)
     assert (dnc.load("run").step, best()) == (0, 25)
-    assert (train(10).step, best()) == (10, 25)
+    assert (train(30, pace=0.5).step, best()) == (30, 25)
 
 
 def test_a_new_run_sets_an_old_best_aside():

@@ -230,6 +230,7 @@ def test_save_writes_what_load_reads(trained, folder):
     before = contents(folder)
     cases = {
         "is a folder": (trained, folder),
+        "name a file": (trained, "absent/"),
         "belongs to a run": (trained, folder / "checkpoint.npz"),
         "takes a dnc.Run": (trained.params, "other.npz"),
         "does not fit": (dataclasses.replace(trained, params={}), "other.npz"),

@@ -32,7 +32,7 @@ BAD = {
     "--seeds=2 --strategy=hogwild": "is for one seed",
     "--preset=best": "choose from default, paper",
     "--task=ngrams --curriculum": "--curriculum does not apply",
-    "--patience=0": "--patience=0 must be at least 1",
+    "--patience=-1": "--patience=-1 must be at least 0",
     "--init_from=nowhere": "nowhere does not exist",
     "--task=babi": "needs --data",
     "--num_processes=2": "need --coordinator_address",

@@ -1,6 +1,7 @@
 """A user's parameters, optimizer, loss and callbacks, under each strategy."""
 
 import json
+import sys
 import threading
 import time
 from pathlib import Path
@@ -146,12 +147,43 @@ def test_a_schedule_counts_the_updates_of_all_workers(inject):
     assert run.params["w"][0, 0] == 40
 
 
-def test_hogwild_refuses_a_state_that_holds_the_parameters():
-    optimizer = optax.contrib.schedule_free_adamw(0.01)
-    with pytest.raises(ValueError, match=r"Hogwild cannot.*state \(z/w\).*strategy=sync"):
-        dnc.train(LINEAR, Echo(), short(5, **RACING), "run", optimizer=optimizer)
+LONERS = {
+    r"state \(z/w\)": optax.contrib.schedule_free_adamw(0.01),
+    r"state \(0/params/w\)": optax.lbfgs(0.01, linesearch=None),
+    r"state \(cache/w\)": optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01)),
+}
+
+
+@pytest.mark.parametrize("reason", LONERS)
+def test_hogwild_refuses_what_must_move_the_parameters_alone(reason):
+    with pytest.raises(ValueError, match=f"Hogwild cannot.*{reason}.*strategy=sync"):
+        dnc.train(LINEAR, Echo(), short(5, **RACING), "run", optimizer=LONERS[reason])
     assert not Path("run").exists()
-    assert dnc.train(LINEAR, Echo(), short(5), optimizer=optimizer, quiet=True).dropped == 0
+    assert dnc.train(LINEAR, Echo(), short(5), optimizer=LONERS[reason], quiet=True).dropped == 0
+
+
+def test_hogwild_takes_momentum_of_a_decay():
+    optimizer = optax.chain(optax.add_decayed_weights(1.0), optax.sgd(0.01, 0.9))
+    assert dnc.train(LINEAR, Echo(), short(5, **RACING), optimizer=optimizer, quiet=True).step == 5
+
+
+def test_an_injected_rate_may_change_on_a_resume():
+    def train(steps, rate, name):
+        optimizer = optax.inject_hyperparams(optax.adam)(rate)
+        return dnc.train(LINEAR, Echo(), short(steps, optimizer=name), "run", optimizer=optimizer)
+
+    first = train(5, 0.1, "adam")
+    assert_same(train(10, 0.0, "rmsprop").params, first.params)
+
+
+def test_a_loss_sees_the_same_steps_in_training_and_scoring():
+    def loss(outputs, batch):
+        return 0 * outputs.sum((1, 2)) + outputs.shape[1]
+
+    task = Echo(lambda batch, rng: batch.mask[:, -1].fill(0))
+    run = dnc.train(LINEAR, task, short(1), loss=loss, quiet=True)
+    assert run.metrics[0]["loss"] == run.scores["loss"] == 3
+    assert dnc.evaluate(LINEAR, run.params, task, loss=loss).loss == 3
 
 
 def unusual():
@@ -160,7 +192,7 @@ def unusual():
     return optax.MultiSteps(optax.chain(*parts, optax.contrib.reduce_on_plateau(patience=1)), 2)
 
 
-@pytest.mark.parametrize("strategy", ["sync", "hogwild"])
+@pytest.mark.parametrize("strategy", ["sync", pytest.param("hogwild", marks=pytest.mark.slow)])
 def test_a_resume_gives_the_same_bits(strategy):
     def train(steps, folder):
         own = dict(params=START, optimizer=unusual(), loss=mean_error, quiet=True)
@@ -196,7 +228,8 @@ def test_a_resume_needs_the_same_objects(cli):
     with pytest.warns(UserWarning, match="another loss") as caught:
         train("run", loss=lambda outputs, batch: 1.01 * mean_error(outputs, batch))
     assert caught[0].filename == __file__
-    assert "`loss` here is the default" in cli("evaluate", "--checkpoint_dir=run")[2]
+    dnc.save(dnc.load("run"), "copy.npz")
+    assert "`loss` here is the default" in cli("evaluate", "--checkpoint_dir=copy.npz")[2]
 
 
 def test_an_update_that_is_not_finite_leaves_the_optimizer_as_it_was():
@@ -221,7 +254,7 @@ REFUSED = {
     "callbacks must be a list": dict(callbacks=print),
     r"needs w to be \(4, 2\), but that is absent; v to be absent": dict(params={"v": np.ones(1)}),
     "not finite: w": dict(params={"w": np.full((4, 2), np.nan)}),
-    "such as run.params": dict(
+    r"such as dnc.load\(path\).params": dict(
         params=dnc.Run(config=LINEAR, params=None, task=None, train_config=short(1))
     ),
 }
@@ -249,10 +282,10 @@ def test_a_slow_callback_gets_every_report_under_hogwild():
 
 @pytest.mark.parametrize("settings", [{}, RACING], ids=["sync", "hogwild"])
 def test_a_callbacks_error_is_raised_once_the_run_is_saved(settings):
-    with pytest.raises(ZeroDivisionError):
-        callbacks = [lambda run: 0 / (run.step - 30)]
+    callbacks = [lambda run: run.step == 30 and sys.exit(7)]
+    with pytest.raises(SystemExit, match="7") as raised:
         dnc.train(LINEAR, Echo(), short(999, **settings), "run", callbacks=callbacks, quiet=True)
-    assert dnc.load("run").step == logged("run")[-1]["step"] == 30
+    assert dnc.load("run").step == logged("run")[-1]["step"] == raised.value.runs[0].step == 30
 
 
 def test_a_callback_stops_only_its_own_seed():
@@ -270,7 +303,9 @@ def test_the_command_fine_tunes_with_the_sources_model_and_task(cli):
     assert (new.config, new.step) == (old.config, 0)
     assert new.task == dnc.tasks.Copy(num_bits=2, max_length=4)
     assert_same(new.params, old.params)
-    assert "starting parameters are not used" in cli(*tune, "--checkpoint_dir=new")[1]
+    assert "--init_from is not used" in cli(*tune, "--checkpoint_dir=new", "--init_from=gone")[1]
+    assert cli(*tune, "--preset=paper", "--num_bits=2", "--checkpoint_dir=paper")[0] == 0
+    assert dnc.load("paper").task.max_length == 20
     code, _, error = cli(*tune, "--num_bits=3")
     assert code == 2 and not Path("runs").exists()
     assert all(name in error for name in ("controller/0/w", "output/b", "output/w"))

@@ -148,6 +148,10 @@ def test_every_plot_draws_where_it_is_told(name, history):
     assert len(ours) == panels and not left.has_data()
     assert all(axes.has_data() and axes.get_position().x0 > 0.5 for axes in ours)
 
+    if panels > 1:
+        with pytest.raises(ValueError, match="has given its place"):
+            draw(*arguments, ax=right)
+
     given = Figure().subplots(panels + 1)
     with pytest.raises(ValueError, match="ax must be a matplotlib Axes"):
         draw(*arguments, ax=given)

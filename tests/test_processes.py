@@ -109,6 +109,7 @@ def two_hosts(start, *flags, slurm=False):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
 def test_two_hosts_survive_a_kill_and_equal_one(victim, start, cli):
     flags = [*ENDLESS, "--optimizer_epsilon=0.01", "--learning_rate=1e-4", "--batch_size=5"]

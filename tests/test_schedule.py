@@ -94,9 +94,10 @@ def test_patience_lasts_while_accuracy_or_loss_improves():
 def test_a_record_stands_on_a_resume_only_if_the_best_still_scores_the_same():
     rules = schedule()
     record = drive(rules, (0.5, 2), (0.4, 1), (0.4, 1))[-1].record
-    assert rules.recall(record, 10, 0, scoring(0.5, 2)) == record
-    assert rules.recall(record, 10, 0, scoring(0.25, 7)) == Record(10, (0, 0.25, -7), (0, -7), 0)
-    assert rules.recall(Record(), 10, 0, scoring(0.5, 2)).step == 10
+    assert rules.recall(record, 10, 0, scoring(0.5, 2)).record is record
+    anew = rules.recall(record, 10, 0, scoring(0.25, 7)).record
+    assert anew == Record(10, (0, 0.25, -7), (0, -7), 0)
+    assert rules.recall(Record(), 10, 0, scoring(0.5, 2)).record.step == 10
 
 
 def test_dropped_updates_delay_a_checkpoint_and_then_end_the_run():

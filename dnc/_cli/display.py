@@ -61,7 +61,7 @@ def ending(run: Run) -> str:
     limit = (
         "num_training_iterations" if run.step >= train.num_training_iterations else "max_seconds"
     )
-    hows = {"finished": f"Reached --{limit}", "stalled": "Ran out of --patience"}
+    hows = {"finished": f"Reached --{limit}", "stalled": f"Ran out of --patience={train.patience}"}
     how = hows.get(run.outcome, run.outcome.capitalize())
     scores = callbacks.summary({k: v for k, v in run.scores.items() if k != "loss"})
     held_out = f" Held out: {scores}." if scores and run.outcome != "diverged" else ""

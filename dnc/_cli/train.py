@@ -102,8 +102,10 @@ def _new(
     kept: command.Settings = {}
     if source and source.task["name"] == task:
         kept |= source.task["settings"]
-        if request.preset:
-            kept |= recipes.among(TASKS[task], recipes.preset_settings(task, model, request.preset))
+        if request.preset:  # it says what to train on
+            kept = {
+                n: kept[n] for n in kept if n == "data" or n not in recipes.settable(TASKS[task])
+            }
     if source and source.model["name"] == model:
         kept |= recipes.among(MODELS[model], source.model["settings"])
     return recipes.build(task, model, request.preset or "default", given, kept)
@@ -170,7 +172,11 @@ def _main(given: command.Settings) -> None:
         command.say(f"Reading {given['data']}.")
     # Hosts need not share a disk, so each must be able to tell the settings from its flags alone.
     stored = _earlier(request) if cluster.size == 1 else None
-    source = files.read(request.init_from) if request.init_from is not None else None
+    source = None
+    if request.init_from is not None and stored and not request.seeds:
+        command.say("The run resumes, so --init_from is not used.")
+    elif request.init_from is not None:  # with more seeds than before, some are new
+        source = files.read(request.init_from)
     recipe = _resumed(request, given, stored) if stored else _new(request, given, source)
     config, task, settings = recipe
     task_name = next(name for name, kind in TASKS.items() if isinstance(task, kind))

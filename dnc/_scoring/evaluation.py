@@ -16,7 +16,7 @@ from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
 from dnc._storage.run import Run
-from dnc.tasks import Task, _arrays
+from dnc.tasks import Task, _arrays, _base
 from dnc.tasks._adapter import Adapted
 
 
@@ -83,8 +83,10 @@ def evaluate(
         devices.free_memory(chosen),
     )
     packing = Packing(first, adapted.target_kind, extras=loss is not None)
-    loss = losses.for_task(adapted) if loss is None else loss
-    scorer = Scorer(Objective(model, packing, loss), adapted, chosen)
+    # Training does not pad a task of one length, so a user's loss may count on that length.
+    exact = None if loss is None else _base.lengths_of(first.mask).max()
+    objective = Objective(model, packing, losses.for_task(adapted) if loss is None else loss)
+    scorer = Scorer(objective, adapted, chosen, lambda n: n if n == exact else round_up(n))
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
     return scorer(params, adapted, itertools.chain([first], data))
 

@@ -39,7 +39,11 @@ class Objective:
 
     def losses(self, outputs: Array, batch: Batch) -> Array:
         """Returns each sequence's loss."""
-        result: Any = self.loss(outputs, batch)
+        try:
+            result: Any = self.loss(outputs, batch)
+        except TypeError as error:
+            error.add_note("A loss is called as loss(outputs, batch), with a Batch of JAX arrays.")
+            raise
         if getattr(result, "shape", None) != outputs.shape[:1]:
             raise UserError(
                 f"loss must return one number for each sequence, of shape [{len(outputs)}], but "

@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -14,7 +14,6 @@ from dnc._checks import UserError
 from dnc._models.base import Params
 from dnc._scoring.compiling import OncePerShape
 from dnc._scoring.objective import Objective
-from dnc._scoring.packing import round_up
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import Adapted
 
@@ -68,7 +67,10 @@ class Scorer:
     come from the default loss, so they mean the same under any loss of a user's.
     """
 
-    def __init__(self, objective: Objective, task: Adapted, device: jax.Device) -> None:
+    def __init__(
+        self, objective: Objective, task: Adapted, device: jax.Device, padded: Callable[[int], int]
+    ) -> None:
+        """`padded` gives the steps to run, from those up to a batch's last target."""
         default = objective.loss if task.target_kind == "custom" else losses.for_task(task)
 
         def run(params: Params, packed: Array) -> tuple[Array, Array, Array]:
@@ -76,18 +78,8 @@ class Scorer:
             outputs = objective.outputs(params, batch)
             return outputs, objective.losses(outputs, batch), default(outputs, batch)
 
-        self._run, self._packing, self._device = (
-            OncePerShape(jax.jit(run)),
-            objective.packing,
-            device,
-        )
-        self._is_own = objective.loss is not default or task.target_kind == "custom"
-        self._first_time = 0
-
-    def _padded(self, time: int) -> int:
-        """Training does not pad a task of one length, so a user's loss may count on that length."""
-        self._first_time = self._first_time or time
-        return time if self._is_own and time == self._first_time else round_up(time)
+        self._run, self._packing = OncePerShape(jax.jit(run)), objective.packing
+        self._device, self._padded = device, padded
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
         params, rows = jax.device_put(params, self._device), 0
@@ -95,9 +87,10 @@ class Scorer:
         for batch in data:
             count, time = batch.mask.shape
             rows = max(rows, count)
-            packed = self._packing.pack(batch, rows, self._padded(time))
+            steps = self._padded(_base.lengths_of(batch.mask).max(initial=1))
+            packed = self._packing.pack(batch, rows, steps)
             outputs, minimised, loss = (np.asarray(x)[:count] for x in self._run(params, packed))
-            outputs = outputs[:, :time]
+            outputs = np.pad(outputs[:, :time], ((0, 0), (0, max(0, time - steps)), (0, 0)))
             counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
             counts |= _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
             for name, value in counts.items():

@@ -50,9 +50,9 @@ def describe(thing: object) -> dict[str, Any]:
 
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
-    run, optimizer, own, record = snapshot
+    run, optimizer, record = snapshot
     # What is not in use is left out, so that only a run that needs a newer version asks for one.
-    train = dataclasses.asdict(run.train_config) | {"own": own or None}
+    train = dataclasses.asdict(run.train_config) | {"own": run.own or None}
     metadata = {
         "format_version": FORMAT_VERSION,
         "model": describe(run.config),
@@ -238,6 +238,7 @@ class Stored:
             task=task,
             train_config=self.train_config,
             metrics=self._rows(),
+            own=self.own or None,
             **self._progress,
         )
 

@@ -89,7 +89,7 @@ def save(run: Run, location: Location) -> None:
 def writable(location: Location) -> Path:
     """Returns the path of a file that is no run's own, having made its folder."""
     path = Path(location).expanduser()
-    if path.is_dir():
+    if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
     if path.name in (FILE, BEST_FILE, log.FILE) and (path.parent / log.FILE).exists():
         raise UserError(f"{path} belongs to a run, which needs it to resume; name another file.")

@@ -1,7 +1,7 @@
 """A model with the record of its training."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class Run:
         scores: The latest held-out scores.
         metrics: The rows of metrics.jsonl.
         directory: The run's folder, if it has one.
+        own: What is known of your own "optimizer" and "loss", if the run was trained with either.
     """
 
     config: ModelConfig
@@ -48,6 +49,7 @@ class Run:
     scores: dict[str, Any] = dataclasses.field(default_factory=dict)
     metrics: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
     directory: Path | None = None
+    own: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
 
 def on_device(run: Run) -> Run:
@@ -72,14 +74,8 @@ class Record(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """What a checkpoint holds.
-
-    Attributes:
-        optimizer: The arrays of the optimizer's state.
-        own: What is known of the user's "optimizer" and "loss", if the run has them.
-    """
+    """What a checkpoint holds: a run, the arrays of its optimizer's state, and its record."""
 
     run: Run
     optimizer: Sequence[np.ndarray] = ()
-    own: Mapping[str, Any] = {}
     record: Record = Record()

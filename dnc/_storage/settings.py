@@ -26,7 +26,7 @@ class TrainConfig:
         target_accuracy: The held-out accuracy that counts as solved: of whole sequences, or of
             bAbI's questions.
         patience: Stop after so many reports in a row at which no held-out record was set, of
-            accuracy or of loss. By default, never.
+            accuracy or of loss. By default, or with 0, never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
         optimizer: The optimizer: rmsprop or adam.
@@ -97,9 +97,10 @@ class TrainConfig:
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
-        for name in "patience", "report_sequences":
-            if getattr(self, name) is not None:
-                _checks.integers(self, name)
+        if self.patience is not None:
+            _checks.integers(self, "patience", least=0)
+        if self.report_sequences is not None:
+            _checks.integers(self, "report_sequences")
         if self.workers is not None:
             _checks.integers(self, "workers", most=1024)
         if self.strategy is not None:

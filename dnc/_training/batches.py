@@ -85,6 +85,8 @@ def _check_values(task: Adapted, batch: Batch, bound: float) -> None:
     targets = batch.targets[batch.mask != 0].astype(float)
     if task.target_kind == "real":
         bad, rule = abs(targets) > bound, f"outputs are clipped at {bound}; set clip_value to 0"
+        if task.encoding:
+            rule += ". That value is standardised, with the scales of the data first trained on"
     elif task.target_kind == "class":
         classes = _base.classes(task.output_size, batch.targets.shape)
         bad, rule = (targets < 0) | (targets >= classes), f"labels run from 0 to {classes - 1}"

@@ -46,7 +46,7 @@ class Monitor:
         self._at = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
         self._ask, self.needs_every_report = ask, bool(ask or run.train_config.patience)
         self.saved_step = run.step
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._losses: list[float] = []
         self._staleness: list[int] = []
 
@@ -85,6 +85,8 @@ class Monitor:
         at = self._schedule.advance(self._at, losses, score, *reasons)
         if at.outcome == "diverged":
             params, weights = self.run.params, None
+        old, new = self._at.record, at.record
+        best = (new.step, new.rank) != (old.step, old.rank)
         self._move(at, params=params, seconds=seconds, sequences=sequences)
         self._losses += losses
         self._staleness += staleness
@@ -95,9 +97,8 @@ class Monitor:
             self.run = dataclasses.replace(self.run, metrics=[*self.run.metrics, row])
             self._reported, self._losses, self._staleness = self.run, [], []
             self._consult()
-        best = bool(weights) and self._at.record.step == self.run.step
         save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
-        snapshot = Snapshot(self.run, optimizer, self.start.own, self._at.record)
+        snapshot = Snapshot(self.run, optimizer, self._at.record)
         for callback in self._callbacks:
             callback(Report(snapshot, row, save, best))
         if save:
@@ -108,7 +109,7 @@ class Monitor:
         enough = False
         try:
             enough = self._ask(self.run) if self._ask else False
-        except Exception as error:
+        except BaseException as error:
             self.error = error
             self._stop.set()
         enough, failed = hosts.gather(enough, self.error is not None).max(0)
@@ -122,7 +123,8 @@ class Monitor:
         """Hosts may round their scores differently, so all take the leader's decision."""
         outcome, stage = hosts.gather(_OUTCOMES.index(at.outcome), at.stage)[0].tolist()
         self._at = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage)
-        fields |= {name: getattr(at, name) for name in at._fields if name in vars(self.run)}
+        fields |= dict(step=at.step, dropped=at.dropped, stage=at.stage)
+        fields |= dict(outcome=at.outcome, scores=at.scores)
         self.run = dataclasses.replace(self.run, **fields)
 
 

@@ -43,6 +43,10 @@ class Optimizer(abc.ABC):
     def init(self, params: Params) -> list[np.ndarray]:
         """Returns the first state."""
 
+    def resume(self, stored: list[np.ndarray], params: Params) -> list[np.ndarray]:
+        """Returns the state to go on with, from a checkpoint's. An exported model has none."""
+        return stored or self.init(params)
+
     @abc.abstractmethod
     def update(
         self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
@@ -118,12 +122,7 @@ class Own(Optimizer):
                 "optimizer must be an optax transformation, such as optax.adam(1e-3), not "
                 f"{transformation!r}. A name goes in TrainConfig(optimizer=...)."
             )
-        if isinstance(
-            transformation, optax.MultiSteps
-        ):  # it passes `value` on, but does not say so
-            functions = transformation.init, transformation.update
-            transformation = optax.GradientTransformationExtraArgs(*functions)
-        self._given, self._racing = optax.with_extra_args_support(transformation), racing
+        self._given, self._racing, self._takes_value = transformation, racing, True
         self._params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, jnp.float32), params)
         self._init = jax.jit(lambda params: self._to_list(self._given.init(params)))
         flat, number = jax.eval_shape(_trees.ravel, self._params), np.float32(0)
@@ -131,7 +130,12 @@ class Own(Optimizer):
             with jax.numpy_dtype_promotion("standard"):
                 self._state = jax.eval_shape(self._given.init, self._params)
                 self.shapes = jax.eval_shape(self._init, self._params)
-                jax.eval_shape(self.update, flat, self.shapes, flat, number, number)
+                arguments = flat, self.shapes, flat, number, number
+                try:
+                    jax.eval_shape(self.update, *arguments)
+                except TypeError:  # no type or signature tells whether a chain takes `value`
+                    self._takes_value = False
+                    jax.eval_shape(self.update, *arguments)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(
                 "The optimizer fails on this model, given the gradient, the parameters and the "
@@ -146,13 +150,20 @@ class Own(Optimizer):
         params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
         return list(map(np.asarray, self._init(params)))
 
+    def resume(self, stored: list[np.ndarray], params: Params) -> list[np.ndarray]:
+        """`inject_hyperparams` keeps its arguments in the state, and those now given must win."""
+        fresh = self.init(params)
+        pairs = zip(self.names, fresh, stored or fresh, strict=True)
+        return [new if "hyperparams" in name.split("/") else old for name, new, old in pairs]
+
     def update(
         self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(jax.tree.structure(self._state), state)
         old = jax.tree.map(_typed, old, self._state)
         gradients, params = (_trees.unravel(each, self._params) for each in (gradient, flat))
-        changes, new = self._given.update(gradients, old, params, value=loss)
+        extra = {"value": loss} if self._takes_value else {}
+        changes, new = self._given.update(gradients, old, params, **extra)
         # As in `optax.apply_updates`, a change may be None, or need broadcasting.
         whole = jax.tree.map(_whole_change, params, changes)
         new = jax.tree.map(self._keep_pace, new, old, is_leaf=_is_schedule)
@@ -165,13 +176,14 @@ class Own(Optimizer):
         return new
 
     def refuse_for_hogwild(self) -> None:
-        """Refuses a state that holds the parameters: other workers would move them behind it."""
-        first, second = (
-            self.init(jax.tree.map(lambda x, v=value: np.full(x.shape, v), self._params))
-            for value in (1, 2)
-        )
-        for name, one, other in zip(self.names, first, second, strict=True):
-            if not np.array_equal(one, other, equal_nan=True):
+        """Refuses an optimizer that keeps the parameters, from the start or after an update."""
+        size, mark = jax.eval_shape(_trees.ravel, self._params).size, np.float32(1.2345)
+        marked, ones = (np.full(size, value, np.float32) for value in (mark, 1))
+        first, other = (self.init(_trees.unravel(flat, self._params)) for flat in (marked, ones))
+        with jax.numpy_dtype_promotion("standard"):
+            _, later = jax.jit(self.update)(ones, first, marked, mark / 2, np.uint32(0))
+        for name, one, two, kept in zip(self.names, first, other, later, strict=True):
+            if not np.array_equal(one, two, equal_nan=True) or (np.asarray(kept) == mark).any():
                 raise SettingError(
                     f"Hogwild cannot run this optimizer: its state ({name}) is made from the "
                     "parameters, and would miss the other workers' updates. Use @strategy=sync."

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from dnc import _machine, losses
 from dnc._checks import SettingError
-from dnc._models import ModelConfig, shapes
+from dnc._models import ControllerConfig, ModelConfig, shapes
 from dnc._scoring import devices, evaluation
 from dnc._scoring.objective import Objective
 from dnc._scoring.runner import Runner
@@ -61,7 +61,7 @@ def make(
         if not (stages and whole.goal):
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
     placement = place(train, seeds)
-    bound = getattr(config, "clip_value", None) or math.inf
+    bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
     feed = Feed(whole, stages, train.batch_size, bound, extras=loss is not None)
     model = _runner(config, train, placement, seeds, feed.edges[-1])
     objective = Objective(model, feed.packing, losses.for_task(whole) if loss is None else loss)

@@ -55,20 +55,19 @@ class Schedule:
             return at._replace(outcome="solved")
         return at._replace(outcome="finished" if spent else self._waiting(at))
 
-    def recall(self, record: Record, step: int, stage: int, score: Score) -> Record:
-        """Returns the record to resume with, given the best checkpoint, which `score` scores.
+    def recall(self, record: Record, step: int, stage: int, score: Score) -> Position:
+        """Scores and ranks a checkpoint from before this training began.
 
-        The stored record stands if that checkpoint still scores the same. If it does not, the task,
-        the memory or the loss has changed, and later reports are held against the new score.
+        The record stands if it is that checkpoint's, and the scores are still the same. If they are
+        not, the task or the loss has changed, and the position has a new record.
         """
         if record.step == step:  # that report may have ended the stage that it was scored on
             stage = int(record.rank[0])
         stage = min(stage, self.stages - 1)
-        at = Position(step, 0, stage, "running", score(stage, self._quick))
-        fresh = self._ranked(at).record
-        pairs = zip(record.rank, fresh.rank, strict=False)
+        at = self._ranked(Position(step, 0, stage, "running", score(stage, self._quick)))
+        pairs = zip(record.rank, at.record.rank, strict=False)
         same = record.step == step and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
-        return record if same else fresh
+        return at._replace(record=record) if same else at
 
     def advance(
         self,
@@ -88,15 +87,15 @@ class Schedule:
         on_report = at.step % self.train.report_interval == 0
         if not (finished or on_report or interrupted):
             return at
-        quick = at = at._replace(scores=score(at.stage, self._quick))
+        at = at._replace(scores=score(at.stage, self._quick))
         if not (finished or on_report):
             return at._replace(outcome="interrupted")
+        alone = self._ranked(at._replace(record=Record())).record
         at = self._ranked(at, counts=on_report)
         if finished or self._solved(at):
             at = at._replace(scores=score(at.stage, None))
         if self._solved(at):  # it has passed a harder test than any other, so it is the best
-            best = self._ranked(quick._replace(record=Record())).record
-            return at._replace(outcome="solved", record=best)
+            return at._replace(outcome="solved", record=alone)
         passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
         if passed and at.stage < self.stages - 1:
             at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))
@@ -136,10 +135,11 @@ class Schedule:
         return "stalled" if at.record.waited >= (self.train.patience or math.inf) else "running"
 
     def _accuracy(self, at: Position) -> float:
+        """Returns the goal's score. A task without a goal stays at 0, which is below any target."""
         if self.goal and self.goal not in at.scores:
             scores = ", ".join(at.scores)
             raise UserError(f"The task's goal is {self.goal}, but its scores are {scores}.")
-        return at.scores[self.goal] if self.goal else -1
+        return at.scores[self.goal] if self.goal else 0
 
     def _solved(self, at: Position) -> bool:
         may_stop = self.train.early_stop and at.stage == self.stages - 1

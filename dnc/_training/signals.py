@@ -32,9 +32,11 @@ def stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
         restore()
 
 
-def ending(caught: list[int], runs: list[Run]) -> BaseException:
-    """Returns what to raise once the runs are saved. Another host may have had the signal."""
-    # Python exits with 130 for KeyboardInterrupt itself, but not for a subclass of it.
-    error = KeyboardInterrupt() if signal.SIGINT in caught else SystemExit(128 + signal.SIGTERM)
-    error.runs = runs  # type: ignore[union-attr]
+def ending(error: BaseException | None, caught: list[int], runs: list[Run]) -> BaseException:
+    """Returns what to raise once the runs are saved: a callback's error, or any host's signal."""
+    if error is None:
+        # Python exits with 130 for KeyboardInterrupt itself, but not for a subclass of it.
+        error = KeyboardInterrupt() if signal.SIGINT in caught else SystemExit(128 + signal.SIGTERM)
+    with contextlib.suppress(AttributeError):  # a user's class may be frozen
+        error.runs = runs  # type: ignore[attr-defined]
     return error

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
+import os
 import warnings
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,33 +19,36 @@ from dnc._checks import SettingError, UserError
 from dnc._models.base import ModelConfig, Params
 from dnc._storage import checkpoint, files
 from dnc._storage.folder import Folder
-from dnc._storage.run import Run, Snapshot
+from dnc._storage.run import Record, Run, Snapshot
 from dnc._training import hosts
 from dnc._training.optimizers import Optimizer
+from dnc._training.schedule import Schedule
 
 
 class Start(NamedTuple):
     """A run before its first update. Only the leader of several hosts has the folder.
 
     Attributes:
-        note: What to say of a run that resumes. A new one has nothing.
-        best: The best checkpoint so far.
+        best: The folder's best checkpoint, under the model and the task that are now asked for.
+        note: What to say of a resume.
     """
 
     snapshot: Snapshot
     folder: Folder | None
+    resumed: bool = False
+    best: Snapshot | None = None
     note: str = ""
-    best: Run | None = None
 
 
 def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:
     """Returns what gives a new run its parameters, from its seed, unless the user gave them."""
     if given is None:
-        hosts.require_same("")
+        hosts.require_same("")  # another host may have been given some
         init = jax.jit(lambda seed: config.init(jax.random.key(seed)))
         return lambda seed: init(jax.device_put(np.uint32(seed), device))
-    if isinstance(given, Run):
-        raise UserError("params must be a pytree of arrays, such as run.params, not a Run.")
+    if isinstance(given, Run | str | os.PathLike):
+        kind = type(given).__name__
+        raise UserError(f"params must be a pytree, such as dnc.load(path).params, not a {kind}.")
     params = jax.tree.map(lambda x: np.array(x, np.float32), _arguments.params(config, given))
     named = _trees.named_leaves(params)
     if bad := [name for name, leaf in named.items() if not np.isfinite(leaf).all()]:
@@ -53,35 +58,66 @@ def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Calla
 
 
 def find(
-    asked: Run,
-    own: Mapping[str, Any],
-    init: Callable[[int], Params],
-    optimizer: Optimizer,
-    stack: contextlib.ExitStack,
+    asked: Run, init: Callable[[int], Params], optimizer: Optimizer, stack: contextlib.ExitStack
 ) -> Start:
-    """Locks the run's folder and reads it, but changes nothing. `own` is as in `Snapshot`."""
+    """Locks the run's folder and reads it, but changes nothing."""
     folder = Folder(asked.directory, stack) if asked.directory and hosts.is_leader() else None
     if not (data := hosts.from_leader(folder.open if folder else bytes)):
         run = dataclasses.replace(asked, params=init(asked.train_config.seed))
-        return Start(Snapshot(run, optimizer.init(run.params), own), folder)
+        return Start(Snapshot(run, optimizer.init(run.params)), folder)
     stored = checkpoint.Stored(data, Path(asked.directory or "", checkpoint.FILE))
     _refuse_contradictions(stored, asked)
-    run = stored.run(asked.config, asked.task)
-    _refuse_other_objects(stored, own, optimizer)
-    run = dataclasses.replace(run, train_config=asked.train_config, directory=asked.directory)
-    snapshot = Snapshot(run, stored.optimizer or optimizer.init(run.params), own, stored.record)
-    note = f"Resuming from step {run.step}."
-    slots = checkpoint.describe(run.config)["settings"].get("memory_size")
+    run = _as_asked(stored, asked)
+    _refuse_other_objects(stored, asked.own or {}, optimizer)
+    snapshot = Snapshot(run, optimizer.resume(stored.optimizer, run.params), stored.record)
+    model, task = checkpoint.describe(asked.config), checkpoint.describe(asked.task)
+    note, slots = f"Resuming from step {run.step}.", model["settings"].get("memory_size")
     if slots != (before := stored.model["settings"].get("memory_size", slots)):
         note += f" The memory goes from {before} slots to {slots}."
-    best = None
-    if folder and (folder.path / checkpoint.BEST_FILE).exists():
-        best = files.read(folder.path, best=True).run(asked.config, asked.task)
-    return Start(snapshot, folder, note, best)
+    if not (folder and (folder.path / checkpoint.BEST_FILE).exists()):
+        return Start(snapshot, folder, True, None, note)
+    try:
+        kept = files.read(folder.path, best=True)
+        best = Snapshot(_as_asked(kept, asked), kept.optimizer)
+    except UserError as error:
+        raise UserError(f"{error} To resume without it, delete it.") from error
+    if (kept.model, kept.task) != (model, task):
+        snapshot = snapshot._replace(record=Record())
+    return Start(snapshot, folder, True, best, note)
+
+
+def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
+    run, train = stored.run(asked.config, asked.task), asked.train_config
+    return dataclasses.replace(run, train_config=train, directory=asked.directory, own=asked.own)
+
+
+def begin(
+    start: Start, trained: bool, schedule: Schedule, score: Callable[..., dict[str, Any]]
+) -> Snapshot:
+    """Prepares the folder, and returns the start with the record that reports must beat.
+
+    Unless the stored record stands, the best checkpoint and `trained` parameters compete anew.
+    """
+    snapshot, folder, resumed, best, _ = start
+    snapshot = folder.begin(snapshot, resumed) if folder else snapshot
+    rivals = []
+    for rival in filter(None, [best, snapshot if trained else None]):
+        record, run = snapshot.record if rival is best else Record(), rival.run
+        at = schedule.recall(record, run.step, run.stage, functools.partial(score, run.params))
+        if at.record is record:
+            return snapshot
+        run = dataclasses.replace(run, scores=at.scores)
+        rivals.append(Snapshot(run, rival.optimizer, at.record))
+    if not rivals:
+        return snapshot
+    winner = max(rivals, key=lambda rival: rival.record.rank)
+    if folder:
+        folder.save(winner, checkpoint.BEST_FILE)
+    return snapshot._replace(record=winner.record)
 
 
 def _refuse_other_objects(
-    stored: checkpoint.Stored, own: Mapping[str, Any], optimizer: Optimizer
+    stored: checkpoint.Stored, own: dict[str, Any], optimizer: Optimizer
 ) -> None:
     """A checkpoint cannot hold a user's optimizer or loss, so they must be passed again."""
     where, anew = f"The run in {stored.path.parent}", "start a new run from its parameters"
@@ -108,7 +144,8 @@ def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
     model, task = checkpoint.describe(asked.config), checkpoint.describe(asked.task)
     stored.refuse_change("model", model["name"], stored.model["name"])
     stored.refuse_change("task", task["name"], stored.task["name"])
-    for name in "seed", "optimizer":
+    is_own = "optimizer" in stored.own | (asked.own or {})
+    for name in ["seed"] if is_own else ["seed", "optimizer"]:
         given, kept = getattr(asked.train_config, name), getattr(stored.train_config, name)
         stored.refuse_change(name, given, kept)
     for name, value in model["settings"].items():

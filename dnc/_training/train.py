@@ -16,7 +16,7 @@ from dnc import _checks
 from dnc._models import ModelConfig
 from dnc._models.base import Params
 from dnc._scoring.scorer import Scorer, Scores
-from dnc._storage.run import Record, Run, on_device
+from dnc._storage.run import Run, on_device
 from dnc._storage.settings import TrainConfig
 from dnc._training import hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
@@ -51,31 +51,27 @@ def _train(
     progress.say("\n".join(filter(None, lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    scorer = Scorer(update.objective, feed.stages[-1], placement.local)
+    scorer = Scorer(update.objective, feed.stages[-1], placement.local, feed.time)
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
         return scorer(params, feed.stages[stage], feed.stages[stage].scored("validation", limit))
 
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
+    asked = Run(config=config, params=None, task=task, train_config=train, own=own or None)
     starts, monitors = [], []
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(signals.stop_on_signals(stop))
         for seed, path in paths.items():  # every seed is checked before any folder is changed
             settings = dataclasses.replace(train, seed=seed)
-            run = Run(config=config, params=None, task=task, train_config=settings, directory=path)
-            starts.append(start.find(run, own, init, update.optimizer, stack))
-        for (snapshot, folder, note, best), label in zip(starts, labels, strict=True):
-            if note:
+            run = dataclasses.replace(asked, train_config=settings, directory=path)
+            starts.append(start.find(run, init, update.optimizer, stack))
+        for found, label in zip(starts, labels, strict=True):
+            if found.resumed:
                 unused = "" if params is None else " The starting parameters are not used."
-                progress.say(label + note + unused)
-            record = Record()
-            if best:
-                rescore = functools.partial(score, best.params)
-                record = schedule.recall(snapshot.record, best.step, best.stage, rescore)
-            snapshot = folder.begin(snapshot, resumed=bool(note)) if folder else snapshot
-            told = for_folder(folder, train.tensorboard, stack) if folder else []
+                progress.say(label + found.note + unused)
+            snapshot = start.begin(found, found.resumed or params is not None, schedule, score)
+            told = for_folder(found.folder, train.tensorboard, stack) if found.folder else []
             told.append(functools.partial(progress.show, label))
-            snapshot = snapshot._replace(record=record)
             monitors.append(Monitor(snapshot, schedule, score, told, stop, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
@@ -90,7 +86,7 @@ def _train(
         for run, label in zip(runs, labels, strict=True):
             saved = f"; saved in {run.directory}" if run.directory else ""
             progress.say(f"{label}Interrupted at step {run.step}{saved}.")
-        raise error or signals.ending(caught, list(map(on_device, runs)))
+        raise signals.ending(error, caught, list(map(on_device, runs)))
     return monitors
 
 

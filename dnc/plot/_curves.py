@@ -101,10 +101,8 @@ def learning_curves(
     }
     figure, panels = _panels.make(ax, [2.9 if len(columns) == 1 else 2] * len(columns), 5.5)
     for axes, column in zip(panels, columns, strict=True):
-        _panels.for_lines(axes)
-        dotted, earlier = False, len(axes.get_legend_handles_labels()[0])
-        colours = itertools.islice(itertools.cycle(_panels.COLOURS), earlier, None)
-        for label, colour in zip(logs, colours, strict=False):
+        dotted = False
+        for label, colour in zip(logs, _panels.for_lines(axes), strict=False):
             _draw_seeds(axes, curves[column, label], median, color=colour, label=label)
             scored = [rows for rows in logs[label] if any(r.get("held_out_loss") for r in rows)]
             if held_out and column == "loss" and scored:
@@ -116,8 +114,9 @@ def learning_curves(
         name = column.replace("_", " ").capitalize()
         axes.set(ylabel=name, yscale="log" if logarithmic else "linear")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        named = axes is panels[0] and earlier + len(runs) > 1
-        handles = axes.get_legend_handles_labels()[0] if named else []
+        handles = axes.get_legend_handles_labels()[0]
+        if len(handles) == 1 or axes is not panels[0]:
+            handles = []
         if dotted:
             handles.append(Line2D([], [], color="0.3", label="training", linewidth=1.2))
             handles.append(Line2D([], [], color="0.3", label="held out", marker=".", linestyle=""))

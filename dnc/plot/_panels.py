@@ -1,7 +1,8 @@
 """Where a picture goes, and the look that all share."""
 
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ def make(
     if len(panels) not in (1, count) or not all(isinstance(each, Axes) for each in panels):
         wanted = "a matplotlib Axes" + (f", or {count}: one for each panel" if count > 1 else "")
         raise UserError(f"ax must be {wanted}, not {ax!r}.")
+    if any(each.figure is None for each in panels):
+        raise UserError("This Axes has given its place to an earlier picture's panels; use those.")
     root = panels[0].figure.figure  # a subfigure's is the whole, and the whole's is itself
     return root, panels if len(panels) == count else _split(panels[0], heights, columns)
 
@@ -85,7 +88,10 @@ def scale(values: np.ndarray) -> dict[str, Any]:
     return {"cmap": "RdBu_r", "vmin": -abs(values).max(), "vmax": abs(values).max()}
 
 
-def for_lines(axes: Axes) -> None:
-    """Readies a panel for curves."""
+def for_lines(axes: Axes) -> Iterator[str]:
+    """Readies a panel for curves, and returns their colours, after those of any that it has."""
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_prop_cycle(color=COLOURS)
+    earlier = sum(not str(line.get_label()).startswith("_") for line in axes.lines)
+    colours = np.roll(COLOURS, -earlier).tolist()
+    axes.set_prop_cycle(color=colours)
+    return itertools.cycle(colours)

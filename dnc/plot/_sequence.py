@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from dnc import _checks
 from dnc._checks import UserError
 from dnc.plot import _panels
 from dnc.tasks import _base
@@ -40,6 +41,9 @@ def sequence(
     seen, wanted, given = (np.asarray(a, float) for a in (inputs, targets, outputs))
     if seen.ndim != 2 or given.ndim != 2:
         raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
+    _checks.choice("target_kind", target_kind, _base.TARGET_KINDS)
+    if target_kind != "class" and wanted.shape != given.shape:
+        raise UserError('Targets need the shape of the outputs, unless target_kind is "class".')
     if target_kind == "class":
         wanted, given = _as_chances(wanted, given)
     elif target_kind == "binary":
