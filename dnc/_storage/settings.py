@@ -5,7 +5,7 @@ import re
 
 from dnc import _checks
 
-BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3}
+BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3, "muon": 3e-3, "soap": 3e-3}
 
 
 def check_device(device: object) -> None:
@@ -29,10 +29,10 @@ class TrainConfig:
             accuracy or of loss. By default, or with 0, never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
-        optimizer: The optimizer: rmsprop or adam.
+        optimizer: The optimizer: rmsprop, adam, muon or soap.
         learning_rate: The learning rate, used as given. It overrides base_learning_rate.
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
-            0.003 for adam. Hogwild divides it by the root of the number of workers.
+            0.003 for the others. Hogwild divides it by the root of the number of workers.
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate.
         optimizer_epsilon: Added to the root of the optimizer's second moment.

@@ -17,6 +17,7 @@ from dnc import _trees
 from dnc._checks import SettingError, UserError
 from dnc._models.base import Params
 from dnc._storage.settings import BASE_RATES, TrainConfig
+from dnc._training.soap import scale_by_soap
 
 _FINAL_RATE_SHARE = 0.05
 # Optax's states whose `count` is a schedule's position. It does not export them all.
@@ -54,30 +55,54 @@ class Optimizer(abc.ABC):
         """Returns the change to the parameters, and the next state."""
 
 
+def _direction(train: TrainConfig, params: Params) -> optax.GradientTransformation:
+    """Returns the part that the optimizer is named for, from a gradient's vector to a step's."""
+    epsilon = train.optimizer_epsilon
+    if train.optimizer == "rmsprop":
+        return optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True)
+    if train.optimizer == "adam":
+        return optax.scale_by_adam(eps=epsilon)
+    if train.optimizer == "muon":
+        # A rate of -1 leaves the direction. The RMS of 0.2 lets it share Adam's rates.
+        on_matrices = optax.contrib.muon(-1.0, eps=epsilon, consistent_rms=0.2)
+    else:
+        on_matrices = scale_by_soap(eps=epsilon)
+
+    def update(gradient: Array, state: Any, flat: Array) -> tuple[Array, Any]:
+        gradients, values = (_trees.unravel(each, params) for each in (gradient, flat))
+        directions, state = on_matrices.update(gradients, state, values)
+        return _trees.ravel(directions), state
+
+    return optax.GradientTransformation(
+        lambda flat: on_matrices.init(_trees.unravel(flat, params)), update
+    )
+
+
 class BuiltIn(Optimizer):
     """The optimizer that the settings describe, for so many racing workers."""
 
-    def __init__(self, train: TrainConfig, size: int, racing: int) -> None:
+    def __init__(self, train: TrainConfig, params: Params, racing: int) -> None:
         # Stale gradients need smaller steps.
         base = train.base_learning_rate or BASE_RATES[train.optimizer]
-        rate, epsilon = train.learning_rate or base / math.sqrt(racing), train.optimizer_epsilon
+        rate = train.learning_rate or base / math.sqrt(racing)
         self.description = f"{train.optimizer} at {rate:.3g}"
         self._rate = optax.constant_schedule(rate)
         if steps := train.decay_iterations:
             self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_SHARE)
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
-        if train.optimizer == "adam":
-            parts.append(optax.scale_by_adam(eps=epsilon))
-        else:
-            parts.append(optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True))
+        parts.append(_direction(train, params))
         if train.weight_decay:
             parts.append(optax.add_decayed_weights(train.weight_decay))
         self._chain = optax.chain(*parts)
-        state = jax.eval_shape(self._chain.init, jax.ShapeDtypeStruct((size,), jnp.float32))
+        state = jax.eval_shape(self._chain.init, jax.eval_shape(_trees.ravel, params))
+        self._starts_at_zero = train.optimizer in ("rmsprop", "adam")
         self.shapes, self._structure = jax.tree.flatten(state)
 
     def init(self, params: Params) -> list[np.ndarray]:
-        return [np.zeros(leaf.shape, leaf.dtype) for leaf in self.shapes]
+        if self._starts_at_zero:  # this spares the default command a compilation
+            return [np.zeros(leaf.shape, leaf.dtype) for leaf in self.shapes]
+        state = jax.jit(self._chain.init)(_trees.ravel(params))
+        return list(map(np.asarray, jax.tree.leaves(state)))
 
     def update(
         self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array

@@ -69,7 +69,7 @@ def make(
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
     chosen: optimizers.Optimizer
     if optimizer is None:
-        chosen = optimizers.BuiltIn(train, size, placement.racing)
+        chosen = optimizers.BuiltIn(train, params, placement.racing)
     else:
         chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None

@@ -1,0 +1,111 @@
+"""SOAP: Adam in the eigenbases of each matrix's gradients (Vyas et al. 2024, arXiv 2409.11321).
+
+For a matrix with the gradient G, and with Q_L and Q_R near the eigenvectors of L and R:
+
+    M = b1 M + (1 - b1) G
+    V = b2 V + (1 - b2) (Q_L^T G Q_R)^2
+    direction = Q_L (Q_L^T M Q_R / (sqrt(V) + eps)) Q_R^T, with Adam's corrections for bias
+    L = b2 L + (1 - b2) G G^T, and R = b2 R + (1 - b2) G^T G
+    every so often, Q_L = QR(L Q_L) and Q_R = QR(R Q_R): one step of the power method
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+# A side costs its square in memory and its cube in time, so a longer one is not rotated.
+LONGEST_SIDE = 2048
+_product = functools.partial(jnp.matmul, precision="highest")
+
+
+class _Side(NamedTuple):
+    """L and Q_L, or R and Q_R."""
+
+    covariance: Array
+    basis: Array
+
+
+class _Moments(NamedTuple):
+    """One parameter's state. With no sides, as for a vector, this is plain Adam."""
+
+    mean: Array
+    square: Array
+    left: _Side | None
+    right: _Side | None
+
+
+class _State(NamedTuple):
+    updates: Array
+    moments: list[_Moments]
+
+
+def _start(parameter: Array) -> _Moments:
+    zeros = jnp.zeros_like(parameter)
+    sides: list[_Side | None] = [None, None]
+    for axis, size in enumerate(parameter.shape if parameter.ndim == 2 else ()):
+        if size <= LONGEST_SIDE:
+            identity = jnp.eye(size, dtype=parameter.dtype)
+            sides[axis] = _Side(jnp.zeros_like(identity), identity)
+    return _Moments(zeros, zeros, *sides)
+
+
+def _rotate(x: Array, at: _Moments) -> Array:
+    x = _product(at.left.basis.T, x) if at.left else x
+    return _product(x, at.right.basis) if at.right else x
+
+
+def _rotate_back(x: Array, at: _Moments) -> Array:
+    x = _product(at.left.basis, x) if at.left else x
+    return _product(x, at.right.basis.T) if at.right else x
+
+
+def _follow(side: _Side | None, rows: Array, count: Array, b2: float, interval: int) -> Any:
+    """Returns a side that has seen a gradient, whose rows are along that side."""
+    if side is None:
+        return None
+    covariance = b2 * side.covariance + (1 - b2) * _product(rows, rows.T)
+    basis = jax.lax.switch(
+        jnp.where(count == 0, 0, jnp.where(count % interval == 0, 1, 2)),
+        [
+            # The power method puts the largest first, and V's entries must stay with their vectors.
+            lambda: jnp.linalg.eigh(covariance)[1][:, ::-1],
+            lambda: jnp.linalg.qr(_product(covariance, side.basis))[0],
+            lambda: side.basis,
+        ],
+    )
+    return _Side(covariance, basis)
+
+
+def scale_by_soap(
+    b1: float = 0.95, b2: float = 0.99, eps: float = 1e-8, interval: int = 20
+) -> optax.GradientTransformation:
+    """Returns SOAP's direction, without the rate. The bases are renewed every `interval` updates.
+
+    The first gradient only finds the bases, and moves nothing. In its own bases it is diagonal,
+    and Adam would magnify the rounding errors around that.
+    """
+
+    def init(params: optax.Params) -> _State:
+        return _State(jnp.zeros((), jnp.int32), list(map(_start, jax.tree.leaves(params))))
+
+    def one(gradient: Array, old: _Moments, count: Array) -> tuple[Array, _Moments]:
+        counted, seen = jnp.where(count > 0, gradient, 0), jnp.maximum(count, 1)
+        mean = b1 * old.mean + (1 - b1) * counted
+        square = b2 * old.square + (1 - b2) * _rotate(counted, old) ** 2
+        spread = jnp.sqrt(optax.tree.bias_correction(square, b2, seen)) + eps
+        direction = _rotate(optax.tree.bias_correction(mean, b1, seen), old) / spread
+        left = _follow(old.left, gradient, count, b2, interval)
+        right = _follow(old.right, gradient.T, count, b2, interval)
+        return _rotate_back(direction, old), _Moments(mean, square, left, right)
+
+    def update(gradients: optax.Updates, state: _State, params: Any = None) -> tuple[Any, _State]:
+        leaves, structure = jax.tree.flatten(gradients)
+        results = [one(*pair, state.updates) for pair in zip(leaves, state.moments, strict=True)]
+        directions, moments = zip(*results, strict=True)
+        return jax.tree.unflatten(structure, directions), _State(state.updates + 1, list(moments))
+
+    return optax.GradientTransformation(init, update)

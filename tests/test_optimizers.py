@@ -1,0 +1,80 @@
+"""SOAP against a plain statement of its algorithm, and both matrix optimizers in the trainer."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+from helpers import TINY_LSTM, TINY_TASK, Echo, assert_close, assert_same, normal, short
+
+import dnc
+from dnc._training import soap
+
+B1, B2, EPS, INTERVAL = 0.9, 0.8, 1e-8, 3
+
+
+def stated(gradients, rotates_rows=True):
+    """Yields the directions for a matrix, in NumPy."""
+    first, *rest = gradients
+    yield 0 * first
+    left, right = (1 - B2) * first @ first.T, (1 - B2) * first.T @ first
+    q_left, q_right = (np.linalg.svd(covariance)[0] for covariance in (left, right))
+    m = v = 0
+    for t, g in enumerate(rest, 1):
+        q_left = q_left if rotates_rows else np.eye(len(g))
+        m = B1 * m + (1 - B1) * g
+        v = B2 * v + (1 - B2) * (q_left.T @ g @ q_right) ** 2
+        rotated = q_left.T @ m @ q_right / (1 - B1**t) / (np.sqrt(v / (1 - B2**t)) + EPS)
+        yield q_left @ rotated @ q_right.T
+        left, right = B2 * left + (1 - B2) * g @ g.T, B2 * right + (1 - B2) * g.T @ g
+        if t % INTERVAL == 0:
+            q_left, q_right = np.linalg.qr(left @ q_left)[0], np.linalg.qr(right @ q_right)[0]
+
+
+def directions(transformation, gradients):
+    state, update = transformation.init(gradients[0]), jax.jit(transformation.update)
+    with jax.numpy_dtype_promotion("standard"):
+        for gradient in gradients:
+            direction, state = update(gradient, state)
+            yield direction
+
+
+@pytest.mark.parametrize("rows, longest", [(5, 9), (4, 9), (3, 9), (7, 4)])
+def test_soap_follows_its_algorithm(rows, longest, x64, monkeypatch):
+    """Sides differ by at most one, or the first gradient would leave the bases undecided."""
+    monkeypatch.setattr(soap, "LONGEST_SIDE", longest)
+    gradients = list(normal(11, rows, 4, dtype=float))
+    ours = directions(soap.scale_by_soap(B1, B2, EPS, INTERVAL), gradients)
+    assert_close(list(ours), list(stated(gradients, rows <= longest)), 1e-6)
+
+
+def test_soap_is_adam_for_what_is_no_matrix():
+    gradients = [{"b": normal(3, seed=i), "s": normal(2, 2, 2, seed=i)} for i in range(5)]
+    _, *ours = directions(soap.scale_by_soap(B1, B2), gradients)
+    assert_close(ours, list(directions(optax.scale_by_adam(B1, B2), gradients[1:])), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["muon", "soap"])
+def test_a_resume_keeps_the_optimizer_and_its_bits(name, cli):
+    settings = dict(optimizer=name, weight_decay=0.1, decay_iterations=50)
+    whole = dnc.train(TINY_LSTM, TINY_TASK, short(45, **settings), quiet=True)
+    dnc.train(TINY_LSTM, TINY_TASK, short(13, **settings), "run", quiet=True)
+    flags = "--checkpoint_dir=run", "--device=cpu", "--num_training_iterations=45"
+    assert f"{name} at 0.003" in cli("train", *flags)[1]
+    assert_same(dnc.load("run").params, whole.params)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["muon", "soap"])
+def test_racing_workers_learn_across_a_resume(name):
+    settings = dict(optimizer=name, workers=2, oversubscribe=True, early_stop=True)
+    dnc.train(TINY_LSTM, Echo(), short(25, **settings), "run", quiet=True)
+    run = dnc.train(TINY_LSTM, Echo(), short(5000, **settings), "run", quiet=True)
+    assert (run.outcome, run.dropped) == ("solved", 0)
+
+
+@pytest.mark.slow
+def test_muon_is_optaxs():
+    own = optax.chain(optax.clip_by_global_norm(10), optax.contrib.muon(3e-3, consistent_rms=0.2))
+    named = dnc.train(TINY_LSTM, Echo(), short(5, optimizer="muon"), quiet=True)
+    given = dnc.train(TINY_LSTM, Echo(), short(5), optimizer=own, quiet=True)
+    assert_close(named.params, given.params, 1e-5)
