@@ -91,6 +91,12 @@ def test_patience_lasts_while_accuracy_or_loss_improves():
     assert schedule(patience=3).begin(resumed, scoring(0), False, False).outcome == "running"
 
 
+def test_an_interruption_right_after_a_report_does_not_repeat_it():
+    rules = schedule(stages=3)
+    (at,) = drive(rules, (1, 1))
+    assert rules.advance(at, [], scoring(1), interrupted=True) == at._replace(outcome="interrupted")
+
+
 def test_a_record_stands_on_a_resume_only_if_the_best_still_scores_the_same():
     rules = schedule()
     record = drive(rules, (0.5, 2), (0.4, 1), (0.4, 1))[-1].record

@@ -86,27 +86,23 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
     return files.read(min(single or several, key=lambda path: (len(str(path)), path)))
 
 
-def _new(
-    request: Request, given: command.Settings, source: checkpoint.Stored | None
+def _fine_tuned(
+    request: Request, given: command.Settings, source: checkpoint.Stored
 ) -> recipes.Recipe:
-    """Returns a new run's recipe. The model and the task that it fine-tunes keep their settings."""
-    if source and source.model["name"] not in MODELS:
+    """Returns the recipe of a new run. Its source's model and task keep their settings."""
+    if source.model["name"] not in MODELS:
         raise _checks.UserError(
             f"{source.path} has a model of your own; fine-tune it with dnc.train(params=...)."
         )
-    known_task = source.task["name"] if source and source.task["name"] in TASKS else "repeat_copy"
-    task = request.task or known_task
-    model = request.model or (source.model["name"] if source else "dnc")
-    if source and not request.task and source.task["name"] != task:
+    if not request.task and source.task["name"] not in TASKS:
         raise _checks.SettingError(f"{source.path} has a task of your own; name a @task.")
+    task, model = request.task or source.task["name"], request.model or source.model["name"]
     kept: command.Settings = {}
-    if source and source.task["name"] == task:
-        kept |= source.task["settings"]
-        if request.preset:  # it says what to train on
-            kept = {
-                n: kept[n] for n in kept if n == "data" or n not in recipes.settable(TASKS[task])
-            }
-    if source and source.model["name"] == model:
+    if task == source.task["name"] and task in TASKS:
+        # A preset says what to train on, but not where the data is.
+        replaced = set(recipes.settable(TASKS[task])) - {"data"} if request.preset else set()
+        kept |= {n: value for n, value in source.task["settings"].items() if n not in replaced}
+    if model == source.model["name"]:
         kept |= recipes.among(MODELS[model], source.model["settings"])
     return recipes.build(task, model, request.preset or "default", given, kept)
 
@@ -177,7 +173,13 @@ def _main(given: command.Settings) -> None:
         command.say("The run resumes, so --init_from is not used.")
     elif request.init_from is not None:  # with more seeds than before, some are new
         source = files.read(request.init_from)
-    recipe = _resumed(request, given, stored) if stored else _new(request, given, source)
+    if stored:
+        recipe = _resumed(request, given, stored)
+    elif source:
+        recipe = _fine_tuned(request, given, source)
+    else:
+        names = request.task or "repeat_copy", request.model or "dnc", request.preset or "default"
+        recipe = recipes.recipe(*names, **given)
     config, task, settings = recipe
     task_name = next(name for name, kind in TASKS.items() if isinstance(task, kind))
     model_name = next(name for name, kind in MODELS.items() if isinstance(config, kind))

@@ -81,10 +81,9 @@ class Schedule:
         at = _count(at, losses)
         if at.outcome == "diverged" or score is None:
             return at
-        finished = at.step >= self.train.num_training_iterations or (
-            out_of_time and not interrupted
-        )
-        on_report = at.step % self.train.report_interval == 0
+        out_of_steps = at.step >= self.train.num_training_iterations
+        finished = out_of_steps or (out_of_time and not interrupted)
+        on_report = len(losses) > 0 and at.step % self.train.report_interval == 0
         if not (finished or on_report or interrupted):
             return at
         at = at._replace(scores=score(at.stage, self._quick))
