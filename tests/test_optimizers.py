@@ -53,6 +53,7 @@ def test_soap_is_adam_for_what_is_no_matrix():
     assert_close(ours, list(directions(optax.scale_by_adam(B1, B2), gradients[1:])), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["muon", "soap"])
 def test_a_resume_keeps_the_optimizer_and_its_bits(name, cli):
     settings = dict(optimizer=name, weight_decay=0.1, decay_iterations=50)

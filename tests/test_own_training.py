@@ -154,6 +154,7 @@ LONERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", LONERS)
 def test_hogwild_refuses_what_must_move_the_parameters_alone(reason):
     with pytest.raises(ValueError, match=f"Hogwild cannot.*{reason}.*strategy=sync"):
@@ -192,7 +193,8 @@ def unusual():
     return optax.MultiSteps(optax.chain(*parts, optax.contrib.reduce_on_plateau(patience=1)), 2)
 
 
-@pytest.mark.parametrize("strategy", ["sync", pytest.param("hogwild", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["sync", "hogwild"])
 def test_a_resume_gives_the_same_bits(strategy):
     def train(steps, folder):
         own = dict(params=START, optimizer=unusual(), loss=mean_error, quiet=True)
@@ -312,6 +314,7 @@ def test_the_command_fine_tunes_with_the_sources_model_and_task(cli):
     assert "controller/0/b" not in error
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_new_arrays_keeps_the_scales_and_holds_out_a_part(cli):
     for name, seed in ("old", 0), ("new", 1):
         inputs = np.random.default_rng(seed).normal(seed, 1, (40, 3, 1))

@@ -58,6 +58,7 @@ def test_a_model_without_memory_is_refused():
             draw(history)
 
 
+@pytest.mark.slow
 def test_evaluate_writes_pdf_and_svg(cli):
     flags = "evaluate", "--checkpoint_dir", DATA / "release" / "lstm_adam_sync", "--plots=out"
     assert "choose from png, pdf, svg" in cli(*flags, "--plot_format=doc")[2]

@@ -73,6 +73,7 @@ def test_a_signal_saves_and_exits(number, flag, start):
     assert "Traceback" not in process.output()
 
 
+@pytest.mark.slow
 def test_a_kill_loses_at_most_one_interval_and_no_bits(start, cli):
     process = start(*ENDLESS, "--report_interval=20", "--checkpoint_dir=run")
     await_line(process, "step 240")

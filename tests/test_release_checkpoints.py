@@ -18,7 +18,7 @@ from helpers import assert_close, assert_same, logged
 import dnc
 
 ROUNDING = 1e-4
-QUICK = {"dnc_adam_sync", "ntm_rmsprop_hogwild", "nested"}
+QUICK = {"dnc_adam_sync", "ntm_rmsprop_hogwild"}
 
 
 def facts(name):

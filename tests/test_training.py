@@ -128,6 +128,7 @@ def test_sync_gives_the_same_bits_across_a_resume_with_dropout_and_a_curriculum(
     assert [row["step"] for row in logged("run")] == sorted([*range(10, 201, 10), 157])
 
 
+@pytest.mark.slow
 def test_both_paths_train_alike(kernel, capsys):
     config = dnc.DNCConfig(input_size=3, output_size=2, hidden_size=8, bypass_dropout=0.2)
     runs = [
