@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _trees
+from dnc import _encoding, _trees
 from dnc._checks import UserError
 from dnc._models import shapes
 from dnc._models.base import ModelConfig, Params, State
@@ -40,12 +40,48 @@ def params(config: ModelConfig, values: Params) -> Params:
 
 
 def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -> Array:
-    """Checks the parameters, and returns inputs of shape [*axes, input_size] in their type."""
+    """Checks the parameters, and returns inputs of shape [*axes, input_size] in their type.
+
+    Tokens have the shape [*axes], and stay integers.
+    """
     params(config, parameters)
+    if _encoding.are_tokens(config, values):
+        if values.ndim != len(axes):
+            raise UserError(
+                f"This model reads integers as tokens, which must have shape [{', '.join(axes)}], "
+                f"but these have shape {list(values.shape)}. One-hot inputs must be floats."
+            )
+        return jnp.asarray(values)
     if values.ndim != len(axes) + 1 or values.shape[-1] != config.input_size:
         layout = ", ".join([*axes, f"input_size={config.input_size}"])
-        raise UserError(f"Inputs must have shape [{layout}], but have shape {list(values.shape)}.")
+        message = f"Inputs must have shape [{layout}], but have shape {list(values.shape)}."
+        if _encoding.takes_tokens(config):
+            message += f" Tokens must be integers, not {values.dtype}."
+        elif values.ndim == len(axes) and jnp.issubdtype(values.dtype, jnp.integer):
+            message += " To take integer tokens, a model needs a token_embedding_size."
+        raise UserError(message)
     return jnp.asarray(values).astype(_trees.float_type(parameters))
+
+
+def steps(config: ModelConfig, values: ArrayLike, lengths: Any = None) -> Any:
+    """Returns inputs as an array, having refused any live token that the model lacks.
+
+    Under a transformation, that cannot be known.
+    """
+    inputs = array(values)
+    traced = any(isinstance(each, jax.core.Tracer) for each in (inputs, lengths))
+    if traced or not _encoding.are_tokens(config, inputs):
+        return inputs
+    tokens = np.asarray(inputs)
+    unknown = (tokens < 0) | (tokens >= config.input_size)
+    if lengths is not None and tokens.ndim and np.shape(lengths) == tokens.shape[:-1]:
+        unknown &= np.arange(tokens.shape[-1]) < np.asarray(lengths)[..., None]
+    if unknown.any():
+        raise UserError(
+            f"There is no token {tokens[unknown][0]}: with input_size={config.input_size}, "
+            f"tokens run from 0 to {config.input_size - 1}."
+        )
+    return inputs
 
 
 def check_range(lengths: Array, time: Any) -> None:
@@ -98,21 +134,24 @@ def state(config: ModelConfig, parameters: Params, values: State, *batch: int) -
     return _trees.arranged_like(values, expected)
 
 
-def given(inputs: ArrayLike, state: State, lengths: Any, resets: Any, key: Any) -> Sequences:
-    """Returns a caller's arguments as arrays, after the one check that needs their values."""
-    steps = array(inputs)
+def given(
+    config: ModelConfig, inputs: ArrayLike, state: State, lengths: Any, resets: Any, key: Any
+) -> Sequences:
+    """Returns a caller's arguments as arrays, after the checks that need their values."""
     lengths, resets = (None if each is None else array(each) for each in (lengths, resets))
-    if lengths is not None and steps.ndim == lengths.ndim + 2:
-        check_range(lengths, steps.shape[-2])
-    return Sequences(steps, state, lengths, resets, key)
+    checked = steps(config, inputs, lengths)
+    shape = _encoding.steps_shape(config, checked)
+    if lengths is not None and len(shape) == lengths.ndim + 1:
+        check_range(lengths, shape[-1])
+    return Sequences(checked, state, lengths, resets, key)
 
 
 def sequences(config: ModelConfig, parameters: Params, given: Sequences, *axes: str) -> Sequences:
     """Returns sequences whose shapes fit each other and the model. The last axis named is time."""
-    steps = inputs(config, parameters, given.inputs, *axes)
-    batch, time = steps.shape[:-2], steps.shape[-2]
+    checked = inputs(config, parameters, given.inputs, *axes)
+    batch, time = checked.shape[: len(axes) - 1], checked.shape[len(axes) - 1]
     return given._replace(
-        inputs=steps,
+        inputs=checked,
         state=None if given.state is None else state(config, parameters, given.state, *batch),
         lengths=None if given.lengths is None else lengths(given.lengths, batch, time),
         resets=None if given.resets is None else resets(given.resets, (*batch, time)),

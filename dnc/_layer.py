@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _arguments, _running
+from dnc import _arguments, _encoding, _running
 from dnc._checks import UserError
 from dnc._models import DNCConfig, equations
 from dnc._models.base import ModelConfig, Params, State
@@ -32,15 +32,6 @@ def needs_key(config: ModelConfig, params: Params) -> bool:
     return _draws(jax.make_jaxpr(outputs)(_arguments.params(config, params)).jaxpr)
 
 
-def _flip(steps: Array, lengths: Array | None) -> Array:
-    """Reverses the live steps of each sequence. Padding stays at the end."""
-    if lengths is None:
-        return jnp.flip(steps, 1)
-    time = steps.shape[1]
-    order = (lengths[:, None] - 1 - jnp.arange(time, dtype=jnp.int32)[None]) % time
-    return jax.vmap(lambda sequence, indices: sequence[indices])(steps, order)
-
-
 def run(
     config: ModelConfig,
     params: Params,
@@ -59,18 +50,19 @@ def run(
     """Returns the outputs, after the carry if it is asked for, for any number of batch axes."""
     inputs = jnp.asarray(inputs)
     params = _arguments.params(config, params)
-    if inputs.ndim < 2 or inputs.shape[-1] != config.input_size:
+    shape = _encoding.steps_shape(config, inputs)
+    if not shape or inputs.shape[len(shape) :] not in [(), (config.input_size,)]:
         axes = "time, *batch" if time_major else "*batch, time"
         raise UserError(
             f"Inputs must have shape [{axes}, input_size={config.input_size}], "
             f"but have shape {list(inputs.shape)}."
         )
     if resets is not None:
-        resets = _arguments.resets(jnp.asarray(resets), inputs.shape[:-1])
+        resets = _arguments.resets(jnp.asarray(resets), shape)
     if time_major:
-        inputs = jnp.moveaxis(inputs, 0, -2)
+        inputs = jnp.moveaxis(inputs, 0, len(shape) - 1)
         resets = None if resets is None else jnp.moveaxis(resets, 0, -1)
-    *batch, time, _ = inputs.shape
+    *batch, time = inputs.shape[: len(shape)]
     lengths = None
     if seq_lengths is not None:
         seq_lengths = _arguments.array(seq_lengths)
@@ -88,9 +80,9 @@ def run(
 
     inputs, state, lengths, resets = jax.tree.map(join, (inputs, state, lengths, resets))
     if reverse:
-        inputs, resets = jax.tree.map(lambda steps: _flip(steps, lengths), (inputs, resets))
-    given = _arguments.given(inputs, state, lengths, resets, key)
+        inputs, resets = jax.tree.map(lambda each: _encoding.flip(each, lengths), (inputs, resets))
+    given = _arguments.given(config, inputs, state, lengths, resets, key)
     state, outputs = _running.run(config, params, given, kernel, keep_state=return_carry)
-    outputs = part(_flip(outputs, lengths) if reverse and keep_order else outputs)
+    outputs = part(_encoding.flip(outputs, lengths) if reverse and keep_order else outputs)
     outputs = jnp.moveaxis(outputs, -2, 0) if time_major else outputs
     return (jax.tree.map(part, state), outputs) if return_carry else outputs

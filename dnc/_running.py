@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _arguments, _checks, _trees
+from dnc import _arguments, _checks, _encoding, _trees
 from dnc._models import backends, cache_key, equations, scan
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
@@ -92,22 +92,44 @@ def _step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array]:
     _require_own_step(config)
-    x = _arguments.inputs(config, params, x)
+    _encoding.refuse_streaming(config)
+    x = _encoding.embed(config, params, _arguments.inputs(config, params, x))
     return scan.step(config, params, _arguments.state(config, params, state), x, key)[:2]
 
 
 def step(
     config: ModelConfig, params: Params, state: State, x: ArrayLike, *, key: Array | None = None
 ) -> tuple[State, Array]:
-    """Returns the next state and the output for `x`, of shape [input]. `key` turns on dropout."""
-    return _step(config, params, state, _arguments.array(x), key)
+    """Returns the next state and the output for `x`, of shape [input], or for one token.
+
+    `key` turns on dropout.
+    """
+    return _step(config, params, state, _arguments.steps(config, x), key)
+
+
+def _encoded(
+    config: ModelConfig, params: Params, batch: Sequences, request: backends.Request
+) -> Sequences:
+    """Returns a batch with the inputs that the model's own methods are given."""
+
+    def backward(lstm: ModelConfig, weights: Params, flipped: Sequences) -> Array:
+        return _run(lstm, weights, flipped, request, False)[1]
+
+    return batch._replace(inputs=_encoding.encode(config, params, batch, backward))
+
+
+def _encoded_alone(config: ModelConfig, params: Params, sequence: Sequences) -> Sequences:
+    lengths = None if sequence.lengths is None else sequence.lengths[None]
+    batch = Sequences(sequence.inputs[None], sequence.state, lengths)
+    encoded = _encoded(config, params, batch, backends.request("jax", "cpu"))
+    return sequence._replace(inputs=encoded.inputs[0])
 
 
 @_compiled()
 def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
     _require_own_step(config)
     sequence = _arguments.sequences(config, params, given, "time")
-    return scan.unroll(config, params, sequence, keep_state=True)
+    return scan.unroll(config, params, _encoded_alone(config, params, sequence), keep_state=True)
 
 
 def unroll(
@@ -124,18 +146,19 @@ def unroll(
     Args:
         config: The model.
         params: Its parameters.
-        xs: Inputs of shape [time, input].
+        xs: Inputs of shape [time, input], or tokens of shape [time].
         state: Where to go on from. By default, the initial state.
         length: Steps to run. Later inputs are ignored, and later outputs are zero.
         key: A random key, which turns on dropout.
     """
-    return _unroll(config, params, _arguments.given(xs, state, length, None, key))
+    return _unroll(config, params, _arguments.given(config, xs, state, length, None, key))
 
 
 @_compiled()
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
     _require_own_step(config)
     xs = _arguments.inputs(config, params, xs, "time")
+    xs = _encoded_alone(config, params, Sequences(xs)).inputs
     params, xs, start = _trees.vary_together((params, xs, config.initial_state(params)))
 
     def advance(state: State, x: Array) -> tuple[State, History]:
@@ -146,8 +169,8 @@ def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
 
 
 def trace(config: ModelConfig, params: Params, xs: ArrayLike) -> History:
-    """Returns every step's state, gates and output for `xs`, of shape [time, input]."""
-    return _trace(config, params, _arguments.array(xs))
+    """Returns every step's state, gates and output for `xs`, which are as for `unroll`."""
+    return _trace(config, params, _arguments.steps(config, xs))
 
 
 def is_composite(config: ModelConfig) -> bool:
@@ -181,6 +204,7 @@ def _run(
     keep_state: bool,
 ) -> tuple[State, Array]:
     batch = _arguments.sequences(config, params, given, "batch", "time")
+    batch = _encoded(config, params, batch, request)
     if is_composite(config):
         return _run_composite(config, params, batch, request.kernel)
     backend = backends.choose(config, request, params, batch.inputs)
@@ -210,13 +234,14 @@ def apply(
     Args:
         config: The model.
         params: Its parameters.
-        batch: Inputs of shape [batch, time, input].
+        batch: Inputs of shape [batch, time, input]. A model with a `token_embedding_size` also
+            takes integer tokens of shape [batch, time].
         lengths: Steps in each sequence. Later inputs are ignored, and later outputs are zero.
         kernel: "auto" for the CPU kernel wherever it applies and the JAX path elsewhere, "jax" for
             the JAX path, or "fused" for the kernel or else an error that says why not.
         key: A random key, which turns on dropout.
     """
-    given = _arguments.given(batch, None, lengths, None, key)
+    given = _arguments.given(config, batch, None, lengths, None, key)
     return run(config, params, given, kernel, keep_state=False)[1]
 
 
@@ -246,7 +271,7 @@ def apply_with_state(
     Args:
         config: The model.
         params: Its parameters.
-        batch: Inputs of shape [batch, time, input].
+        batch: As for `apply`.
         state: Where to go on from: the initial state's pytree, with a batch axis on each leaf.
             By default, the initial state.
         lengths: As for `apply`.
@@ -255,5 +280,5 @@ def apply_with_state(
         kernel: As for `apply`.
         key: As for `apply`.
     """
-    given = _arguments.given(batch, state, lengths, resets, key)
+    given = _arguments.given(config, batch, state, lengths, resets, key)
     return run(config, params, given, kernel, keep_state=True)

@@ -56,15 +56,29 @@ class Adapted(BaseTask):
         outputs, given = (self.output_size,), arrays["targets"].shape[2:]
         if self.target_kind in ("class", "custom"):
             outputs = given[:1] if self.target_kind == "class" else given
-        for name, channels in zip(names, ((self.input_size,), outputs, ()), strict=True):
+        inputs = () if _base.are_tokens(arrays["inputs"]) else (self.input_size,)
+        for name, channels in zip(names, (inputs, outputs, ()), strict=True):
             if arrays[name].shape != (count, *time, *channels):
                 layout = ", ".join(map(str, (f"batch={count}", "time", *channels)))
                 raise UserError(
                     f"{source} gave {name} of shape {list(arrays[name].shape)}, not [{layout}]."
                 )
+        self._check_tokens(arrays["inputs"], arrays["mask"])
         if all(arrays[name] is getattr(batch, name) for name in names):
             return batch
         return dataclasses.replace(batch, **arrays) if isinstance(batch, Batch) else Batch(**arrays)
+
+    def _check_tokens(self, inputs: np.ndarray, mask: np.ndarray) -> None:
+        if not _base.are_tokens(inputs):
+            return
+        if self.input_size > _base.LARGEST_EXACT:
+            raise UserError(f"{self.name} has more than {_base.LARGEST_EXACT:,} tokens.")
+        live = inputs[np.arange(mask.shape[1]) < _base.lengths_of(mask)[:, None]]
+        if (unknown := live[(live < 0) | (live >= self.input_size)]).size:
+            raise UserError(
+                f"{self.name} gave the token {unknown[0]}, but with input_size={self.input_size}, "
+                f"tokens run from 0 to {self.input_size - 1}."
+            )
 
     def scored(self, split: str | None, limit: int | None, seed: int = 0) -> Iterator[Batch]:
         """Yields a data set's own split, or samples from a stream that training never draws from.
@@ -72,7 +86,9 @@ class Adapted(BaseTask):
         With no split named, that is a data set's validation split, or a generator's test stream.
         """
         if (fixed := self.held_out(split or "validation", limit)) is not None:
-            yield from fixed
+            for batch in fixed:
+                self._check_tokens(np.asarray(batch.inputs), np.asarray(batch.mask))
+                yield batch
             return
         rng = np.random.default_rng([VALIDATION if split == "validation" else TEST, seed])
         count = limit or _HELD_OUT_SEQUENCES

@@ -1,6 +1,8 @@
 """The bAbI question-answering tasks (Weston et al. 2015), encoded as in the DNC paper."""
 
+import copy
 import dataclasses
+import difflib
 import functools
 import os
 import re
@@ -18,6 +20,7 @@ _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
 _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
+_MOST_NAMED = 5
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +49,20 @@ def _task_numbers(given: Any) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
+def _weights(text: str | None) -> dict[int, float]:
+    """Reads text such as "3:4,17:2.5"."""
+    weights: dict[int, float] = {}
+    for part in str(text).split(",") if text else ():
+        match = re.fullmatch(r"\s*(\d+)\s*:\s*(\d{0,6}\.?\d+)\s*", part)
+        if not match or int(match[1]) not in set(_ALL) - set(weights) or float(match[2]) == 0:
+            raise SettingError(
+                f"@task_weights={text} must give tasks from 1 to 20 one weight each, above 0, "
+                "as in 3:4,17:2.5."
+            )
+        weights[int(match[1])] = float(match[2])
+    return weights
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Babi(_base.BaseTask):
     """Stories, one word a step. After each question comes a `-` for each word of the answer.
@@ -56,16 +73,20 @@ class Babi(_base.BaseTask):
     Attributes:
         data: The bAbI archive or a folder of it; for the arrays task, an .npz file.
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
+        task_weights: How many times likelier than the others some tasks' stories are in training,
+            as in 3:4,17:2.5. By default, all stories are equally likely.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
     """
 
     data: str | os.PathLike[str] = ""
     babi_tasks: str | int | Sequence[int] = "all"
+    task_weights: str | None = None
     vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
 
     target_kind = "class"
     goal = "question_accuracy"
     batches_by_length = True
+    _gives_tokens = False
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(
@@ -79,13 +100,21 @@ class Babi(_base.BaseTask):
         },
         "joint": {
             "all": dict(
+                task_weights="2:2,3:4,7:1.5,14:1.5,16:0.6,17:6.4,18:1.5,19:2,4:0.4,15:0.8,20:0.8",
+                token_embedding_size=48,
                 hidden_size=128,
                 memory_size=64,
                 num_read_heads=4,
-                batch_size=12,
+                batch_tokens=4096,
+                optimizer="soap",
+                base_learning_rate=3e-3,
+                warmup_iterations=100,
+                weight_decay=0.05,
+                max_grad_norm=3,
                 report_interval=1000,
-                num_training_iterations=56_000,
-                decay_iterations=56_000,
+                report_sequences=10_000,
+                num_training_iterations=14_000,
+                decay_iterations=14_000,
             ),
             "dnc": dict(temporal_links=False, bypass_dropout=0.2),
         },
@@ -93,6 +122,7 @@ class Babi(_base.BaseTask):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
+        _weights(self.task_weights)
         object.__setattr__(self, "data", _base.absolute(self.data))
         if not self.vocabulary:
             stories = (story for task in self._training_files.values() for story in task)
@@ -127,10 +157,14 @@ class Babi(_base.BaseTask):
         try:
             return np.array([self._channels[symbol] for symbol in symbols], np.int32)
         except KeyError:
-            unknown = ", ".join(repr(s) for s in dict.fromkeys(symbols) if s not in self._channels)
-            raise UserError(
-                f"The model does not know {unknown}. It knows: {' '.join(self.vocabulary)}"
-            ) from None
+            unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in self._channels]
+            raise UserError(" ".join(map(self._unknown, unknown[:_MOST_NAMED]))) from None
+
+    def _unknown(self, word: str) -> str:
+        words = [symbol for symbol in self.vocabulary if symbol.isalpha()]
+        if near := difflib.get_close_matches(word, words, _MOST_NAMED, cutoff=0.4):
+            return f"The model does not know {word!r}; the nearest words are: {', '.join(near)}."
+        return f"The model does not know {word!r}; it knows: {', '.join(words)}."
 
     def _encode(self, task: int, stories: Iterable[_stories.Story]) -> list[_Encoded]:
         return [(task, self._numbers(s.tokens), self._numbers(s.answers)) for s in stories]
@@ -154,18 +188,40 @@ class Babi(_base.BaseTask):
         bands = np.array([len(tokens).bit_length() for _, tokens, _ in self._splits["train"]])
         return bands, {band: np.flatnonzero(bands == band) for band in np.unique(bands)}
 
+    @functools.cached_property
+    def _story_weights(self) -> np.ndarray:
+        weights = _weights(self.task_weights)
+        return np.array([weights.get(task, 1.0) for task, _, _ in self._splits["train"]])
+
+    def _draw(self, rng: np.random.Generator, stories: np.ndarray, count: int | None) -> Any:
+        if not self.task_weights:
+            return rng.choice(stories, count)
+        weights = self._story_weights[stories]
+        return rng.choice(stories, count, p=weights / weights.sum())
+
     def _batch(self, stories: Sequence[_Encoded]) -> _Stories:
-        batch = _base.blank(self, len(stories), max(len(tokens) for _, tokens, _ in stories))
+        time = max(len(tokens) for _, tokens, _ in stories)
+        batch = _base.blank(self, len(stories), time, self._gives_tokens)
         for row, (_, tokens, answers) in enumerate(stories):
+            if self._gives_tokens:
+                batch.inputs[row, : len(tokens)] = tokens
+            else:
+                batch.inputs[row, np.arange(len(tokens)), tokens] = 1
             blanks = np.flatnonzero(tokens == self._channels[_stories.BLANK])
-            batch.inputs[row, np.arange(len(tokens)), tokens] = 1
             batch.targets[row, blanks], batch.mask[row, blanks] = answers, 1
         return _Stories(batch.inputs, batch.targets, batch.mask, np.array([s[0] for s in stories]))
 
+    def as_tokens(self) -> "Babi":
+        """Returns the same task, with each word as its number in the vocabulary."""
+        twin = copy.copy(self)  # which shares the files that have been read
+        object.__setattr__(twin, "_gives_tokens", True)
+        return twin
+
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        """Returns stories of similar length. Every story is equally likely."""
+        """Returns stories of similar length. Each story's chance is as its task's weight."""
         bands, members = self._bands
-        chosen = rng.choice(members[rng.choice(bands)], batch_size)
+        band = bands[self._draw(rng, np.arange(len(bands)), None)]
+        chosen = self._draw(rng, members[band], batch_size)
         return self._batch([self._splits["train"][i] for i in chosen])
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:

@@ -27,6 +27,8 @@ NPZ_ERRORS = (
     *(OSError, EOFError, KeyError, ValueError, TypeError, SyntaxError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
+# The trainer carries a batch in float32, which holds every integer up to this one.
+LARGEST_EXACT = 2**24
 
 _STAGES = 10
 _Ranged = TypeVar("_Ranged", bound=Any)
@@ -38,7 +40,7 @@ class Batch:
     """Sequences, padded at their ends to one length. It is a pytree.
 
     Attributes:
-        inputs: Shape [batch, time, input].
+        inputs: Shape [batch, time, input], or [batch, time] for integer tokens.
         targets: Shape [batch, time, output], or [batch, time] for class labels, or [batch, time, n]
             for the labels of n softmaxes.
         mask: Shape [batch, time]: each target's weight in the loss, and 0 where there is none. A
@@ -91,6 +93,10 @@ class BaseTask:
         """The score that `target_accuracy` applies to, or None for a task that is never solved."""
         return "sequence_accuracy" if self.target_kind in ("binary", "class") else None
 
+    def as_tokens(self) -> Task | None:
+        """Returns a one-hot task's twin that gives tokens, for a model with an embedding."""
+        return None
+
     def curriculum(self) -> Sequence[Task]:
         """Returns tasks from the easiest to this one. By default there are none."""
         return []
@@ -115,6 +121,11 @@ class BaseTask:
         return ""
 
 
+def are_tokens(inputs: np.ndarray) -> bool:
+    """Tells whether a batch's inputs are tokens."""
+    return inputs.ndim == 2 and inputs.dtype.kind in "iu"
+
+
 def lengths_of(mask: np.ndarray) -> np.ndarray:
     """Returns the steps in each sequence, up to its last target."""
     return ((mask != 0) * np.arange(1, mask.shape[1] + 1)).max(1, initial=0)
@@ -137,14 +148,18 @@ def softmaxes(outputs: Any, labels_shape: tuple[int, ...]) -> Any:
     return outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // size, size)
 
 
-def blank(task: BaseTask, batch_size: int, time: int) -> Batch:
+def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
     # Four bytes a value, and twice as much again while it is drawn and packed.
     needed = 12.0 * batch_size * time * (task.input_size + task.output_size + 1)
     _machine.require_memory(needed, f"A batch of {time:,} steps", "use shorter or fewer sequences")
     labels = task.target_kind == "class"
     return Batch(
-        inputs=np.zeros((batch_size, time, task.input_size), np.float32),
+        inputs=(
+            np.zeros((batch_size, time), np.int32)
+            if tokens
+            else np.zeros((batch_size, time, task.input_size), np.float32)
+        ),
         targets=(
             np.zeros((batch_size, time), np.int32)
             if labels

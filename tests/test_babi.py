@@ -7,6 +7,7 @@ import pytest
 from helpers import SHIPPED, TINY_FLAGS
 
 import dnc
+from dnc._scoring import evaluation
 from dnc.tasks import Babi
 
 STORIES = """1 Ada ran to the mill.
@@ -124,6 +125,33 @@ def test_long_stories_are_whole_and_apart_and_validation_is_unseen():
     drawn = [task.sample(rng, 4).inputs for _ in range(30)]
     assert {tuple(set(inputs.sum((1, 2)))) for inputs in drawn} == {(11,), (28,), (1996,)}
     assert not any(inputs[..., task.vocabulary.index("cy")].any() for inputs in drawn)
+
+
+def test_a_tasks_weight_multiplies_the_odds_of_its_stories(tree):
+    task, rng = (
+        Babi(data="top", babi_tasks="1,2", task_weights="2:3, 7:.5"),
+        np.random.default_rng(0),
+    )
+    drawn = np.concatenate([task.sample(rng, 20).tasks for _ in range(100)])
+    assert (drawn == 2).mean() == pytest.approx(0.75, abs=0.03)
+    for weights in "2", "2:0", "21:1", "2:1,2:3", "2:-1", "2:1,5":
+        with pytest.raises(ValueError, match="one weight each"):
+            Babi(data="top", babi_tasks=1, task_weights=weights)
+
+
+def test_tokens_are_the_one_hot_channels_and_only_for_an_embedding(tree):
+    config, task, _ = dnc.recipe("babi", preset="joint", data="top", babi_tasks="1,2")
+    tokens, one_hot = (
+        each.sample(np.random.default_rng(0), 3).inputs
+        for each in (evaluation.fitted(config, task), task)
+    )
+    assert tokens.tolist() == one_hot.argmax(2).tolist()
+
+
+def test_a_batch_size_replaces_the_presets_tokens(tree):
+    settings = dict(task="babi", preset="joint", data="top", babi_tasks=1)
+    assert dnc.recipe(**settings)[2].batch_tokens
+    assert not dnc.recipe(**settings, batch_size=3)[2].batch_tokens
 
 
 def test_a_question_is_wrong_if_any_word_is(tree):

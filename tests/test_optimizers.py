@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import TINY_LSTM, TINY_TASK, Echo, assert_close, assert_same, normal, short
+from helpers import TINY_LSTM, TINY_TASK, Echo, Linear, assert_close, assert_same, normal, short
 
 import dnc
 from dnc._training import soap
@@ -51,6 +51,23 @@ def test_soap_is_adam_for_what_is_no_matrix():
     gradients = [{"b": normal(3, seed=i), "s": normal(2, 2, 2, seed=i)} for i in range(5)]
     _, *ours = directions(soap.scale_by_soap(B1, B2), gradients)
     assert_close(ours, list(directions(optax.scale_by_adam(B1, B2), gradients[1:])), 1e-5)
+
+
+def test_the_rate_warms_up_evenly():
+    """Under a constant gradient, each of Adam's steps is as long as the rate."""
+    config = Linear(input_size=3, output_size=2)
+    settings = short(6, optimizer="adam", learning_rate=0.5, warmup_iterations=4, report_interval=1)
+    biases = [0.0]
+    dnc.train(
+        config,
+        Echo(),
+        settings,
+        quiet=True,
+        params={"w": np.zeros((4, 2))},
+        loss=lambda outputs, batch: outputs[:, 0, 0],
+        callbacks=[lambda run: biases.append(float(run.params["w"][0, 0]))],
+    )
+    assert -np.diff(biases) == pytest.approx([0.125, 0.25, 0.375, 0.5, 0.5, 0.5], rel=1e-4)
 
 
 @pytest.mark.slow

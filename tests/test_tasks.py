@@ -101,7 +101,7 @@ def test_curricula_end_at_the_task():
 def test_buckets_are_few_and_tight_and_keep_the_distribution():
     config, task, _ = dnc.recipe("repeat_copy", preset="paper")
     task = evaluation.fitted(config, task)
-    stream = batches.Feed(task, [task], 16, 20, False).stream(0)
+    stream = batches.Feed(task, [task], dnc.TrainConfig(), 20, False).stream(0)
     drawn = [stream(number, 0) for number in range(320)]
     lengths = np.concatenate([lengths_of(batch[..., -1]) for batch in drawn])
     assert len({batch.shape for batch in drawn}) <= 5

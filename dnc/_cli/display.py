@@ -22,9 +22,8 @@ def sample(run: Run, task: Task) -> str:
     batch = next(adapted.scored("validation", 8))
     row = int(batch.mask.sum(1).argmax())
     kernel = run.train_config.kernel
-    outputs = np.asarray(
-        _running.apply(run.config, run.params, batch.inputs[row, None], kernel=kernel)
-    )
+    inputs, lengths = batch.inputs[row, None], _base.lengths_of(batch.mask)[row, None]
+    outputs = np.asarray(_running.apply(run.config, run.params, inputs, lengths, kernel))
     steps = np.flatnonzero(batch.mask[row])[:_WIDTH]
     targets, outputs = batch.targets[row, steps], outputs[0, steps]
     kind = adapted.target_kind

@@ -121,6 +121,8 @@ def _resumed(
     chosen = (
         recipes.preset_settings(task, model, request.preset) if request.preset else {}
     ) | given
+    if "batch_size" in given and "batch_tokens" not in given:
+        chosen["batch_tokens"] = None
     settings = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
     return (
         dataclasses.replace(stored.config(), **recipes.among(MODELS[model], chosen)),

@@ -106,7 +106,8 @@ def _best(
         return Backend(reason=f"the fused kernel lacks the model {name}'s own {changes}")
     model = stock.twin(config)
     if model is not config and not (
-        _trees.same_shapes(params, shapes.of_params(model)) and inputs.shape[-1] == model.input_size
+        _trees.same_shapes(params, shapes.of_params(model))
+        and inputs.shape[-1] == model.step_input_size
     ):
         return Backend(reason=f"the fused kernel lacks the model {name}'s own parameters")
     if reason := _unfit_arrays(params, inputs):
@@ -170,6 +171,8 @@ def _settings(config: Any) -> dict[str, float]:
     """Returns a model's fields as the kernel takes them, which is as numbers."""
     settings = dataclasses.asdict(config)
     settings.pop("bypass_dropout", None)  # the kernel is given the factors that were drawn
+    del settings["token_embedding_size"], settings["backward_size"]  # these were applied before
+    settings["input_size"] = config.step_input_size
     settings["recurrent"] = settings.pop("controller", "lstm") == "lstm"
     settings["clip_value"] = config.clip_value or jnp.inf
     return settings | {"model": library.MODELS.index(config.name)}

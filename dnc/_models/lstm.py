@@ -32,9 +32,9 @@ class LSTMConfig(controller.ControllerConfig):
             return twin.init(key)
         keys = jax.random.split(key)
         return {
-            "controller": self.init_controller(keys[0], self.input_size),
+            "controller": self.init_controller(keys[0], self.step_input_size),
             "output": layers.init_dense(keys[1], self.controller_size, self.output_size),
-        }
+        } | controller.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> BaselineState:
         """Returns zeros."""

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from dnc import _checks, addressing
 from dnc._models import equations, layers
 from dnc._models.base import Params, State
-from dnc._models.controller import MOST_UNROLLED, ControllerConfig
+from dnc._models.controller import MOST_UNROLLED, ControllerConfig, init_encoding
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,10 +79,10 @@ class MemoryConfig(ControllerConfig):
         keys = jax.random.split(key, 3)
         units, words = self.controller_size, self.num_read_heads * self.word_size
         return {
-            "controller": self.init_controller(keys[0], self.input_size + words),
+            "controller": self.init_controller(keys[0], self.step_input_size + words),
             "interface": layers.init_dense(keys[1], units, self.interface_size),
             "output": layers.init_dense(keys[2], units + words, self.output_size),
-        }
+        } | init_encoding(self, key)
 
     def initial_state(self, params: Params) -> State:
         """Returns the memory's first state, with the controller's in it."""

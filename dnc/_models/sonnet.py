@@ -15,6 +15,8 @@ from dnc._models.dnc import DNCConfig
 _ABSENT_FROM_SONNET = (
     "controller",
     "num_layers",
+    "token_embedding_size",
+    "backward_size",
     "masked_lookup",
     "deallocation",
     "link_sharpening",

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _arguments, _checks, _machine, _running, losses
+from dnc import _arguments, _checks, _encoding, _machine, _running, losses
 from dnc._models import shapes
 from dnc._models.base import ModelConfig, Params
 from dnc._scoring import devices
@@ -33,7 +33,8 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
                 f"The model has {name}={getattr(config, name)}, "
                 f"but the task has {name}={getattr(task, name)}."
             )
-    return adapted
+    twin = adapted.as_tokens() if _encoding.takes_tokens(config) else None
+    return adapted if twin is None else Adapted(twin)
 
 
 def evaluate(

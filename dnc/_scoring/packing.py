@@ -8,9 +8,7 @@ import numpy as np
 from jax import Array
 
 from dnc._checks import UserError
-from dnc.tasks import Batch
-
-_LARGEST_EXACT = 2**24
+from dnc.tasks import Batch, _base
 
 
 def round_up(time: int) -> int:
@@ -52,8 +50,9 @@ class Packing:
         added = [_field_like(example, field.name) for field in dataclasses.fields(self._class)[3:]]
         self._as_given = {field.name for field in filter(None, [targets, *added])}
         dtype = np.int32 if target_kind == "class" else np.float32
+        tokens = _base.are_tokens(example.inputs)
         self._fields = (
-            _Field("inputs", example.inputs.shape[2:]),
+            _Field("inputs", example.inputs.shape[2:], np.int32 if tokens else np.float32),
             targets or _Field("targets", example.targets.shape[2:], dtype),
             *added,
             _Field("mask", ()),
@@ -70,8 +69,10 @@ class Packing:
                 "A field is [batch] or [batch, time, ...], with the same channels in every batch."
             )
         is_count = field.name in self._as_given and field.dtype is np.int32
-        if is_count and abs(array.astype(float)).max(initial=0) > _LARGEST_EXACT:
-            raise UserError(f"The batch's {field.name} has an integer past {_LARGEST_EXACT:,}.")
+        if is_count and abs(array.astype(float)).max(initial=0) > _base.LARGEST_EXACT:
+            raise UserError(
+                f"The batch's {field.name} has an integer past {_base.LARGEST_EXACT:,}."
+            )
         if field.shape is None:
             return np.broadcast_to(array[:, None, None], (*steps, 1))
         return array.reshape(*steps, field.channels)

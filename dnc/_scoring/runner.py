@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dnc import _running
+from dnc import _encoding, _running
 from dnc._kernel import calls, primitives
 from dnc._models import backends, shapes
 from dnc._models.base import ModelConfig, Params
@@ -44,12 +44,15 @@ class Runner:
         if _running.is_composite(config) and not isinstance(request.build, str):
             self.backend = backends.settle(request, self._backend_of_parts())
         else:
-            self.backend = backends.choose(config, request, params, inputs)
+            encoded = _example((*shape, _encoding.step_size(config)))
+            self.backend = backends.choose(config, request, params, encoded)
         if not self.backend.build:
             self._kernel = "jax"
 
     def __call__(self, params: Params, batch: Sequences) -> Array:
         """Returns the outputs for a batch."""
+        if batch.inputs.ndim == 2 and not _encoding.takes_tokens(self.config):
+            batch = batch._replace(inputs=jax.nn.one_hot(batch.inputs, self.config.input_size))
         # These are settings, not arguments, so that they reach the parts of a composite.
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):

@@ -4,7 +4,7 @@ import dataclasses
 import io
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,13 @@ def describe(thing: object) -> dict[str, Any]:
     return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
 
 
+def _in_use(part: dict[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a model or a task of the package's without the options that were left at None."""
+    fields = dataclasses.fields(kinds[part["name"]]) if part["name"] in kinds else ()
+    unset = [(field.name, None) for field in fields if field.default is None]
+    return part | {"settings": dict(item for item in part["settings"].items() if item not in unset)}
+
+
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
     run, optimizer, record = snapshot
@@ -55,9 +62,9 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     train = dataclasses.asdict(run.train_config) | {"own": run.own or None}
     metadata = {
         "format_version": FORMAT_VERSION,
-        "model": describe(run.config),
+        "model": _in_use(describe(run.config), MODELS),
         "equations": provenance.record(run.config),
-        "task": describe(run.task),
+        "task": _in_use(describe(run.task), TASKS),
         "train": {name: value for name, value in train.items() if value is not None},
         "progress": {name: getattr(run, name) for name in _PROGRESS},
         "last_row": run.metrics[-1] if run.metrics else None,

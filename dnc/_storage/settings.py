@@ -20,6 +20,8 @@ class TrainConfig:
 
     Attributes:
         batch_size: Sequences in each update.
+        batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
+            then as many sequences of like length as fit, and at least one. 0: use batch_size.
         num_training_iterations: Updates at which to stop, counted from the start of the run.
         max_seconds: Seconds of training at which to stop, counted from the start of the run.
         early_stop: Stop when held-out accuracy reaches target_accuracy.
@@ -34,6 +36,7 @@ class TrainConfig:
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
             0.003 for the others. Hogwild divides it by the root of the number of workers.
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
+        warmup_iterations: Updates over which the rate first rises from nothing. By default, none.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate.
         optimizer_epsilon: Added to the root of the optimizer's second moment.
         max_grad_norm: Bound on the gradient's global norm. 0: no bound.
@@ -54,6 +57,7 @@ class TrainConfig:
     """
 
     batch_size: int = 16
+    batch_tokens: int | None = None
     num_training_iterations: int = 100_000
     max_seconds: float | None = None
     early_stop: bool = True
@@ -65,6 +69,7 @@ class TrainConfig:
     learning_rate: float | None = None
     base_learning_rate: float | None = None
     decay_iterations: int = 0
+    warmup_iterations: int | None = None
     weight_decay: float = 0.0
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 10.0
@@ -97,8 +102,9 @@ class TrainConfig:
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
-        if self.patience is not None:
-            _checks.integers(self, "patience", least=0)
+        for name in "patience", "batch_tokens", "warmup_iterations":
+            if getattr(self, name) is not None:
+                _checks.integers(self, name, least=0)
         if self.report_sequences is not None:
             _checks.integers(self, "report_sequences")
         if self.workers is not None:

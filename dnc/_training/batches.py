@@ -1,12 +1,15 @@
 """From a task's samples to arrays of a few fixed shapes, so that little is compiled or padded."""
 
+import collections
 import functools
+import statistics
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dnc._checks import UserError
 from dnc._scoring.packing import Packing, round_up
+from dnc._storage.settings import TrainConfig
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
 
@@ -14,6 +17,7 @@ _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
+_SEQUENCES_A_DRAW = 16
 
 # Gives a packed batch, from its number and the stage of the curriculum.
 Stream = Callable[[int, int], np.ndarray]
@@ -32,10 +36,19 @@ def choose_edges(lengths: np.ndarray) -> list[int]:
 
 
 class Feed:
-    """Draws a task's stages. Its padded lengths come from a probe, the same for every seed."""
+    """Draws a task's stages. Its padded lengths come from a probe, the same for every seed.
+
+    Attributes:
+        mean_rows: The sequences in an average batch.
+    """
 
     def __init__(
-        self, task: Adapted, stages: Sequence[Adapted], batch_size: int, bound: float, extras: bool
+        self,
+        task: Adapted,
+        stages: Sequence[Adapted],
+        train: TrainConfig,
+        bound: float,
+        extras: bool,
     ) -> None:
         """`bound` is the model's largest output, and `extras` is as for `Packing`."""
         rng, lengths = np.random.default_rng(PROBE), []
@@ -45,18 +58,28 @@ class Feed:
             lengths.append(_base.lengths_of(batch.mask))
         if not np.any(lengths):
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
-        self.edges = choose_edges(np.maximum(np.concatenate(lengths), 1))
-        self.stages, self.batch_size = stages, batch_size
+        probed = np.maximum(np.concatenate(lengths), 1)
+        self.edges, self.stages = choose_edges(probed), stages
+        self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
+        self.mean_rows: float = train.batch_size
+        if self.batch_tokens:
+            self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
         self.packing = Packing(batch, task.target_kind, extras)
         self.packing.pack(batch, 16, 1)  # refuses an added field of the wrong shape
         channels = max(self.packing.channels, task.input_size + task.output_size + 1)
-        self.batch_bytes = 4 * batch_size * self.edges[-1] * channels
+        self.batch_bytes = 4 * max(self.rows(edge) * edge for edge in self.edges) * channels
         fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
         self.pool = 1 if task.batches_by_length else fits
+        if self.batch_tokens:  # a smaller pool could not fill a batch of each length
+            self.pool = _POOL_BATCHES
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
         return next((edge for edge in self.edges if edge >= longest), 0) or round_up(longest)
+
+    def rows(self, time: int) -> int:
+        """Returns the sequences in a batch of this padded length."""
+        return max(1, self.batch_tokens // time) if self.batch_tokens else self.batch_size
 
     def stream(self, *seeds: int) -> Stream:
         """Returns a worker's batches. Each depends only on its number, as a resume needs."""
@@ -66,6 +89,8 @@ class Feed:
     def _draw(self, seeds: tuple[int, ...], pool: int, stage: int) -> list[np.ndarray]:
         """Returns a pool of packed batches, in random order, each of mixed but similar lengths."""
         rng = np.random.default_rng([TRAINING, pool, *seeds])
+        if self.batch_tokens:
+            return self._draw_by_tokens(rng, self.stages[stage])
         batch = self.stages[stage].sample(rng, self.pool * self.batch_size)
         lengths = _base.lengths_of(batch.mask)
         packed = self.packing.pack(batch, len(lengths), self.time(lengths.max()))
@@ -75,6 +100,29 @@ class Feed:
         groups = rng.permutation(order.reshape(self.pool, -1))
         longest = lengths[groups].max(1).tolist()
         return [packed[rows, : self.time(n)] for rows, n in zip(groups, longest, strict=True)]
+
+    def _draw_by_tokens(self, rng: np.random.Generator, task: Adapted) -> list[np.ndarray]:
+        """Returns a pool of full batches, in which the task's odds of each length are kept."""
+        by_time: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+
+        def shares() -> np.ndarray:
+            return np.array([len(found) / self.rows(time) for time, found in by_time.items()])
+
+        while shares().sum() < self.pool:
+            batch = task.sample(rng, _SEQUENCES_A_DRAW)
+            times = list(map(self.time, _base.lengths_of(batch.mask).tolist()))
+            packed = self.packing.pack(batch, len(times), max(times))
+            for sequence, time in zip(packed, times, strict=True):
+                by_time[time].append(sequence[:time].copy())
+        # Each length gets its share of the batches, rounded up or down at random. To fill the last,
+        # it may repeat some sequences: dropping batches that are not full would lose rare lengths.
+        ends = np.cumsum(shares()) / shares().sum() * self.pool
+        picks = np.searchsorted(ends[:-1], np.arange(self.pool) + rng.random())
+        batches: list[np.ndarray] = []
+        for index, (time, found) in enumerate(by_time.items()):
+            rows = np.resize(rng.permutation(len(found)), ((picks == index).sum(), self.rows(time)))
+            batches += list(np.stack(found)[rows])
+        return [batches[index] for index in rng.permutation(self.pool)]
 
 
 def _check_values(task: Adapted, batch: Batch, bound: float) -> None:

@@ -31,6 +31,7 @@ _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 class _Landed(NamedTuple):
     loss: float
+    sequences: int
     staleness: int  # the updates by others that this one did not see
     time: float
 
@@ -84,7 +85,7 @@ class Race:
             result = np.asarray(result)
             np.add(shared, result[:-1], out=shared)
             staleness = max(0, self.latest - seen)
-            self.landed.append(_Landed(float(result[-1]), staleness, time.monotonic()))
+            self.landed.append(_Landed(float(result[-1]), len(packed), staleness, time.monotonic()))
             self.latest = step = next(self.finished)
             self.optimizer = carry.optimizer
             if monitor.next_pause(step - 1) == step:
@@ -102,7 +103,7 @@ class Race:
         landed = [self.landed.popleft() for _ in range(updates)]
         losses, staleness = [each.loss for each in landed], [each.staleness for each in landed]
         when = max((each.time for each in landed), default=None)
-        self.monitor.pause(losses, weights, staleness, when)
+        self.monitor.pause(losses, sum(each.sequences for each in landed), weights, staleness, when)
 
     def _watch(self, workers: list[Future], show: Callable[[int], Any]) -> None:
         monitor, shown = self.monitor, self.first

@@ -69,16 +69,17 @@ class Monitor:
     def pause(
         self,
         losses: Sequence[float],
+        sequences: int,
         weights: tuple[Any, list[Any]] | None,
         staleness: Sequence[int] = (),
         when: float | None = None,
     ) -> None:
         """Takes the updates since the last pause, and the parameters and optimizer state after.
 
-        Without those weights, it can only log the updates.
+        `sequences` counts those in all the updates. Without the weights, it can only log them.
         """
         seconds = max(self.run.seconds, (when or time.monotonic()) - self._origin)
-        sequences = self.run.sequences + len(losses) * self.run.train_config.batch_size
+        sequences += self.run.sequences
         params, optimizer = weights or (self.run.params, [])
         score = functools.partial(self._score, params) if weights else None
         reasons = hosts.gather(self._stop.is_set(), self._out_of_time()).max(0)

@@ -89,6 +89,7 @@ class BuiltIn(Optimizer):
         self._rate = optax.constant_schedule(rate)
         if steps := train.decay_iterations:
             self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_SHARE)
+        self._warmup = train.warmup_iterations
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
         parts.append(_direction(train, params))
         if train.weight_decay:
@@ -109,7 +110,11 @@ class BuiltIn(Optimizer):
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(self._structure, state)
         direction, new = self._chain.update(gradient, old, flat)
-        return -jnp.float32(self._rate(step.astype(jnp.float32))) * direction, jax.tree.leaves(new)
+        done = step.astype(jnp.float32)
+        rate = jnp.float32(self._rate(done))
+        if self._warmup:
+            rate *= jnp.minimum(1, (done + 1) / self._warmup)
+        return -rate * direction, jax.tree.leaves(new)
 
 
 def _is_key(leaf: Any) -> bool:

@@ -19,12 +19,14 @@ class Placement:
         devices: Those that share each batch, on all hosts.
         threads: Hogwild workers, or seeds that run at once on a CPU.
         note: Why there are fewer workers than were asked for.
+        by_tokens: Whether batches are sized by tokens, and so differ in their rows.
     """
 
     strategy: str
     devices: tuple[jax.Device, ...]
     threads: int = 1
     note: str = ""
+    by_tokens: bool = False
 
     @property
     def local(self) -> jax.Device:
@@ -37,6 +39,11 @@ class Placement:
         return self.local.platform != "cpu"
 
     @property
+    def vmapped(self) -> bool:
+        """Whether several seeds and several updates share one call."""
+        return self.accelerated and not self.by_tokens
+
+    @property
     def racing(self) -> int:
         """The workers that update one set of parameters without waiting for each other."""
         return self.threads if self.strategy == "hogwild" else 1
@@ -44,7 +51,7 @@ class Placement:
     def describe(self, seeds: int) -> str:
         """Says how the work is shared."""
         if seeds > 1:
-            how = "vmapped" if self.accelerated else f"{self.threads} at a time"
+            how = "vmapped" if self.vmapped else f"{self.threads} at a time"
             return f"{seeds} seeds, {how}"
         if self.strategy == "hogwild":
             return f"hogwild with {self.threads} {'worker' if self.threads == 1 else 'workers'}"
@@ -68,7 +75,7 @@ def place(train: TrainConfig, seeds: int) -> Placement:
     if not on_cpu and seeds > 1 and wanted > 1:
         raise SettingError("@seeds shares one GPU; drop @workers, and pick it with @device=gpu:N.")
 
-    count, note = wanted, ""
+    count, note, by_tokens = wanted, "", bool(train.batch_tokens)
     if on_cpu and wanted > cores and not train.oversubscribe:
         count = cores
         note = (
@@ -76,7 +83,7 @@ def place(train: TrainConfig, seeds: int) -> Placement:
             "--oversubscribe runs them all."
         )
     if on_cpu and seeds > 1:
-        return Placement("sync", (local[0],), min(count, seeds), note)
+        return Placement("sync", (local[0],), min(count, seeds), note, by_tokens)
     if train.strategy == "hogwild" or (not train.strategy and on_cpu and wanted > 1 and hosts == 1):
         return Placement("hogwild", (local[0],), count, note)
     if count > len(local):
@@ -86,4 +93,5 @@ def place(train: TrainConfig, seeds: int) -> Placement:
     everywhere = (
         jax.local_devices(host, local[0].platform) if hosts > 1 else local for host in range(hosts)
     )
-    return Placement("sync", tuple(d for own in everywhere for d in own[:count]), 1, note)
+    devices = tuple(d for own in everywhere for d in own[:count])
+    return Placement("sync", devices, 1, note, by_tokens)

@@ -62,8 +62,8 @@ def make(
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
     placement = place(train, seeds)
     bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
-    feed = Feed(whole, stages, train.batch_size, bound, extras=loss is not None)
-    model = _runner(config, train, placement, seeds, feed.edges[-1])
+    feed = Feed(whole, stages, train, bound, extras=loss is not None)
+    model = _runner(config, train, placement, seeds, feed)
     objective = Objective(model, feed.packing, losses.for_task(whole) if loss is None else loss)
     params = shapes.of_params(config)
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
@@ -73,16 +73,17 @@ def make(
     else:
         chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
-    update = Update(objective, chosen, params, train.batch_size, placement.racing, mesh)
+    update = Update(objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh)
 
     # Parameters, gradient, change and optimizer state, each old and new.
     weights = 4.0 * (size + sum(leaf.size for leaf in chosen.shapes))
     each = model.gradient_bytes() + 2 * (8.0 * size + weights) + 3.0 * feed.batch_bytes
+    sized_by = "batch_tokens" if train.batch_tokens else "batch_size"
     _machine.require_memory(
         # Each seed also keeps its first, its latest and its best weights.
-        each * (seeds if placement.accelerated else placement.threads) + 3 * weights * seeds,
+        each * (seeds if placement.vmapped else placement.threads) + 3 * weights * seeds,
         "Training this model",
-        "lower @memory_size, @hidden_size, @batch_size or the sequences' length",
+        f"lower @memory_size, @hidden_size, @{sized_by} or the sequences' length",
         devices.free_memory(placement.local),
     )
     own: dict[str, Any] = {}
@@ -105,9 +106,10 @@ def make(
 
 
 def _runner(
-    config: ModelConfig, train: TrainConfig, placement: Placement, seeds: int, time: int
+    config: ModelConfig, train: TrainConfig, placement: Placement, seeds: int, feed: Feed
 ) -> Runner:
-    rows = math.ceil(train.batch_size / (len(placement.devices) if placement.accelerated else 1))
+    time = max(reversed(feed.edges), key=lambda edge: edge * feed.rows(edge))
+    rows = math.ceil(feed.rows(time) / (len(placement.devices) if placement.accelerated else 1))
     # Workers and seeds have a core each. A run that asked for neither takes them all.
     cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
     return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

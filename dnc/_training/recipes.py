@@ -78,6 +78,8 @@ def build(
     chosen = preset_settings(task, model, preset)
     if "optimizer" in settings and settings["optimizer"] != chosen.get("optimizer", "rmsprop"):
         chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
+    if "batch_size" in settings:
+        chosen.pop("batch_tokens", None)
     chosen = {**chosen, **kept, **settings}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))

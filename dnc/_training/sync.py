@@ -68,8 +68,6 @@ class Lockstep:
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
         step = functools.partial(many_updates, update)
         self.compiled = OncePerShape(jax.jit(step, donate_argnums=0, out_shardings=replicated))
-        # Rows added to divide the batch count for nothing.
-        self.rows = math.ceil(feed.batch_size / len(placement.devices)) * len(placement.devices)
 
     def _put(self, array: np.ndarray, *axes: str | None) -> Array:
         if not self.mesh:
@@ -83,9 +81,11 @@ class Lockstep:
             for seed, stretch in enumerate(stretches)
             for i in range(stretch.updates)
         }
-        _, time, channels = max(batch.shape for batch in drawn.values())
+        rows, time, channels = max(batch.shape for batch in drawn.values())
+        # Rows added to divide the batch count for nothing.
+        rows = math.ceil(rows / len(self.placement.devices)) * len(self.placement.devices)
         active = np.zeros((len(streams), most), bool)
-        packed = np.zeros((*active.shape, self.rows, time, channels), np.float32)
+        packed = np.zeros((*active.shape, rows, time, channels), np.float32)
         for place, batch in drawn.items():
             active[place], packed[place][: len(batch), : batch.shape[1]] = True, batch
         if not (self.mesh or self.placement.accelerated):
@@ -95,7 +95,7 @@ class Lockstep:
     def _together(self, monitors: Sequence[Monitor]) -> None:
         accelerated, alone = self.placement.accelerated, jax.process_count() == 1
         fits = _DISPATCH_BYTES // (self.feed.batch_bytes * len(monitors))
-        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if accelerated else 1
+        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if self.placement.vmapped else 1
         steps, streams, starts = [], [], []
         for monitor in monitors:
             monitor.begin()
@@ -115,17 +115,17 @@ class Lockstep:
                 for each, step in zip(monitors, steps, strict=True)
             )
 
-        waiting: list[list[tuple[Array, int]]] = [[] for _ in monitors]
+        waiting: list[list[tuple[Array, int, int]]] = [[] for _ in monitors]
         ready: dict[tuple[_Stretch, ...], Any] = {}
         while any(monitor.running for monitor in monitors):
             stretches = upcoming()
             inputs = ready.get(stretches) or self._inputs(streams, stretches, most)
             state, losses = self.compiled(state, *inputs)
-            due = []
+            rows, due = self.feed.rows(inputs[1].shape[3]), []
             for seed, (step, updates, _) in enumerate(stretches):
                 if updates:
                     steps[seed] += updates
-                    waiting[seed].append((losses, updates))
+                    waiting[seed].append((losses, updates, updates * rows))
                     self.show(updates)
                     # Hosts can agree to stop only at a pause that they all make.
                     stops = alone and monitors[seed].must_stop()
@@ -139,17 +139,18 @@ class Lockstep:
             if due:
                 flat, carry = jax.tree.map(np.array, state)
             for seed in due:
-                fetched = [np.asarray(array)[seed, :count] for array, count in waiting[seed]]
+                fetched = [np.asarray(array)[seed, :count] for array, count, _ in waiting[seed]]
+                sequences = sum(count for _, _, count in waiting[seed])
                 weights = (
                     _trees.unravel(flat[seed], self.shapes),
                     [x[seed] for x in carry.optimizer],
                 )
-                monitors[seed].pause(np.concatenate(fetched).tolist(), weights)
+                monitors[seed].pause(np.concatenate(fetched).tolist(), sequences, weights)
                 waiting[seed].clear()
 
     def run(self, monitors: Sequence[Monitor], stop: threading.Event) -> None:
-        """Trains the runs to their ends: together on an accelerator, or one to a core on a CPU."""
-        if self.placement.accelerated or len(monitors) == 1:
+        """Trains the runs to their ends: together if they are vmapped, or else one to a thread."""
+        if self.placement.vmapped or len(monitors) == 1:
             self._together(monitors)
             return
 

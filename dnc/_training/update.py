@@ -1,7 +1,7 @@
 """One optimizer update, on parameters held as one flat vector."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -39,6 +39,8 @@ class Update:
 
     Attributes:
         shapes: The parameters' pytree, with a shape for each leaf.
+        rows: Gives the sequences in a batch, from its padded length. Later rows are padding.
+        mean_rows: What the summed loss is divided by, so that every sequence counts alike.
         stride: Steps of the run for each update of one worker.
         mesh: Devices over which to shard each batch.
     """
@@ -46,7 +48,8 @@ class Update:
     objective: Objective
     optimizer: Optimizer
     shapes: Params
-    batch_size: int
+    rows: Callable[[int], int]
+    mean_rows: float
     stride: int = 1
     mesh: Mesh | None = None
 
@@ -55,10 +58,10 @@ class Update:
 
         def total(params: Params) -> Array:
             losses = self.objective.losses(self.objective.outputs(params, batch, key, rows), batch)
-            return jnp.where(rows < self.batch_size, losses, 0).sum()  # later rows are padding
+            return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum()
 
         loss, gradients = jax.value_and_grad(total)(_trees.unravel(flat, self.shapes))
-        means = loss / self.batch_size, _trees.ravel(gradients) / self.batch_size
+        means = loss / self.mean_rows, _trees.ravel(gradients) / self.mean_rows
         return jax.lax.psum(means, AXIS) if self.mesh else means
 
     def __call__(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:

@@ -2,6 +2,9 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 
 #include "batch.h"
 #include "equations.h"
@@ -43,6 +46,17 @@ Config read_attributes(const ffi::Dictionary& attributes) {
     require(value.has_value(), kMissing, name);
     field = *value;
   }));
+}
+
+// The C library maps a large tape afresh for each call. In small pages, faulting it in took a
+// quarter of a training step. This is only advice, so it may fail.
+void ask_for_huge_pages([[maybe_unused]] const float* data, [[maybe_unused]] Index floats) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kPage = 2 << 20, kLeast = 32 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), bytes = floats * sizeof(float);
+  const uintptr_t first = ceiling(start, kPage) * kPage, end = (start + bytes) / kPage * kPage;
+  if (bytes >= kLeast) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
 }
 
 // Each thread keeps its scratch, unless that is large: fresh pages cost more than a small call.
@@ -150,6 +164,7 @@ struct Call {
                               : c.given_state == !batch.state_in.empty(),
             "the state does not agree with given_state");
     float* on_tape = reinterpret_cast<float*>(checked(tape, plan.tape_floats(), "the tape"));
+    if (pass == kForward) ask_for_huge_pages(on_tape, plan.tape_floats());
 
     const Scratch scratch(plan.scratch_floats());
     const Team team;
