@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+import types
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,23 @@ def test_reading_has_a_row_for_each_answer():
         dnc.trace(run.config, run.params, inputs), symbols, run.task.vocabulary
     ).axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["where is mary? garden"]
+
+
+def test_a_sentence_that_was_overwritten_is_not_read():
+    """Slot 0 is written in the first sentence and wiped in the third, and slot 1 in the second."""
+    symbols = ["a", ".", "b", ".", "c", ".", "q", "?", "-", "r", "?", "-"]
+    writes, reads, memory = (np.zeros((12, *shape)) for shape in [(1, 2), (1, 2), (2, 1)])
+    writes[[0, 2, 4], 0, [0, 1, 0]] = 1
+    memory[:, 0], memory[2:, 1] = 1, 1
+    reads[8, 0], reads[9, 0] = [1, 0], [0.25, 0.75]
+    history = types.SimpleNamespace(
+        state=types.SimpleNamespace(write_weights=writes, read_weights=reads, memory=memory),
+        gates={"write_vectors": np.ones((12, 1, 1))},
+        output=np.eye(2)[[0] * 11 + [1]],
+    )
+    (axes,) = plot.sentences(history, symbols, ["no", "yes"]).axes
+    assert axes.images[0].get_array().tolist() == [[0, 0], [0, 0.75], [1, 0.25]]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["q?\nNO", "r?\nYES"]
 
 
 def test_a_model_without_memory_is_refused():
@@ -136,6 +154,7 @@ PLOTS = {
     "contents": (lambda history: [history], 1),
     "link": (lambda history: [history], 1),
     "reading": (lambda history: [history, [*"abcde?-"], ["no", "yes"]], 1),
+    "sentences": (lambda history: [history, [*"ab.de?-"], ["no", "yes"]], 1),
 }
 
 

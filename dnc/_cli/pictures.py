@@ -53,6 +53,8 @@ class Pictures:
         """Draws where a bAbI model reads when it answers."""
         symbols = [task.vocabulary[channel] for channel in inputs.argmax(-1)]
         self._figures["reading"] = self._plot.reading(history, symbols, task.vocabulary)
+        if "." in symbols:
+            self._figures["sentences"] = self._plot.sentences(history, symbols, task.vocabulary)
 
     def of_sweep(self, by_length: dict[int, Any], trained_length: int) -> None:
         """Draws accuracy against length."""

@@ -8,9 +8,10 @@ for each, or one Axes, whose place the panels then share.
 """
 
 from dnc.plot._curves import accuracy_by_length, learning_curves
-from dnc.plot._memory import contents, link, memory, reading
+from dnc.plot._memory import contents, link, memory
 from dnc.plot._panels import _Figure  # noqa: F401 (pickled figures name it here)
 from dnc.plot._sequence import sequence
+from dnc.plot._stories import reading, sentences
 
 __all__ = [
     "accuracy_by_length",
@@ -19,5 +20,6 @@ __all__ = [
     "link",
     "memory",
     "reading",
+    "sentences",
     "sequence",
 ]

@@ -1,6 +1,5 @@
 """The inside of a memory, from `dnc.trace`."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,8 @@ _NEGLIGIBLE = 0.05
 _MOST_SLOTS = 16
 
 
-def _weights(history: History) -> tuple[np.ndarray, np.ndarray]:
+def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the write and the read weights, [time, heads, slots]."""
     if not hasattr(history.state, "read_weights"):
         raise UserError("This model has no memory to draw.")
     return np.asarray(history.state.write_weights), np.asarray(history.state.read_weights)
@@ -63,7 +63,7 @@ def memory(
     Only slots that a head touches are shown. A DNC's slots have no order of their own, so they
     are sorted by when they were first written. Gates are averaged over heads.
     """
-    writes, reads = _weights(history)
+    writes, reads = head_weights(history)
     is_dnc = hasattr(history.state, "usage")
     slots = _slots(writes, reads, is_dnc)
     images = {}
@@ -113,7 +113,7 @@ def contents(
         slots: Those to draw. By default, the first 16 to be written, in that order.
         ax: Where to draw.
     """
-    writes, _ = _weights(history)
+    writes, _ = head_weights(history)
     time, count, word = history.state.memory.shape
     chosen = _slots(writes, writes, by_first_write=True)[:_MOST_SLOTS] if slots is None else slots
     chosen = np.asarray(chosen)
@@ -139,40 +139,10 @@ def link(
         raise UserError("This model has no link matrix to draw.")
     links = np.asarray(history.state.link)[:, head]
     step = int((links**2).sum((1, 2)).argmax()) if step is None else step
-    slots = _slots(*_weights(history), by_first_write=True)
+    slots = _slots(*head_weights(history), by_first_write=True)
     figure, (axes,) = _panels.make(ax, [3.5], 4.6)
     _panels.image(
         axes, links[step][np.ix_(slots, slots)].T, f"Links after step {step}", "Slot written next"
     )
     axes.set(xlabel="Slot written before (sorted by first write)", aspect="equal")
-    return figure
-
-
-def reading(
-    history: History, symbols: Sequence[str], vocabulary: Sequence[str], *, ax: _panels.Place = None
-) -> Figure:
-    """Draws, for each answer to a bAbI story, when the memory that the heads read was written.
-
-    A word's share is the read weight on each slot, times the part of that slot's contents that was
-    written at the word and not erased since. It is averaged over heads, at the answer's step.
-    """
-    writes, reads = _weights(history)
-    erased = np.asarray(history.gates["erase_vectors"]).mean(2, keepdims=True)
-    origins = np.zeros((len(symbols), writes.shape[2]))
-    rows, labels = [], []
-    for t, symbol in enumerate(symbols):
-        origins *= (1 - writes[t] * erased[t]).prod(0)
-        origins[t] = writes[t].sum(0)
-        if symbol == "-":
-            rows.append((origins / np.maximum(origins.sum(0), 1e-6)) @ reads[t].mean(0))
-            question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
-            labels.append(
-                f"{question.replace(' ?', '?')} {vocabulary[int(history.output[t].argmax())]}"
-            )
-    figure, (axes,) = _panels.make(ax, [1.1 + 0.28 * len(rows)], min(2.8 + 0.14 * len(symbols), 40))
-    _panels.image(
-        axes, np.transpose(rows), "When the memory that is read was written", "", vmax=None
-    )
-    axes.set_xticks(range(len(symbols)), symbols, rotation=90, fontsize=8)
-    axes.set_yticks(range(len(rows)), labels, fontsize=9)
     return figure
