@@ -4,7 +4,17 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import TINY_LSTM, TINY_TASK, Echo, Linear, assert_close, assert_same, normal, short
+from helpers import (
+    TINY_LSTM,
+    TINY_TASK,
+    Echo,
+    Linear,
+    assert_close,
+    assert_same,
+    normal,
+    random_params,
+    short,
+)
 
 import dnc
 from dnc._training import soap
@@ -88,6 +98,17 @@ def test_racing_workers_learn_across_a_resume(name):
     dnc.train(TINY_LSTM, Echo(), short(25, **settings), "run", quiet=True)
     run = dnc.train(TINY_LSTM, Echo(), short(5000, **settings), "run", quiet=True)
     assert (run.outcome, run.dropped) == ("solved", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, bias_share", [("adam", 0.75), ("muon", 1), ("soap", 1)])
+def test_the_matrix_optimizers_decay_only_matrices(name, bias_share):
+    start = random_params(TINY_LSTM)
+    settings = short(1, optimizer=name, learning_rate=0.5, weight_decay=0.5)
+    flat = dict(params=start, loss=lambda outputs, batch: 0 * outputs[:, 0, 0])
+    layer = dnc.train(TINY_LSTM, Echo(), settings, quiet=True, **flat).params["output"]
+    expected = {"w": 0.75 * start["output"]["w"], "b": bias_share * start["output"]["b"]}
+    assert_close(layer, expected, 1e-6)
 
 
 @pytest.mark.slow

@@ -37,7 +37,8 @@ class TrainConfig:
             0.003 for the others. Hogwild divides it by the root of the number of workers.
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
         warmup_iterations: Updates over which the rate first rises from nothing. By default, none.
-        weight_decay: Decoupled weight decay, as a multiple of the learning rate.
+        weight_decay: Decoupled weight decay, as a multiple of the learning rate. With muon and
+            soap, only matrices decay.
         optimizer_epsilon: Added to the root of the optimizer's second moment.
         max_grad_norm: Bound on the gradient's global norm. 0: no bound.
         seed: Seed of the parameters, the data and the dropout.

@@ -20,6 +20,7 @@ from dnc._storage.settings import BASE_RATES, TrainConfig
 from dnc._training.soap import scale_by_soap
 
 _FINAL_RATE_SHARE = 0.05
+_ELEMENTWISE = ("rmsprop", "adam")
 # Optax's states whose `count` is a schedule's position. It does not export them all.
 _SCHEDULES = {
     "InjectHyperparamsState",
@@ -56,25 +57,28 @@ class Optimizer(abc.ABC):
 
 
 def _direction(train: TrainConfig, params: Params) -> optax.GradientTransformation:
-    """Returns the part that the optimizer is named for, from a gradient's vector to a step's."""
-    epsilon = train.optimizer_epsilon
-    if train.optimizer == "rmsprop":
-        return optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True)
-    if train.optimizer == "adam":
-        return optax.scale_by_adam(eps=epsilon)
+    """Returns the optimizer that is named, with its weight decay, from a gradient to a step."""
+    epsilon, decay = train.optimizer_epsilon, train.weight_decay
+    if train.optimizer in _ELEMENTWISE:
+        scale = optax.scale_by_adam(eps=epsilon)
+        if train.optimizer == "rmsprop":
+            scale = optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True)
+        return optax.chain(scale, optax.add_decayed_weights(decay)) if decay else scale
     if train.optimizer == "muon":
         # A rate of -1 leaves the direction. The RMS of 0.2 lets it share Adam's rates.
-        on_matrices = optax.contrib.muon(-1.0, eps=epsilon, consistent_rms=0.2)
+        scale = optax.contrib.muon(-1.0, eps=epsilon, consistent_rms=0.2)
     else:
-        on_matrices = scale_by_soap(eps=epsilon)
+        scale = scale_by_soap(eps=epsilon)
+    matrices = jax.tree.map(lambda leaf: leaf.ndim == 2, params)
+    on_tree = optax.chain(scale, optax.add_decayed_weights(decay, lambda _: matrices))
 
     def update(gradient: Array, state: Any, flat: Array) -> tuple[Array, Any]:
         gradients, values = (_trees.unravel(each, params) for each in (gradient, flat))
-        directions, state = on_matrices.update(gradients, state, values)
+        directions, state = on_tree.update(gradients, state, values)
         return _trees.ravel(directions), state
 
     return optax.GradientTransformation(
-        lambda flat: on_matrices.init(_trees.unravel(flat, params)), update
+        lambda flat: on_tree.init(_trees.unravel(flat, params)), update
     )
 
 
@@ -92,11 +96,9 @@ class BuiltIn(Optimizer):
         self._warmup = train.warmup_iterations
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
         parts.append(_direction(train, params))
-        if train.weight_decay:
-            parts.append(optax.add_decayed_weights(train.weight_decay))
         self._chain = optax.chain(*parts)
         state = jax.eval_shape(self._chain.init, jax.eval_shape(_trees.ravel, params))
-        self._starts_at_zero = train.optimizer in ("rmsprop", "adam")
+        self._starts_at_zero = train.optimizer in _ELEMENTWISE
         self.shapes, self._structure = jax.tree.flatten(state)
 
     def init(self, params: Params) -> list[np.ndarray]:
