@@ -12,7 +12,7 @@ import dnc
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["what_is_a_dnc", "own_loop", "variants", "own_training", "tasks", "plots"]
+    "page", ["what_is_a_dnc", "own_loop", "variants", "own_training", "tasks", "tokens", "plots"]
 )
 def test_a_pages_examples_run_in_order(page):
     shutil.copytree(SHIPPED, "notebooks/checkpoints")
