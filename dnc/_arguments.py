@@ -58,12 +58,14 @@ def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -
         if _encoding.takes_tokens(config):
             message += f" Tokens must be integers, not {values.dtype}."
         elif values.ndim == len(axes) and jnp.issubdtype(values.dtype, jnp.integer):
-            message += " To take integer tokens, a model needs a token_embedding_size."
+            message += " Only a model that itself has a token_embedding_size takes integer tokens."
         raise UserError(message)
     return jnp.asarray(values).astype(_trees.float_type(parameters))
 
 
-def steps(config: ModelConfig, values: ArrayLike, lengths: Any = None) -> Any:
+def steps(
+    config: ModelConfig, values: ArrayLike, lengths: Any = None, time_major: bool = False
+) -> Any:
     """Returns inputs as an array, having refused any live token that the model lacks.
 
     Under a transformation, that cannot be known.
@@ -72,7 +74,7 @@ def steps(config: ModelConfig, values: ArrayLike, lengths: Any = None) -> Any:
     traced = any(isinstance(each, jax.core.Tracer) for each in (inputs, lengths))
     if traced or not _encoding.are_tokens(config, inputs):
         return inputs
-    tokens = np.asarray(inputs)
+    tokens = np.moveaxis(np.asarray(inputs), 0, -1) if time_major else np.asarray(inputs)
     unknown = (tokens < 0) | (tokens >= config.input_size)
     if lengths is not None and tokens.ndim and np.shape(lengths) == tokens.shape[:-1]:
         unknown &= np.arange(tokens.shape[-1]) < np.asarray(lengths)[..., None]

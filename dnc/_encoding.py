@@ -37,11 +37,19 @@ def step_size(config: ModelConfig) -> int:
     return config.step_input_size if isinstance(config, ControllerConfig) else config.input_size
 
 
+def _part(config: ModelConfig, params: Params, name: str) -> Params:
+    if name not in params:
+        raise UserError(
+            f"{type(config).__name__}.init gave no {name!r}; start from super().init(key)."
+        )
+    return params[name]
+
+
 def embed(config: ModelConfig, params: Params, inputs: Array) -> Array:
     """Returns each token's vector. One-hot inputs give the same, and an unknown token gives NaN."""
     if not takes_tokens(config):
         return inputs
-    table = jnp.asarray(params["embedding"])
+    table = jnp.asarray(_part(config, params, "embedding"))
     if are_tokens(config, inputs):
         return table.at[inputs].get(mode="fill", wrap_negative_indices=False)
     return jnp.matmul(inputs, table, precision="highest")
@@ -88,4 +96,6 @@ def encode(
     # Read backwards, an episode starts at the step before the next one's first.
     resets = None if batch.resets is None else flip(jnp.roll(batch.resets, -1, 1), lengths)
     flipped = Sequences(flip(inputs, lengths), lengths=lengths, resets=resets)
-    return jnp.concatenate([inputs, flip(run(lstm, params["backward"], flipped), lengths)], -1)
+    return jnp.concatenate(
+        [inputs, flip(run(lstm, _part(config, params, "backward"), flipped), lengths)], -1
+    )

@@ -48,10 +48,11 @@ def run(
     key: Array | None,
 ) -> Array | tuple[State, Array]:
     """Returns the outputs, after the carry if it is asked for, for any number of batch axes."""
-    inputs = jnp.asarray(inputs)
+    inputs = jnp.asarray(_arguments.steps(config, inputs, seq_lengths, time_major))
     params = _arguments.params(config, params)
     shape = _encoding.steps_shape(config, inputs)
-    if not shape or inputs.shape[len(shape) :] not in [(), (config.input_size,)]:
+    has_channels = _encoding.are_tokens(config, inputs) or inputs.shape[-1:] == (config.input_size,)
+    if not (shape and has_channels):
         axes = "time, *batch" if time_major else "*batch, time"
         raise UserError(
             f"Inputs must have shape [{axes}, input_size={config.input_size}], "

@@ -151,7 +151,8 @@ def softmaxes(outputs: Any, labels_shape: tuple[int, ...]) -> Any:
 def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
     # Four bytes a value, and twice as much again while it is drawn and packed.
-    needed = 12.0 * batch_size * time * (task.input_size + task.output_size + 1)
+    channels = (1 if tokens else task.input_size) + task.output_size + 1
+    needed = 12.0 * batch_size * time * channels
     _machine.require_memory(needed, f"A batch of {time:,} steps", "use shorter or fewer sequences")
     labels = task.target_kind == "class"
     return Batch(

@@ -1,10 +1,11 @@
+import dataclasses
 import json
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHIPPED, TINY_FLAGS
+from helpers import SHIPPED, TINY_FLAGS, short
 
 import dnc
 from dnc._scoring import evaluation
@@ -152,6 +153,20 @@ def test_a_batch_size_replaces_the_presets_tokens(tree):
     settings = dict(task="babi", preset="joint", data="top", babi_tasks=1)
     assert dnc.recipe(**settings)[2].batch_tokens
     assert not dnc.recipe(**settings, batch_size=3)[2].batch_tokens
+    with pytest.raises(ValueError, match="both size a batch"):
+        dnc.recipe(**settings, batch_size=3, batch_tokens=50)
+
+
+def test_a_run_of_the_released_joint_preset_resumes_with_its_own_command(tree, cli):
+    flags = "--task=babi", "--data=top", "--babi_tasks=1", "--preset=joint", "--checkpoint_dir=run"
+    flags += *TINY_FLAGS, "--num_training_iterations=2"
+    config, task, _ = dnc.recipe("babi", "lstm", data="top", babi_tasks=1, hidden_size=8)
+    settings = short(1, optimizer="adam", base_learning_rate=1e-3, batch_size=12)
+    dnc.train(config, task, settings, "run", quiet=True)
+    assert "keeps adam" in cli("train", *flags)[1]
+    run = dnc.load("run")
+    assert (run.config, run.task, run.sequences) == (config, task, 24)
+    assert run.train_config == dataclasses.replace(settings, num_training_iterations=2)
 
 
 def test_a_question_is_wrong_if_any_word_is(tree):

@@ -69,6 +69,12 @@ def test_a_sentence_that_was_overwritten_is_not_read():
     assert [label.get_text() for label in axes.get_xticklabels()] == ["q?\nNO", "r?\nYES"]
 
 
+def test_tokens_are_drawn_with_a_row_for_each(history):
+    tokens, outputs = np.array([900, 3, 900, 3, 3, 3, 3]), np.asarray(history.output)
+    for figure in plot.memory(history, tokens), plot.sequence(tokens, outputs > 0, outputs):
+        assert figure.axes[0].images[0].get_array()[:, :3].tolist() == [[0, 1, 0], [1, 0, 1]]
+
+
 def test_a_model_without_memory_is_refused():
     history = dnc.trace(MODELS["lstm"], random_params(MODELS["lstm"]), normal(2, 3))
     for draw in plot.memory, plot.link:

@@ -66,6 +66,8 @@ def test_an_unknown_token_is_refused_or_under_jit_gives_nan(token):
     tokens[1, 1] = token
     with pytest.raises(ValueError, match=f"no token {token}: .* from 0 to 6"):
         dnc.apply(config, params, tokens, LENGTHS)
+    with pytest.raises(ValueError, match=f"no token {2**32}"):
+        dnc.linen.Layer(config).apply({"params": {"weights": params}}, np.array([[2**32]]))
     outputs = jax.jit(lambda tokens: dnc.apply(config, params, tokens))(tokens)
     assert np.isnan(outputs).any((1, 2)).tolist() == [False, True, False]
 
@@ -76,7 +78,7 @@ def test_tokens_and_vectors_are_not_mistaken_for_each_other():
         dnc.apply(config, params, TOKENS.astype(np.float32))
     with pytest.raises(ValueError, match="One-hot inputs must be floats"):
         dnc.apply(config, params, ONE_HOT.astype(np.int32))
-    with pytest.raises(ValueError, match="needs a token_embedding_size"):
+    with pytest.raises(ValueError, match="has a token_embedding_size takes"):
         dnc.apply(MODELS["dnc"], random_params(MODELS["dnc"]), TOKENS[:, :3])
     with pytest.raises(ValueError, match="length of 7 is outside the 6 steps"):
         dnc.apply(config, params, TOKENS, np.array([7, 1, 1]))
@@ -143,6 +145,20 @@ def test_a_model_without_an_embedding_is_given_a_tasks_tokens_one_hot():
     tasks = Successor(), Successor(lambda tokens: np.eye(7)[tokens])
     tokens, one_hot = (dnc.train(LSTM, task, short(3), quiet=True) for task in tasks)
     assert_same(tokens.params, one_hot.params)
+
+
+def test_a_large_vocabulary_costs_only_its_table():
+    task = Successor()
+    task.input_size = 2**20
+    config = dataclasses.replace(LSTM, input_size=2**20, token_embedding_size=1)
+    assert dnc.train(config, task, short(1, batch_tokens=40_000), quiet=True).sequences == 10_000
+
+
+def test_arrays_refuse_an_embedding():
+    task = dnc.tasks.Arrays(TOKENS, TOKENS[:, 0])
+    config = dnc.LSTMConfig(input_size=1, output_size=task.output_size, token_embedding_size=2)
+    with pytest.raises(ValueError, match="as numbers, not as tokens"):
+        dnc.train(config, task, short(1))
 
 
 def test_a_task_that_gives_an_unknown_token_is_refused():

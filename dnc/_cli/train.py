@@ -107,6 +107,19 @@ def _fine_tuned(
     return recipes.build(task, model, request.preset or "default", given, kept)
 
 
+def _preset_to_resume(name: str | None, stored: checkpoint.Stored) -> command.Settings:
+    """Returns a preset, without what was tuned for another optimizer than the run's own."""
+    if not name:
+        return {}
+    preset = recipes.preset_settings(stored.task["name"], stored.model["name"], name)
+    optimizer = stored.train_config.optimizer
+    if preset.get("optimizer", optimizer) == optimizer:
+        return preset
+    command.say(f"The run keeps {optimizer} and its own training settings, not the preset's.")
+    settings = stored.task["settings"] | stored.model["settings"]
+    return {key: value for key, value in preset.items() if settings.get(key) is not None}
+
+
 def _resumed(
     request: Request, given: command.Settings, stored: checkpoint.Stored
 ) -> recipes.Recipe:
@@ -118,11 +131,7 @@ def _resumed(
             f"{stored.path} has a task or model of your own; resume it in Python."
         )
     recipes.refuse_others(given, task, model, TASKS[task], MODELS[model], TrainConfig)
-    chosen = (
-        recipes.preset_settings(task, model, request.preset) if request.preset else {}
-    ) | given
-    if "batch_size" in given and "batch_tokens" not in given:
-        chosen["batch_tokens"] = None
+    chosen = _preset_to_resume(request.preset, stored) | recipes.one_batch_size(given)
     settings = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
     return (
         dataclasses.replace(stored.config(), **recipes.among(MODELS[model], chosen)),

@@ -27,6 +27,11 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
             f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
         )
     adapted = Adapted(task)
+    if _encoding.takes_tokens(config) and isinstance(adapted.encoding, _arrays.Encoding):
+        raise _checks.SettingError(
+            "A task of arrays reads its inputs as numbers, not as tokens. Drop "
+            "@token_embedding_size, or write a task whose sample gives the tokens."
+        )
     for name in "input_size", "output_size":
         if getattr(config, name) != getattr(task, name):
             raise _checks.UserError(

@@ -51,8 +51,9 @@ def describe(thing: object) -> dict[str, Any]:
 def _in_use(part: dict[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a model or a task of the package's without the options that were left at None."""
     fields = dataclasses.fields(kinds[part["name"]]) if part["name"] in kinds else ()
-    unset = [(field.name, None) for field in fields if field.default is None]
-    return part | {"settings": dict(item for item in part["settings"].items() if item not in unset)}
+    optional = {field.name for field in fields if field.default is None}
+    settings = part["settings"].items()
+    return part | {"settings": {n: v for n, v in settings if v is not None or n not in optional}}
 
 
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:

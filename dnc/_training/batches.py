@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import statistics
 from collections.abc import Callable, Sequence
 
@@ -39,6 +40,7 @@ class Feed:
     """Draws a task's stages. Its padded lengths come from a probe, the same for every seed.
 
     Attributes:
+        largest: The sequences and the steps of the largest batch that the probe foresees.
         mean_rows: The sequences in an average batch.
     """
 
@@ -61,17 +63,21 @@ class Feed:
         probed = np.maximum(np.concatenate(lengths), 1)
         self.edges, self.stages = choose_edges(probed), stages
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
+        self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
         self.packing = Packing(batch, task.target_kind, extras)
         self.packing.pack(batch, 16, 1)  # refuses an added field of the wrong shape
-        channels = max(self.packing.channels, task.input_size + task.output_size + 1)
-        self.batch_bytes = 4 * max(self.rows(edge) * edge for edge in self.edges) * channels
+        self.gives_tokens = _base.are_tokens(batch.inputs)
+        inputs = 1 if self.gives_tokens else task.input_size
+        channels = max(self.packing.channels, inputs + task.output_size + 1)
+        self.batch_bytes = 4 * math.prod(self.largest) * channels
         fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
         self.pool = 1 if task.batches_by_length else fits
         if self.batch_tokens:  # a smaller pool could not fill a batch of each length
             self.pool = _POOL_BATCHES
+        self.pool_bytes = self.pool * self.batch_bytes * self.packing.channels // channels
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
@@ -118,10 +124,11 @@ class Feed:
         # it may repeat some sequences: dropping batches that are not full would lose rare lengths.
         ends = np.cumsum(shares()) / shares().sum() * self.pool
         picks = np.searchsorted(ends[:-1], np.arange(self.pool) + rng.random())
+        counts = np.bincount(picks, minlength=len(by_time))
         batches: list[np.ndarray] = []
-        for index, (time, found) in enumerate(by_time.items()):
-            rows = np.resize(rng.permutation(len(found)), ((picks == index).sum(), self.rows(time)))
-            batches += list(np.stack(found)[rows])
+        for (time, found), count in zip(by_time.items(), counts, strict=True):
+            order = rng.permutation(len(found))
+            batches += list(np.stack(found)[np.resize(order, (count, self.rows(time)))])
         return [batches[index] for index in rng.permutation(self.pool)]
 
 

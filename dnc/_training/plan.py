@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from dnc import _machine, losses
+from dnc import _encoding, _machine, losses
 from dnc._checks import SettingError
 from dnc._models import ControllerConfig, ModelConfig, shapes
 from dnc._scoring import devices, evaluation
@@ -78,6 +78,9 @@ def make(
     # Parameters, gradient, change and optimizer state, each old and new.
     weights = 4.0 * (size + sum(leaf.size for leaf in chosen.shapes))
     each = model.gradient_bytes() + 2 * (8.0 * size + weights) + 3.0 * feed.batch_bytes
+    each += 2.0 * feed.pool_bytes
+    if feed.gives_tokens:  # they become vectors, or else are made one-hot, and get a gradient
+        each += 8.0 * math.prod(feed.largest) * _encoding.step_size(config)
     sized_by = "batch_tokens" if train.batch_tokens else "batch_size"
     _machine.require_memory(
         # Each seed also keeps its first, its latest and its best weights.
@@ -108,8 +111,8 @@ def make(
 def _runner(
     config: ModelConfig, train: TrainConfig, placement: Placement, seeds: int, feed: Feed
 ) -> Runner:
-    time = max(reversed(feed.edges), key=lambda edge: edge * feed.rows(edge))
-    rows = math.ceil(feed.rows(time) / (len(placement.devices) if placement.accelerated else 1))
+    rows, time = feed.largest
+    rows = math.ceil(rows / (len(placement.devices) if placement.accelerated else 1))
     # Workers and seeds have a core each. A run that asked for neither takes them all.
     cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
     return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

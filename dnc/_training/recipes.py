@@ -40,6 +40,15 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
         raise _checks.SettingError(f"@{name} is not a setting of this task, model or trainer.")
 
 
+def one_batch_size(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a user's settings, in which a batch_size switches off any earlier batch_tokens."""
+    if "batch_size" not in settings:
+        return dict(settings)
+    if settings.get("batch_tokens"):
+        raise _checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
+    return {**settings, "batch_tokens": None}
+
+
 def preset_settings(task: str, model: str, preset: str) -> dict[str, Any]:
     """Returns a preset's settings for a model, laid over those of the default preset."""
     presets = _adapter.presets(TASKS[task])
@@ -78,9 +87,7 @@ def build(
     chosen = preset_settings(task, model, preset)
     if "optimizer" in settings and settings["optimizer"] != chosen.get("optimizer", "rmsprop"):
         chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
-    if "batch_size" in settings:
-        chosen.pop("batch_tokens", None)
-    chosen = {**chosen, **kept, **settings}
+    chosen = {**chosen, **kept, **one_batch_size(settings)}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))
     fields = [field.name for field in dataclasses.fields(TASKS[task])]

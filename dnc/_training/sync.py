@@ -35,6 +35,14 @@ class _Stretch(NamedTuple):
     stage: int
 
 
+class _Sent(NamedTuple):
+    """One seed's updates in a dispatch, whose losses have not been fetched yet."""
+
+    losses: Array
+    updates: int
+    sequences: int
+
+
 def many_updates(one: Update, state: State, active: Array, packed: Array) -> tuple[State, Array]:
     """Returns the state after the active updates, and their losses.
 
@@ -115,17 +123,18 @@ class Lockstep:
                 for each, step in zip(monitors, steps, strict=True)
             )
 
-        waiting: list[list[tuple[Array, int, int]]] = [[] for _ in monitors]
+        waiting: list[list[_Sent]] = [[] for _ in monitors]
         ready: dict[tuple[_Stretch, ...], Any] = {}
         while any(monitor.running for monitor in monitors):
             stretches = upcoming()
-            inputs = ready.get(stretches) or self._inputs(streams, stretches, most)
-            state, losses = self.compiled(state, *inputs)
-            rows, due = self.feed.rows(inputs[1].shape[3]), []
+            active, packed = ready.get(stretches) or self._inputs(streams, stretches, most)
+            state, losses = self.compiled(state, active, packed)
+            *_, time, _ = packed.shape
+            due = []
             for seed, (step, updates, _) in enumerate(stretches):
                 if updates:
                     steps[seed] += updates
-                    waiting[seed].append((losses, updates, updates * rows))
+                    waiting[seed].append(_Sent(losses, updates, updates * self.feed.rows(time)))
                     self.show(updates)
                     # Hosts can agree to stop only at a pause that they all make.
                     stops = alone and monitors[seed].must_stop()
@@ -139,8 +148,8 @@ class Lockstep:
             if due:
                 flat, carry = jax.tree.map(np.array, state)
             for seed in due:
-                fetched = [np.asarray(array)[seed, :count] for array, count, _ in waiting[seed]]
-                sequences = sum(count for _, _, count in waiting[seed])
+                fetched = [np.asarray(sent.losses)[seed, : sent.updates] for sent in waiting[seed]]
+                sequences = sum(sent.sequences for sent in waiting[seed])
                 weights = (
                     _trees.unravel(flat[seed], self.shapes),
                     [x[seed] for x in carry.optimizer],

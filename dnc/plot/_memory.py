@@ -78,7 +78,8 @@ def memory(
     figure, axes = _panels.make(ax, heights if inputs is None else [0.95, *heights])
     axes[-1].set_xlabel("Step")
     if inputs is not None:
-        _panels.image(axes.pop(0), inputs, "Inputs", "Channel", **_panels.scale(np.asarray(inputs)))
+        seen = _panels.channels(inputs)
+        _panels.image(axes.pop(0), seen, "Inputs", "Channel", **_panels.scale(seen))
     for panel, (title, (values, colours)) in zip(axes, images.items(), strict=False):
         _panels.image(
             panel, values[:, slots], title, "Slot, sorted" if is_dnc else "Slot", cmap=colours

@@ -81,6 +81,14 @@ def image(axes: Axes, values: ArrayLike, text: str, rows: str, **style: Any) -> 
     title(axes, text, rows)
 
 
+def channels(inputs: ArrayLike) -> np.ndarray:
+    """Returns a sequence's inputs as [time, channels]. Each token that occurs gets a channel."""
+    values = np.asarray(inputs)
+    if values.ndim == 1 and values.dtype.kind in "iu":
+        values = values[:, None] == np.unique(values)
+    return values.astype(float)
+
+
 def scale(values: np.ndarray) -> dict[str, Any]:
     """Returns the style of an image for values of any range."""
     if values.min() >= 0:

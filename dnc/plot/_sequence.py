@@ -31,14 +31,16 @@ def sequence(
     """Draws one sequence's inputs, targets, outputs and errors. Unscored steps are left tinted.
 
     Args:
-        inputs: Shape [time, input].
+        inputs: Shape [time, input], or [time] for tokens.
         targets: Shape [time, output], or for classes, [time] or [time, softmaxes].
         outputs: The model's raw outputs, of shape [time, output].
         mask: Shape [time].
         target_kind: "binary", "class" or "real".
         ax: Where to draw the four panels.
     """
-    seen, wanted, given = (np.asarray(a, float) for a in (inputs, targets, outputs))
+    seen, wanted, given = (
+        np.asarray(a, float) for a in (_panels.channels(inputs), targets, outputs)
+    )
     if seen.ndim != 2 or given.ndim != 2:
         raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
     _checks.choice("target_kind", target_kind, _base.TARGET_KINDS)
