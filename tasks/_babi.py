@@ -21,6 +21,24 @@ _VALIDATION_SHARE = 0.1
 _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
 _MOST_NAMED = 5
+_JOINT: dict[str, Any] = dict(
+    task_weights="2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:0.5,17:6,18:2,19:2.5,20:2",
+    token_embedding_size=48,
+    hidden_size=128,
+    memory_size=64,
+    num_read_heads=4,
+    batch_tokens=4096,
+    optimizer="soap",
+    base_learning_rate=3e-3,
+    warmup_iterations=100,
+    weight_decay=0.05,
+    max_grad_norm=3,
+    report_interval=1000,
+    report_sequences=10_000,
+    num_training_iterations=14_000,
+    decay_iterations=14_000,
+)
+_JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
 
 
 @jax.tree_util.register_dataclass
@@ -96,28 +114,17 @@ class Babi(_base.BaseTask):
                 word_size=32,
                 num_read_heads=2,
             ),
-            "dnc": dict(layer_norm=True, masked_lookup=True, deallocation=True, bypass_dropout=0.3),
-        },
-        "joint": {
-            "all": dict(
-                task_weights="2:2,3:4,7:1.5,14:1.5,16:0.6,17:6.4,18:1.5,19:2,4:0.4,15:0.8,20:0.8",
-                token_embedding_size=48,
-                hidden_size=128,
-                memory_size=64,
-                num_read_heads=4,
-                batch_tokens=4096,
-                optimizer="soap",
-                base_learning_rate=3e-3,
-                warmup_iterations=100,
-                weight_decay=0.05,
-                max_grad_norm=3,
-                report_interval=1000,
-                report_sequences=10_000,
-                num_training_iterations=14_000,
-                decay_iterations=14_000,
+            "dnc": dict(
+                layer_norm=True,
+                masked_lookup=True,
+                deallocation=True,
+                bypass_dropout=0.3,
+                optimizer="muon",
+                base_learning_rate=0.01,
             ),
-            "dnc": dict(temporal_links=False, bypass_dropout=0.2),
         },
+        "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
+        "bidirectional": {"all": _JOINT | dict(backward_size=64), "dnc": _JOINT_DNC},
     }
 
     def __post_init__(self) -> None:

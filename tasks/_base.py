@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from dnc import _machine
 from dnc._checks import UserError
 
-# Preset -> model, or "all" -> settings. See `dnc.recipe`.
+# Preset -> "all", a model or an optimizer -> settings. See `dnc.recipe`.
 Presets = dict[str, dict[str, dict[str, Any]]]
 TARGET_KINDS = ("binary", "class", "real")
 # The metadata of a field that a task fills in for itself, and that only a checkpoint supplies.
@@ -77,7 +77,7 @@ class BaseTask:
         batches_by_length: Whether `sample` already groups sequences of similar length.
         length_settings: The fields that `evaluate.py --lengths` sets, with the longest last.
         encoding: How a task of arrays scales them, which `dnc.predict` needs.
-        presets: Recipes, as preset, then model or "all", then settings.
+        presets: Recipes, as preset, then "all", a model or an optimizer, then settings.
     """
 
     input_size: Any

@@ -27,7 +27,14 @@ class Copy(_base.BaseTask):
         "default": {
             "all": dict(optimizer="adam", batch_size=4, hidden_size=100, word_size=20),
             # A DNC that nearly fills its memory in training copes best with a larger one.
-            "dnc": dict(hidden_size=64, memory_size=22, num_read_heads=1),
+            "dnc": dict(
+                hidden_size=64,
+                memory_size=22,
+                num_read_heads=1,
+                base_learning_rate=0.01,
+                max_grad_norm=1,
+            ),
+            # At higher rates the NTM learns sooner, but copies long sequences less well.
             "ntm": dict(memory_size=128, base_learning_rate=2e-3),
         },
         "paper": {},

@@ -41,7 +41,10 @@ class NGrams(_base.BaseTask):
                 word_size=20,
                 num_read_heads=1,
             ),
-            "dnc": dict(layer_norm=True, temporal_links=False),
+            "dnc": dict(
+                layer_norm=True, temporal_links=False, optimizer="muon", base_learning_rate=0.01
+            ),
+            "ntm": dict(optimizer="muon", base_learning_rate=0.01),
         },
         "paper": {},
     }

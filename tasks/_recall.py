@@ -42,7 +42,9 @@ class AssociativeRecall(_base.BaseTask):
                 word_size=32,
                 num_read_heads=2,
             ),
-            "dnc": dict(layer_norm=True),
+            "dnc": dict(layer_norm=True, optimizer="muon", base_learning_rate=3e-3),
+            "ntm": dict(base_learning_rate=0.01),
+            "muon": dict(decay_iterations=3000),
         },
         "paper": {},
     }

@@ -46,16 +46,19 @@ class RepeatCopy(_base.BaseTask):
                 decay_iterations=20_000,
                 num_training_iterations=40_000,
             ),
-            "dnc": dict(num_read_heads=1, layer_norm=True),
+            "dnc": dict(
+                num_read_heads=1, layer_norm=True, optimizer="muon", base_learning_rate=0.01
+            ),
             "ntm": dict(
                 hidden_size=32,
                 memory_size=12,
                 word_size=20,
                 num_read_heads=2,
-                base_learning_rate=6e-3,
-                decay_iterations=25_000,
+                optimizer="muon",
+                base_learning_rate=0.01,
             ),
             "lstm": dict(hidden_size=128),
+            "muon": dict(decay_iterations=8000),
         },
     }
 

@@ -37,8 +37,8 @@ class PrioritySort(_base.BaseTask):
                 memory_size=24,
                 word_size=20,
             ),
-            "dnc": dict(layer_norm=True),
-            "ntm": dict(num_read_heads=2, base_learning_rate=6e-3),
+            "dnc": dict(layer_norm=True, base_learning_rate=0.01),
+            "ntm": dict(num_read_heads=2, optimizer="muon", base_learning_rate=0.03),
         },
         "paper": {},
     }

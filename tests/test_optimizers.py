@@ -117,3 +117,14 @@ def test_muon_is_optaxs():
     named = dnc.train(TINY_LSTM, Echo(), short(5, optimizer="muon"), quiet=True)
     given = dnc.train(TINY_LSTM, Echo(), short(5), optimizer=own, quiet=True)
     assert_close(named.params, given.params, 1e-5)
+
+
+def test_what_a_preset_tuned_for_one_optimizer_goes_with_it():
+    def schedule(**settings):
+        train = dnc.recipe("repeat_copy", preset="paper", **settings)[2]
+        return train.optimizer, train.base_learning_rate, train.decay_iterations
+
+    assert schedule() == schedule(optimizer="muon") == ("muon", 0.01, 8000)
+    assert schedule(optimizer="adam") == ("adam", None, 20_000)
+    assert schedule(model="lstm", optimizer="muon") == ("muon", None, 8000)
+    assert schedule(decay_iterations=7) == ("muon", 0.01, 7)

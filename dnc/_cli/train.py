@@ -30,7 +30,8 @@ class Request:
         task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi or
             arrays.
         model: dnc (the default), ntm or lstm.
-        preset: default; or paper, for the NTM paper's ranges; or joint, for all of bAbI.
+        preset: default; or paper, for the NTM paper's ranges; or joint or bidirectional, for all
+            of bAbI.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its

@@ -49,13 +49,28 @@ def one_batch_size(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, "batch_tokens": None}
 
 
-def preset_settings(task: str, model: str, preset: str) -> dict[str, Any]:
-    """Returns a preset's settings for a model, laid over those of the default preset."""
+def preset_settings(
+    task: str, model: str, preset: str, optimizer: str | None = None
+) -> dict[str, Any]:
+    """Returns a preset's settings for a model, laid over those of the default preset.
+
+    Args:
+        task: A name in `dnc.tasks.TASKS`.
+        model: A name in `MODELS`.
+        preset: A name among the task's presets.
+        optimizer: The optimizer that the user named, if any.
+    """
     presets = _adapter.presets(TASKS[task])
     _checks.choice("preset", preset, presets)
+    layers = presets["default"], presets[preset]
     chosen: dict[str, Any] = {}
-    for layer in presets["default"], presets[preset]:
+    for layer in layers:
         chosen |= layer.get("all", {}) | layer.get(model, {})
+    own = chosen.get("optimizer", TrainConfig.optimizer)
+    if optimizer not in (None, own):
+        chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
+    for layer in layers:
+        chosen |= layer.get(optimizer or own, {})
     return chosen
 
 
@@ -84,9 +99,7 @@ def build(
     _checks.choice("task", task, TASKS)
     _checks.choice("model", model, MODELS)
     refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
-    chosen = preset_settings(task, model, preset)
-    if "optimizer" in settings and settings["optimizer"] != chosen.get("optimizer", "rmsprop"):
-        chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
+    chosen = preset_settings(task, model, preset, settings.get("optimizer"))
     chosen = {**chosen, **kept, **one_batch_size(settings)}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))
