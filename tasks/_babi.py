@@ -35,8 +35,8 @@ _JOINT: dict[str, Any] = dict(
     max_grad_norm=3,
     report_interval=1000,
     report_sequences=10_000,
-    num_training_iterations=14_000,
-    decay_iterations=14_000,
+    num_training_iterations=25_000,
+    decay_iterations=25_000,
 )
 _JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
 
