@@ -65,6 +65,7 @@ def test_every_sequence_counts_once_and_alike(how):
     assert -run.params["w"][0, 0] == pytest.approx(run.sequences * 0.3, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_bits():
     whole = dnc.train(MODEL, TWO, short(40, batch_tokens=41), quiet=True)
     for steps in 15, 40:
@@ -73,6 +74,7 @@ def test_a_resumed_run_has_the_same_bits():
     assert resumed.sequences == whole.sequences
 
 
+@pytest.mark.slow
 def test_on_an_accelerator_seeds_take_turns(monkeypatch):
     expected = dnc.train(MODEL, TWO, short(12, batch_tokens=41, seed=1), quiet=True)
     monkeypatch.setattr(placement.Placement, "accelerated", True)

@@ -181,6 +181,7 @@ print(peak() - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_links_are_not_kept_for_every_step():
     """It measures a process, and takes no word of the kernel's for what that needs."""
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}

@@ -84,6 +84,7 @@ def test_stepwise_chunked_padded_traced_and_batched_runs_agree(config, x64, devi
     assert_close(dnc.apply(config, params, xs[None])[0], history.output, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_padded_batch_has_the_gradient_of_separate_runs(x64):
     config, lengths = MODELS["dnc"], np.array([4, 2, 0])
     params, batch = random_params(config, dtype=float), normal(3, 4, 3, dtype=float)

@@ -105,6 +105,7 @@ def test_every_strategy_equals_a_plain_loop(strategy, plain_loop, monkeypatch):
     assert {(run.step, dnc.load(run.directory).outcome) for run in runs} == {(6, "stopped")}
 
 
+@pytest.mark.slow
 def test_racing_workers_solve_a_task_with_checkpoints_and_plots():
     def doubled(outputs, batch):
         return 2 * dnc.losses.sigmoid_cross_entropy(outputs, batch)

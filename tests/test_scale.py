@@ -58,6 +58,7 @@ def test_every_device_gives_the_cpus_answers(name, device):
         assert_close(here, jax.jit(functools.partial(run, "auto"))(*arrays), 1e-4)
 
 
+@pytest.mark.slow
 def test_sharding_a_batch_that_does_not_divide(capsys):
     config = dnc.DNCConfig(input_size=3, output_size=2, hidden_size=8, bypass_dropout=0.2)
     settings = dict(strategy="sync", batch_size=7, oversubscribe=True, **STEADY)

@@ -45,6 +45,7 @@ def test_every_way_to_run_a_model_takes_tokens():
     assert_close(outputs.swapaxes(0, 1), expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_kernel_gives_the_gradient_of_the_embedding_and_the_backward_lstm(kernel):
     config, params = embedded("dnc-repaired", backward_size=4)
     padded = np.where(np.arange(6) < LENGTHS[:, None], TOKENS, -1)
@@ -133,6 +134,7 @@ class Successor(BaseTask):
 LSTM = dnc.LSTMConfig(input_size=7, output_size=7, hidden_size=24)
 
 
+@pytest.mark.slow
 def test_a_bidirectional_model_learns_from_tokens_and_opens_again():
     config = dataclasses.replace(LSTM, token_embedding_size=8, backward_size=24)
     settings = short(400, optimizer="adam", learning_rate=0.02, report_interval=400)
@@ -141,12 +143,14 @@ def test_a_bidirectional_model_learns_from_tokens_and_opens_again():
     assert run.config == config and run.scores["sequence_accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_model_without_an_embedding_is_given_a_tasks_tokens_one_hot():
     tasks = Successor(), Successor(lambda tokens: np.eye(7)[tokens])
     tokens, one_hot = (dnc.train(LSTM, task, short(3), quiet=True) for task in tasks)
     assert_same(tokens.params, one_hot.params)
 
 
+@pytest.mark.slow
 def test_a_large_vocabulary_costs_only_its_table():
     task = Successor()
     task.input_size = 2**20

@@ -31,6 +31,7 @@ def test_the_default_task_is_learned_on_every_device(device):
     assert dnc.evaluate(run.config, run.params, run.task, device=device)["sequence_accuracy"] > 0.99
 
 
+@pytest.mark.slow
 def test_hogwild_learns_twice_in_a_row_and_reports_staleness(capsys):
     for _ in range(2):
         settings = short(
@@ -115,6 +116,7 @@ def test_a_workers_exception_reaches_the_caller():
         dnc.train(TINY_LSTM, Echo(fail), short(100, workers=2), quiet=True)
 
 
+@pytest.mark.slow
 def test_sync_gives_the_same_bits_across_a_resume_with_dropout_and_a_curriculum():
     config = dnc.DNCConfig(input_size=3, output_size=2, hidden_size=16, bypass_dropout=0.1)
     task = dnc.tasks.Copy(num_bits=2, min_length=3, max_length=5)

@@ -187,6 +187,7 @@ def test_an_export_takes_any_batch_and_can_be_transformed(path, names):
 
 
 @both_paths
+@pytest.mark.slow
 def test_a_dnc_is_exported_with_any_batch_and_length(path):
     params, key = random_params(DNC), jax.random.key(0)
     model = jax.jit(lambda batch: dnc.apply(DNC, params, batch, kernel=path, key=key))
@@ -226,6 +227,7 @@ def test_a_demand_for_the_kernel_is_refused_where_it_cannot_be_met(kernel):
             attempt()
 
 
+@pytest.mark.slow
 def test_jacobians_a_hessian_and_transposes_without_jit():
     params, batch = random_params(LSTM), normal(1, 2, 2)
 
