@@ -157,6 +157,7 @@ def test_a_batch_size_replaces_the_presets_tokens(tree):
         dnc.recipe(**settings, batch_size=3, batch_tokens=50)
 
 
+@pytest.mark.slow
 def test_a_run_of_the_released_joint_preset_resumes_with_its_own_command(tree, cli):
     flags = "--task=babi", "--data=top", "--babi_tasks=1", "--preset=joint", "--checkpoint_dir=run"
     flags += *TINY_FLAGS, "--num_training_iterations=2"
@@ -220,3 +221,59 @@ def test_the_shipped_model_answers_and_names_an_unknown_word(cli):
         in cli("evaluate", *model, "--story=Mary went to the moon. Where is Mary?")[2]
     )
     assert "needs --data" in cli("evaluate", *model)[2]
+
+
+# A story of each task's kind, but for tasks 3 and 16, which the model fails.
+TYPED = {
+    "John went to the office. Mary moved to the garden. Where is John?": "office",
+    "Mary got the milk. Mary went to the garden. Mary left the milk. Mary moved to the office. "
+    "Where is the milk?": "garden",
+    "The office is north of the garden. The kitchen is south of the garden. "
+    "What is north of the garden?": "office",
+    "Fred took the milk there. Fred gave the milk to Bill. Who received the milk?": "bill",
+    "Daniel went to the hallway. John moved to the garden. Is Daniel in the garden?": "no",
+    "Mary took the apple there. Mary got the milk there. How many objects is Mary carrying?": "two",
+    "John got the milk there. John took the apple there. What is John carrying? - -": "milk,apple",
+    "Mary is in the garden. Sandra is not in the office. Is Sandra in the office?": "no",
+    "Bill is either in the park or the school. Fred is in the cinema. "
+    "Is Bill in the park?": "maybe",
+    "Mary went to the garden. Then she moved to the office. Where is Mary?": "office",
+    "Mary and John went to the garden. John and Daniel moved to the office. "
+    "Where is Mary?": "garden",
+    "Mary and John went to the garden. Then they moved to the kitchen. Where is John?": "kitchen",
+    "Fred went to the park this morning. Yesterday Fred went to the school. "
+    "Where was Fred before the park?": "school",
+    "Mice are afraid of wolves. Cats are afraid of sheep. Emily is a mouse. Winona is a cat. "
+    "What is Emily afraid of?": "wolf",
+    "The triangle is above the red square. The blue square is below the red square. "
+    "Is the triangle above the blue square?": "yes",
+    "The box fits inside the chest. The chocolate fits inside the box. "
+    "Does the chest fit in the chocolate?": "no",
+    "The office is north of the garden. The kitchen is east of the office. "
+    "The bedroom is south of the garden. The hallway is west of the garden. "
+    "The bathroom is east of the garden. How do you go from the garden to the kitchen? - -": "n,e",
+    "Jason is thirsty. Where will Jason go?": "kitchen",
+}
+
+
+def test_the_shipped_joint_model_answers_typed_stories():
+    run = dnc.load(SHIPPED / "dnc_babi.npz")
+    stories = [run.task.encode(story) for story in TYPED]
+    inputs = np.stack([np.pad(steps, ((0, 64 - len(steps)), (0, 0))) for _, steps in stories])
+    outputs = np.asarray(dnc.apply(run.config, run.params, inputs))
+    answers = [
+        run.task.answers(symbols, steps[: len(symbols)])[0][1]
+        for (symbols, _), steps in zip(stories, outputs, strict=True)
+    ]
+    assert dict(zip(TYPED, answers, strict=True)) == TYPED
+    assert run.train_config.optimizer == "soap" and run.config.backward_size is None
+    assert (SHIPPED / "dnc_babi.npz").stat().st_size < 5e6
+
+
+def test_only_the_bidirectional_preset_reads_ahead(tree):
+    joint, both_ways = (
+        dnc.recipe("babi", preset=preset, data="top", babi_tasks=1)[0]
+        for preset in ("joint", "bidirectional")
+    )
+    assert joint.backward_size is None
+    assert both_ways == dataclasses.replace(joint, backward_size=64)
