@@ -14,7 +14,7 @@ from dnc import _pickles, addressing, losses, tasks  # noqa: F401
 from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
 from dnc._models.sonnet import from_sonnet
 from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
-from dnc._scoring.evaluation import evaluate, predict
+from dnc._scoring.evaluation import evaluate, play, predict
 from dnc._storage.files import load, save
 from dnc._storage.run import Run
 from dnc._storage.settings import TrainConfig
@@ -39,6 +39,7 @@ __all__ = [
     "initial_state",
     "load",
     "losses",
+    "play",
     "predict",
     "recipe",
     "save",

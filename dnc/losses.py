@@ -69,12 +69,12 @@ def squared_error(outputs: Outputs, batch: Batch) -> Losses:
 
 
 def for_task(task: Task) -> Loss:
-    """Returns the loss that a task's `target_kind` picks."""
+    """Returns a task's `default_loss`, or else the loss that its `target_kind` picks."""
     adapted = task if isinstance(task, Adapted) else Adapted(task)
+    if adapted.default_loss is not None:
+        return adapted.default_loss
     by_kind = dict(binary=sigmoid_cross_entropy, real=squared_error)
     by_kind["class"] = softmax_cross_entropy
     if adapted.target_kind not in by_kind:
-        raise UserError(
-            f"{adapted.name} has custom targets, so it has no default loss; pass loss=."
-        )
+        raise UserError(f"{adapted.name} has custom targets and no default_loss; pass loss=.")
     return by_kind[adapted.target_kind]

@@ -4,10 +4,13 @@ from dnc.tasks._arrays import ArrayFile, Arrays
 from dnc.tasks._babi import Babi
 from dnc.tasks._base import BaseTask, Batch, Task
 from dnc.tasks._copy import Copy
+from dnc.tasks._inference import Inference
 from dnc.tasks._ngrams import NGrams
 from dnc.tasks._recall import AssociativeRecall
 from dnc.tasks._repeat_copy import RepeatCopy
+from dnc.tasks._shortest_path import ShortestPath
 from dnc.tasks._sort import PrioritySort
+from dnc.tasks._traversal import Traversal
 
 __all__ = [
     "TASKS",
@@ -18,10 +21,13 @@ __all__ = [
     "BaseTask",
     "Batch",
     "Copy",
+    "Inference",
     "NGrams",
     "PrioritySort",
     "RepeatCopy",
+    "ShortestPath",
     "Task",
+    "Traversal",
 ]
 
 # The tasks of the command line. Each is a dataclass, and its fields become flags.
@@ -32,5 +38,8 @@ TASKS: dict[str, type] = {
     "ngrams": NGrams,
     "priority_sort": PrioritySort,
     "babi": Babi,
+    "traversal": Traversal,
+    "shortest_path": ShortestPath,
+    "inference": Inference,
     "arrays": ArrayFile,
 }

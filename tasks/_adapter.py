@@ -44,6 +44,12 @@ class Adapted(BaseTask):
             if hasattr(owner := _owner(task, name), name):
                 setattr(self, name, getattr(owner, name))
         _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
+        _checks.integers(self, "feedback_steps", "least_slots", least=0)
+
+    @property
+    def reads_added_fields(self) -> bool:
+        """Whether compiled code of the task's may read the fields that it adds to `Batch`."""
+        return self.default_loss is not None or self.feedback_steps > 0
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         """Returns the task's sample, having checked its shapes."""

@@ -78,6 +78,9 @@ class BaseTask:
         length_settings: The fields that `evaluate.py --lengths` sets, with the longest last.
         encoding: How a task of arrays scales them, which `dnc.predict` needs.
         presets: Recipes, as preset, then "all", a model or an optimizer, then settings.
+        default_loss: A method that takes outputs and a batch, in place of `target_kind`'s loss.
+        feedback_steps: For how many steps, from a sequence's first target, `feed_back` is called.
+        least_slots: The fewest memory slots that the task can be done with.
     """
 
     input_size: Any
@@ -87,6 +90,9 @@ class BaseTask:
     length_settings: ClassVar[tuple[str, ...]] = ("min_length", "max_length")
     encoding: Any = None
     presets: ClassVar[Presets] = {}
+    default_loss: Any = None
+    feedback_steps: Any = 0
+    least_slots: Any = 0
 
     @functools.cached_property
     def goal(self) -> str | None:
@@ -100,6 +106,14 @@ class BaseTask:
     def curriculum(self) -> Sequence[Task]:
         """Returns tasks from the easiest to this one. By default there are none."""
         return []
+
+    def feed_back(self, sequence: Any, step: jax.Array, output: jax.Array, training: bool) -> Any:
+        """Returns a sequence, changed by the model's output at one step. It must be pure JAX.
+
+        `sequence` is a `Batch` without the batch axis. Its later inputs may change, and any of its
+        other fields. To end it early, zero the rest of its mask.
+        """
+        raise UserError("A task with feedback_steps needs a feed_back method.")
 
     def held_out(self, split: str, limit: int | None) -> Iterable[Batch] | None:
         """Returns the batches of a fixed "validation" or "test" split, of `limit` sequences or all.
@@ -119,6 +133,14 @@ class BaseTask:
     def describe(self) -> str:
         """Returns a line to print when training starts."""
         return ""
+
+
+def unchecked(kind: type[Batch], fields: Mapping[str, Any]) -> Batch:
+    """Returns a batch without calling its class, whose checks may need NumPy's arrays."""
+    batch = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(batch, name, value)
+    return batch
 
 
 def are_tokens(inputs: np.ndarray) -> bool:

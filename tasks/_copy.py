@@ -15,8 +15,8 @@ class Copy(_base.BaseTask):
 
     Attributes:
         num_bits: Bits in each vector.
-        min_length: Fewest vectors in a sequence.
-        max_length: Most vectors in a sequence.
+        min_length: Fewest vectors in a sequence; or edges in a walk, a path or a relation.
+        max_length: Most vectors in a sequence; or edges in a walk, a path or a relation.
     """
 
     num_bits: int = 8

@@ -39,7 +39,7 @@ def tokens(text: str) -> tuple[str, ...]:
 def decode(data: bytes, name: str) -> str:
     """Returns the text of a file in UTF-8, UTF-16 or UTF-32."""
     if len(data) > _MOST_BYTES:
-        raise UserError(f"{name} is over the limit of {_MOST_BYTES // 2**20} MB for a story file.")
+        raise UserError(f"{name} is over the limit of {_MOST_BYTES // 2**20} MB for a text file.")
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

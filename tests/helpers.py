@@ -1,3 +1,4 @@
+import csv
 import dataclasses
 import json
 from pathlib import Path
@@ -13,6 +14,7 @@ from dnc.tasks import Batch
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 SHIPPED = ROOT / "notebooks" / "checkpoints"
+GRAPHS = ROOT / "notebooks" / "graphs"
 
 SIZES = dict(input_size=3, output_size=2, hidden_size=5)
 MEMORY = dict(**SIZES, memory_size=6, word_size=4, num_read_heads=2)
@@ -117,3 +119,9 @@ def short(steps, **settings):
 
 def logged(folder):
     return [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
+
+
+def write_graph(rows):
+    with Path("graph.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("source", "edge", "target"), *rows])
+    return "graph.csv"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DATA, MODELS, SHIPPED, normal, random_params
+from helpers import DATA, MODELS, SHIPPED, normal, random_params, write_graph
 
 import dnc
+from dnc.tasks import _episodes, _graphs
 
 plot = pytest.importorskip("dnc.plot", exc_type=ImportError)
 Figure = pytest.importorskip("matplotlib.figure").Figure
@@ -150,6 +151,44 @@ def test_a_sequence_of_several_softmaxes():
     np.testing.assert_allclose(chances, [0.25, 0.25, 0.5, 0.6, 0.2, 0.2])
 
 
+def ring_question():
+    ring = write_graph([(f"${i}$", "on", f"${(i + 1) % 6}$") for i in range(6)])
+    question = dnc.tasks.Traversal(graph=ring).ask("$4$", "on", "on")
+    steps = question.named(question.expected)
+    return question, _graphs.Answer(steps, True, steps)
+
+
+def reading_the_walk():
+    """A model that writes step t into slot t, and reads each edge as it answers."""
+    question, _ = ring_question()
+    shown = _episodes.decode(question.batch.inputs[0]).tolist()
+    writes, reads = np.eye(11)[:, None], np.zeros((11, 2, 11))
+    reads[[9, 10], 1, list(map(shown.index, question.expected.tolist()))] = 1
+    state = types.SimpleNamespace(
+        write_weights=writes, read_weights=reads, memory=np.tri(11)[..., None]
+    )
+    history = types.SimpleNamespace(state=state, gates={"write_vectors": np.ones((11, 1, 1))})
+    return history, question, question.batch
+
+
+def test_the_edges_read_are_named_in_the_order_read():
+    first, second = plot.edges_read(*reading_the_walk()).axes
+    names = [label.get_text().replace("\\", "") for label in second.get_yticklabels()]
+    assert names == ["$4$ (on) $5$", "$5$ (on) $0$"]
+    assert not first.images[0].get_array().any()
+    assert second.images[0].get_array().tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
+
+
+def test_a_ring_is_drawn_as_a_ring_with_its_route():
+    (axes,) = plot.route(*ring_question()).axes
+    notes = [text for text in axes.texts if hasattr(text, "xy")]
+    places = {note.get_text().strip("\\$"): note.xy for note in notes if note.get_text()}
+    arrows = [(note.xyann, note.xy) for note in notes if not note.get_text()]
+    assert arrows == [(places["4"], places["5"]), (places["5"], places["0"])]
+    sides = [np.hypot(*np.subtract(places[str(i)], places[str((i + 1) % 6)])) for i in range(6)]
+    np.testing.assert_allclose(sides, sides[0], 0.01)
+
+
 SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}
 # What each plot is given, and its panels.
 PLOTS = {
@@ -160,6 +199,8 @@ PLOTS = {
     "contents": (lambda history: [history], 1),
     "link": (lambda history: [history], 1),
     "reading": (lambda history: [history, [*"abcde?-"], ["no", "yes"]], 1),
+    "route": (lambda _: ring_question(), 1),
+    "edges_read": (lambda _: reading_the_walk(), 2),
     "sentences": (lambda history: [history, [*"ab.de?-"], ["no", "yes"]], 1),
 }
 

@@ -1,5 +1,6 @@
 """What evaluate.py does with a run. Each action returns a JSON object and a text."""
 
+import csv
 import dataclasses
 import io
 import os
@@ -19,6 +20,7 @@ from dnc._storage.run import Run, Snapshot
 from dnc._training import recipes
 from dnc.tasks import ArrayFile, Babi, _sequences, _stories
 from dnc.tasks._adapter import Adapted
+from dnc.tasks._graphs import GraphTask
 
 Result = tuple[dict[str, Any], str]
 
@@ -33,7 +35,7 @@ def _new_file(name: str, *sources: Path) -> Path:
 def export(run: Run, name: str, source: Path) -> Result:
     """Writes the model without the optimizer's state and the data's path."""
     path, task = _new_file(name, source), run.task
-    task = dataclasses.replace(task, **recipes.among(type(task), {"data": ""}))  # type: ignore[type-var]
+    task = dataclasses.replace(task, **recipes.among(type(task), {"data": "", "graph": None}))  # type: ignore[type-var]
     files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
     return {"export": str(path)}, f"Wrote {path}"
 
@@ -81,6 +83,26 @@ def answer(run: Run, story: str, kernel: str, pictures: Pictures | None) -> Resu
     return {"answers": [{"question": q, "answer": a} for q, a in pairs]}, "\n".join(lines)
 
 
+def ask(run: Run, text: str, seed: int, kernel: str, pictures: Pictures | None) -> Result:
+    """Has a model answer a question about a file's graph, and says whether it is right."""
+    if not isinstance(run.task, GraphTask):
+        raise SettingError("@question needs a model of traversal, shortest_path or inference.")
+    names = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
+    question = run.task.ask(*names, seed=seed)
+    played = evaluation.play(run.config, run.params, question.task, question.batch, kernel=kernel)
+    outputs = _running.apply(run.config, run.params, played.inputs, kernel=kernel)
+    answer = question.answer(played, np.asarray(outputs))
+    lines = display.route(answer.steps)
+    if answer.correct:
+        lines.append("That is right.")
+    else:
+        lines += ["That is wrong. A right answer is:", *display.route(answer.expected)]
+    if pictures:
+        pictures.of_question(run, question, played, answer)
+        lines.append(pictures.write())
+    return answer._asdict(), "\n".join(lines)
+
+
 def score(
     run: Run, lengths: list[int], trained: dict[str, Any], pictures: Pictures | None, **options: Any
 ) -> Result:
@@ -92,7 +114,7 @@ def score(
         raise SettingError("@lengths does not apply to a data set.")
     swept = {n: dataclasses.replace(task, **dict.fromkeys(names, n)) for n in lengths}
     result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
-    lines = [task.describe()] if isinstance(task, Babi) else []
+    lines = list(filter(None, [task.describe()])) if isinstance(task, Babi | GraphTask) else []
     lines.append(display.scores(result))
     by_length = {
         n: evaluation.evaluate(run.config, run.params, t, **options) for n, t in swept.items()

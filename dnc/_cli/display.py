@@ -19,6 +19,8 @@ _CHANNELS = 12
 def sample(run: Run, task: Task) -> str:
     """Returns one held-out sequence's targets beside the model's outputs."""
     adapted = Adapted(task)
+    if adapted.target_kind == "custom":
+        return ""
     batch = next(adapted.scored("validation", 8))
     row = int(batch.mask.sum(1).argmax())
     kernel = run.train_config.kernel
@@ -52,6 +54,11 @@ def sample(run: Run, task: Task) -> str:
         f"  {title}  " + " ".join(map(str.ljust, words, widths))
         for title, words in zip(("target", "output"), shown, strict=True)
     )
+
+
+def route(steps: Sequence[tuple[str, str, str]]) -> list[str]:
+    """Returns a line for each edge."""
+    return [f"{source} --{edge}--> {target}" for source, edge, target in steps]
 
 
 def ending(run: Run) -> str:

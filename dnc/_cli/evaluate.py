@@ -36,9 +36,11 @@ class Request:
         plots: A folder to write pictures into.
         plot_format: png (the default), pdf or svg; or several, as in png,pdf.
         story: A story with questions for a bAbI model to answer: text, a file, or - to type it.
+        question: A question about --graph, as names with commas between: a start and the edges to
+            follow, or for shortest_path a start and a goal.
         predict: An .npz file to write predictions into, for the inputs in --data.
         export: An .npz file to write the model into, without the optimizer's state and data path.
-        seed: Which sequences a generated task draws.
+        seed: Which sequences a generated task draws, or which labels a question's graph gets.
         device: Where to run: cpu, gpu, gpu:N or auto.
         kernel: The code that runs the model: auto, jax or fused.
     """
@@ -54,6 +56,7 @@ class Request:
     plots: str | None = None
     plot_format: str | None = None
     story: str | None = None
+    question: str | None = None
     predict: str | None = None
     export: str | None = None
     seed: int = 0
@@ -68,7 +71,7 @@ class Request:
         check_device(self.device)
         if self.plot_format and not self.plots:
             raise _checks.SettingError("@plot_format needs @plots, a folder to write into.")
-        names = "lengths", "story", "predict", "export"
+        names = "lengths", "story", "question", "predict", "export"
         asked = [name for name in names if getattr(self, name) is not None]
         if self.plots and (self.predict or self.export):
             asked.append("plots")
@@ -115,7 +118,8 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
 def _perform(request: Request, given: command.Settings) -> actions.Result:
     stored = files.read(request.checkpoint_dir, request.best)
     run = _open(request, stored, given)
-    if "loss" in stored.own and not (request.export or request.predict or request.story):
+    scores = not (request.export or request.predict or request.story or request.question)
+    if "loss" in stored.own and scores:
         print("The run had a loss of your own; `loss` here is the default one.", file=sys.stderr)
     if request.export:
         return actions.export(run, request.export, stored.path)
@@ -124,6 +128,8 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:
         return actions.answer(run, request.story, request.kernel, pictures)
+    if request.question is not None:
+        return actions.ask(run, request.question, request.seed, request.kernel, pictures)
     lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
     names = "num_sequences", "split", "seed", "device", "kernel"
     options = {name: getattr(request, name) for name in names}

@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from dnc import _checks, _running
 from dnc._checks import SettingError
 from dnc._models import MemoryConfig
+from dnc._scoring import evaluation
 from dnc._storage.run import Run
 from dnc.tasks import Babi, Batch, _base
 from dnc.tasks._adapter import Adapted
+from dnc.tasks._graphs import Answer, Question
 
 
 class Pictures:
@@ -30,13 +33,15 @@ class Pictures:
     def of_run(self, run: Run, batch: Batch) -> None:
         """Draws the learning curve, and what the model does with a batch's longest sequence."""
         plot, figures, task = self._plot, self._figures, Adapted(run.task)  # type: ignore[arg-type]
+        batch = jax.tree.map(np.asarray, evaluation.play(run.config, run.params, task, batch))
         lengths = _base.lengths_of(batch.mask)
         row = int(lengths.argmax())
         inputs, targets, mask = (
             array[row, : lengths[row]] for array in (batch.inputs, batch.targets, batch.mask)
         )
         history = _running.trace(run.config, run.params, inputs)
-        figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, task.target_kind)
+        if (kind := task.target_kind) != "custom":
+            figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, kind)
         if isinstance(run.config, MemoryConfig):
             figures["memory"] = plot.memory(history, inputs)
             figures["contents"] = plot.contents(history)
@@ -55,6 +60,13 @@ class Pictures:
         self._figures["reading"] = self._plot.reading(history, symbols, task.vocabulary)
         if "." in symbols:
             self._figures["sentences"] = self._plot.sentences(history, symbols, task.vocabulary)
+
+    def of_question(self, run: Run, question: Question, played: Batch, answer: Answer) -> None:
+        """Draws a graph with the model's route, and the edges that it reads on the way."""
+        self._figures["route"] = self._plot.route(question, answer)
+        if isinstance(run.config, MemoryConfig):
+            history = _running.trace(run.config, run.params, played.inputs[0])
+            self._figures["edges_read"] = self._plot.edges_read(history, question, played)
 
     def of_sweep(self, by_length: dict[int, Any], trained_length: int) -> None:
         """Draws accuracy against length."""

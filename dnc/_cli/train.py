@@ -27,11 +27,11 @@ class Request:
     """What to run.
 
     Attributes:
-        task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi or
-            arrays.
+        task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi,
+            traversal, shortest_path, inference or arrays.
         model: dnc (the default), ntm or lstm.
-        preset: default; or paper, for the NTM paper's ranges; or joint or bidirectional, for all
-            of bAbI.
+        preset: default; or paper, for a paper's ranges and lessons; or joint or bidirectional,
+            for all of bAbI.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its
@@ -163,7 +163,7 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
             result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds, params=params))
         else:
             run = train(*recipe, folder, params=params)
-            result = f"{display.sample(run, recipe[1])}\n{display.ending(run)}"
+            result = f"{display.sample(run, recipe[1])}\n{display.ending(run)}".lstrip("\n")
     finally:
         if is_new and not any(folder.iterdir()):  # refused before it began
             folder.rmdir()

@@ -1,22 +1,25 @@
 """Scoring a model on held-out sequences, and predicting for new ones."""
 
+import functools
 import itertools
 import types
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from dnc import _arguments, _checks, _encoding, _machine, _running, losses
-from dnc._models import shapes
+from dnc import _arguments, _checks, _encoding, _machine, _running, _trees, losses
+from dnc._models import MemoryConfig, backends, shapes
 from dnc._models.base import ModelConfig, Params
 from dnc._scoring import devices
+from dnc._scoring.feedback import Feedback, fields_of
 from dnc._scoring.objective import Objective
 from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
 from dnc._storage.run import Run
-from dnc.tasks import Task, _arrays, _base
+from dnc.tasks import Batch, Task, _arrays, _base
 from dnc.tasks._adapter import Adapted
 
 
@@ -38,6 +41,13 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
                 f"The model has {name}={getattr(config, name)}, "
                 f"but the task has {name}={getattr(task, name)}."
             )
+    if isinstance(config, MemoryConfig) and config.memory_size < adapted.least_slots:
+        raise _checks.SettingError(
+            f"This task has {adapted.least_slots:,} things to store, such as a graph's edges, and "
+            f"the model has {config.memory_size:,} slots; raise @memory_size."
+        )
+    if adapted.feedback_steps:
+        _encoding.refuse_streaming(config)
     twin = adapted.as_tokens() if _encoding.takes_tokens(config) else None
     return adapted if twin is None else Adapted(twin)
 
@@ -88,13 +98,46 @@ def evaluate(
         "lower @memory_size",
         devices.free_memory(chosen),
     )
-    packing = Packing(first, adapted.target_kind, extras=loss is not None)
+    packing = Packing(first, adapted.target_kind, loss is not None or adapted.reads_added_fields)
     # Training does not pad a task of one length, so a user's loss may count on that length.
     exact = None if loss is None else _base.lengths_of(first.mask).max()
-    objective = Objective(model, packing, losses.for_task(adapted) if loss is None else loss)
+    minimised = losses.for_task(adapted) if loss is None else loss
+    objective = Objective(model, packing, minimised, Feedback.of(adapted))
     scorer = Scorer(objective, adapted, chosen, lambda n: n if n == exact else round_up(n))
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
     return scorer(params, adapted, itertools.chain([first], data))
+
+
+def play(
+    config: ModelConfig,
+    params: Params,
+    task: Task,
+    batch: Batch,
+    *,
+    training: bool = False,
+    kernel: str = "auto",
+) -> Batch:
+    """Returns a batch as the model's own outputs make it, for a task that feeds them back.
+
+    For any other task, that is the batch itself. It works under `jax.jit`, and passes no gradient:
+    take that from `dnc.apply` on the batch that it returns.
+
+    Args:
+        config: The model.
+        params: Its parameters.
+        task: The task.
+        batch: One of its samples.
+        training: Passed to the task's `feed_back`, which may then have a teacher step in.
+        kernel: As for `dnc.apply`.
+    """
+    if not (feedback := Feedback.of(fitted(config, task))):
+        return batch
+    model = Runner(config, kernel, backends.platform((batch.inputs, params)), batch.mask.shape)
+    run = functools.partial(model.run, jax.lax.stop_gradient(params))
+    arrays = {name: jnp.asarray(array) for name, array in fields_of(batch).items()}
+    if not _base.are_tokens(batch.inputs):  # what is fed back may be fractions
+        arrays["inputs"] = arrays["inputs"].astype(_trees.float_type(params))
+    return feedback.play(run, _base.unchecked(type(batch), arrays), training)
 
 
 def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto") -> Any:

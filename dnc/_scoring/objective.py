@@ -1,6 +1,7 @@
 """The loss of a model on a packed batch."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from dnc import losses
 from dnc._checks import UserError
 from dnc._models.base import Params
 from dnc._models.scan import Sequences
+from dnc._scoring.feedback import Feedback
 from dnc._scoring.packing import Packing
 from dnc._scoring.runner import Runner
 from dnc.tasks import Batch
@@ -19,15 +21,33 @@ from dnc.tasks import Batch
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """A model, the packing of its batches, and its loss."""
+    """A model, the packing of its batches, and its loss.
+
+    Attributes:
+        feedback: The task's, if it has any.
+        grow_memory: Whether a batch runs with no more slots than it has steps.
+    """
 
     model: Runner
     packing: Packing
     loss: losses.Loss
+    feedback: Feedback | None = None
+    grow_memory: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
             raise UserError(f"loss must be a function of outputs and a batch, not {self.loss!r}.")
+
+    def _model_for(self, batch: Batch) -> Runner:
+        return self.model.with_at_most(batch.mask.shape[1]) if self.grow_memory else self.model
+
+    def batch(self, params: Params, packed: Array, training: bool) -> Batch:
+        """Returns a batch unpacked and, if the task has feedback, played by the model."""
+        batch = self.packing.unpack(packed)
+        if self.feedback is None:
+            return batch
+        run = functools.partial(self._model_for(batch).run, params)
+        return self.feedback.play(run, batch, training)
 
     def outputs(
         self, params: Params, batch: Batch, key: Array | None = None, rows: Array | None = None
@@ -35,7 +55,8 @@ class Objective:
         """Runs each sequence to its last target. `key` turns on dropout, drawn by `rows`."""
         steps = jnp.arange(1, batch.mask.shape[1] + 1, dtype=jnp.int32)
         lengths = jnp.where(batch.mask != 0, steps[None], 0).max(1)
-        return self.model(params, Sequences(batch.inputs, lengths=lengths, key=key, rows=rows))  # type: ignore[arg-type]
+        sequences = Sequences(batch.inputs, lengths=lengths, key=key, rows=rows)  # type: ignore[arg-type]
+        return self._model_for(batch)(params, sequences)
 
     def losses(self, outputs: Array, batch: Batch) -> Array:
         """Returns each sequence's loss."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def _field_like(batch: Batch, name: str) -> _Field:
     array = np.asarray(getattr(batch, name))
     dtypes = {"b": bool, "i": np.int32, "u": np.int32, "f": np.float32}
     if array.dtype.kind not in dtypes:
-        raise UserError(f"For a loss of your own, the batch's {name} must be an array of numbers.")
+        raise UserError(f"To reach compiled code, the batch's {name} must be an array of numbers.")
     return _Field(name, array.shape[2:] if array.ndim > 1 else None, dtypes[array.dtype.kind])
 
 
@@ -87,12 +88,25 @@ class Packing:
 
     def unpack(self, packed: Array) -> Batch:
         """Returns the batch again, in JAX's arrays."""
-        batch, start = object.__new__(self._class), 0  # a subclass's checks may need NumPy's
+        fields, start = {}, 0
         for field in self._fields:
             part = packed[..., start : start + field.channels].astype(field.dtype)
             if field.shape is None:
-                object.__setattr__(batch, field.name, part[:, 0, 0])
+                fields[field.name] = part[:, 0, 0]
             else:
-                object.__setattr__(batch, field.name, part.reshape(*part.shape[:2], *field.shape))
+                fields[field.name] = part.reshape(*part.shape[:2], *field.shape)
             start += field.channels
-        return batch
+        return _base.unchecked(self._class, fields)
+
+    def as_played(self, batch: Batch, played: Mapping[str, Array]) -> Batch:
+        """Returns a batch with the values that feedback gave its packed and padded form."""
+        fields = {}
+        for field in self._fields:
+            array = np.array(getattr(batch, field.name))
+            new = np.asarray(played[field.name])[: len(array)]
+            if field.shape is not None:
+                new = new[:, : array.shape[1]]
+            array = array.astype(np.result_type(array, new))
+            array[tuple(map(slice, new.shape))] = new
+            fields[field.name] = array
+        return _base.unchecked(self._class, fields)

@@ -1,6 +1,8 @@
 """A model as the trainer runs it: through which code, on how many cores, in how much memory."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,7 +13,7 @@ from jax import Array
 from dnc import _encoding, _running
 from dnc._kernel import calls, primitives
 from dnc._models import backends, shapes
-from dnc._models.base import ModelConfig, Params
+from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
 
@@ -51,12 +53,23 @@ class Runner:
 
     def __call__(self, params: Params, batch: Sequences) -> Array:
         """Returns the outputs for a batch."""
+        return self.run(params, batch, keep_state=False)[1]
+
+    def run(self, params: Params, batch: Sequences, keep_state: bool = True) -> tuple[State, Array]:
+        """Returns the final state, if it is to be kept, and the outputs for a batch."""
         if batch.inputs.ndim == 2 and not _encoding.takes_tokens(self.config):
             batch = batch._replace(inputs=jax.nn.one_hot(batch.inputs, self.config.input_size))
         # These are settings, not arguments, so that they reach the parts of a composite.
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):
-            return _running.run(self.config, params, batch, self._kernel, keep_state=False)[1]
+            return _running.run(self.config, params, batch, self._kernel, keep_state=keep_state)
+
+    def with_at_most(self, slots: int) -> "Runner":
+        """Returns the same model, which has a memory, with no more slots than these."""
+        config: Any = self.config
+        smaller = copy.copy(self)
+        smaller.config = dataclasses.replace(config, memory_size=min(config.memory_size, slots))
+        return smaller
 
     @functools.cached_property
     def _calls(self) -> list[tuple[calls.Program, calls.Operands]]:

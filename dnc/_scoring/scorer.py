@@ -13,6 +13,7 @@ from dnc import losses
 from dnc._checks import UserError
 from dnc._models.base import Params
 from dnc._scoring.compiling import OncePerShape
+from dnc._scoring.feedback import Fields, fields_of
 from dnc._scoring.objective import Objective
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import Adapted
@@ -71,12 +72,14 @@ class Scorer:
         self, objective: Objective, task: Adapted, device: jax.Device, padded: Callable[[int], int]
     ) -> None:
         """`padded` gives the steps to run, from those up to a batch's last target."""
-        default = objective.loss if task.target_kind == "custom" else losses.for_task(task)
+        has_none = task.target_kind == "custom" and task.default_loss is None
+        default = objective.loss if has_none else losses.for_task(task)
 
-        def run(params: Params, packed: Array) -> tuple[Array, Array, Array]:
-            batch = objective.packing.unpack(packed)
+        def run(params: Params, packed: Array) -> tuple[list[Array], Fields | None]:
+            batch = objective.batch(params, packed, training=False)
             outputs = objective.outputs(params, batch)
-            return outputs, objective.losses(outputs, batch), default(outputs, batch)
+            played = fields_of(batch) if objective.feedback else None
+            return [outputs, objective.losses(outputs, batch), default(outputs, batch)], played
 
         self._run, self._packing = OncePerShape(jax.jit(run)), objective.packing
         self._device, self._padded = device, padded
@@ -89,7 +92,10 @@ class Scorer:
             rows = max(rows, count)
             steps = self._padded(_base.lengths_of(batch.mask).max(initial=1))
             packed = self._packing.pack(batch, rows, steps)
-            outputs, minimised, loss = (np.asarray(x)[:count] for x in self._run(params, packed))
+            results, played = self._run(params, packed)
+            outputs, minimised, loss = (np.asarray(x)[:count] for x in results)
+            if played:
+                batch = self._packing.as_played(batch, played)
             outputs = np.pad(outputs[:, :time], ((0, 0), (0, max(0, time - steps)), (0, 0)))
             counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
             counts |= _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)

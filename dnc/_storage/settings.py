@@ -31,6 +31,10 @@ class TrainConfig:
             accuracy or of loss. By default, or with 0, never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
+        curriculum_review: The share of a curriculum's sequences that come from earlier stages,
+            each of which is as likely. By default, none.
+        grow_memory: Train each batch with no more slots than it has steps, up to memory_size, so
+            that a curriculum's early stages are cheap.
         optimizer: The optimizer: rmsprop, adam, muon or soap.
         learning_rate: The learning rate, used as given. It overrides base_learning_rate.
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
@@ -66,6 +70,8 @@ class TrainConfig:
     patience: int | None = None
     curriculum: bool = False
     curriculum_accuracy: float = 0.9
+    curriculum_review: float | None = None
+    grow_memory: bool | None = None
     optimizer: str = "rmsprop"
     learning_rate: float | None = None
     base_learning_rate: float | None = None
@@ -100,6 +106,10 @@ class TrainConfig:
             _checks.number(self, name)
             if getattr(self, name) > 1:
                 raise _checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
+        if self.curriculum_review is not None:
+            _checks.number(self, "curriculum_review", zero=True, below=1)
+        if self.grow_memory is not None:
+            _checks.switches(self, "grow_memory")
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)

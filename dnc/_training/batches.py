@@ -19,6 +19,7 @@ _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
 _SEQUENCES_A_DRAW = 16
+_FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compile
 
 # Gives a packed batch, from its number and the stage of the curriculum.
 Stream = Callable[[int, int], np.ndarray]
@@ -62,6 +63,12 @@ class Feed:
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
         probed = np.maximum(np.concatenate(lengths), 1)
         self.edges, self.stages = choose_edges(probed), stages
+        self.review = train.curriculum_review or 0.0
+        if train.grow_memory:  # early stages need lengths of their own
+            longest = int(probed.max())
+            self.edges = sorted(
+                {round_up(n) for n in range(min(_FEWEST_SLOTS, longest), longest + 1)}
+            )
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
         self.mean_rows: float = train.batch_size
@@ -92,14 +99,29 @@ class Feed:
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
         return lambda number, stage: draw(number // self.pool, stage)[number % self.pool]
 
+    def _sample(
+        self, rng: np.random.Generator, stage: int, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns packed sequences of a stage and of any in review, and their lengths."""
+        counts = {stage: count}
+        if self.review and stage:
+            odds = [self.review / stage] * stage + [1 - self.review]
+            counts = dict(enumerate(rng.multinomial(count, odds).tolist()))
+        batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
+        lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
+        time = self.time(lengths.max())
+        parts = [self.packing.pack(batch, len(batch.mask), time) for batch in batches]
+        if len(parts) == 1:
+            return parts[0], lengths
+        order = rng.permutation(count)  # or each review would fill batches of its own
+        return np.concatenate(parts)[order], lengths[order]
+
     def _draw(self, seeds: tuple[int, ...], pool: int, stage: int) -> list[np.ndarray]:
         """Returns a pool of packed batches, in random order, each of mixed but similar lengths."""
         rng = np.random.default_rng([TRAINING, pool, *seeds])
         if self.batch_tokens:
-            return self._draw_by_tokens(rng, self.stages[stage])
-        batch = self.stages[stage].sample(rng, self.pool * self.batch_size)
-        lengths = _base.lengths_of(batch.mask)
-        packed = self.packing.pack(batch, len(lengths), self.time(lengths.max()))
+            return self._draw_by_tokens(rng, stage)
+        packed, lengths = self._sample(rng, stage, self.pool * self.batch_size)
         if self.pool == 1:
             return [packed]
         order = np.argsort(np.searchsorted(self.edges, lengths), stable=True)
@@ -107,7 +129,7 @@ class Feed:
         longest = lengths[groups].max(1).tolist()
         return [packed[rows, : self.time(n)] for rows, n in zip(groups, longest, strict=True)]
 
-    def _draw_by_tokens(self, rng: np.random.Generator, task: Adapted) -> list[np.ndarray]:
+    def _draw_by_tokens(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
         """Returns a pool of full batches, in which the task's odds of each length are kept."""
         by_time: dict[int, list[np.ndarray]] = collections.defaultdict(list)
 
@@ -115,10 +137,8 @@ class Feed:
             return np.array([len(found) / self.rows(time) for time, found in by_time.items()])
 
         while shares().sum() < self.pool:
-            batch = task.sample(rng, _SEQUENCES_A_DRAW)
-            times = list(map(self.time, _base.lengths_of(batch.mask).tolist()))
-            packed = self.packing.pack(batch, len(times), max(times))
-            for sequence, time in zip(packed, times, strict=True):
+            packed, lengths = self._sample(rng, stage, _SEQUENCES_A_DRAW)
+            for sequence, time in zip(packed, map(self.time, lengths.tolist()), strict=True):
                 by_time[time].append(sequence[:time].copy())
         # Each length gets its share of the batches, rounded up or down at random. To fill the last,
         # it may repeat some sequences: dropping batches that are not full would lose rare lengths.

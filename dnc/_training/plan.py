@@ -10,8 +10,9 @@ from jax.sharding import Mesh
 
 from dnc import _encoding, _machine, losses
 from dnc._checks import SettingError
-from dnc._models import ControllerConfig, ModelConfig, shapes
+from dnc._models import ControllerConfig, MemoryConfig, ModelConfig, shapes
 from dnc._scoring import devices, evaluation
+from dnc._scoring.feedback import Feedback
 from dnc._scoring.objective import Objective
 from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
@@ -60,11 +61,15 @@ def make(
         stages = [evaluation.fitted(config, stage) for stage in whole.curriculum()]
         if not (stages and whole.goal):
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
+    if train.grow_memory and not isinstance(config, MemoryConfig):
+        raise SettingError("@grow_memory needs a model with a memory_size.")
     placement = place(train, seeds)
     bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
-    feed = Feed(whole, stages, train, bound, extras=loss is not None)
+    feed = Feed(whole, stages, train, bound, loss is not None or whole.reads_added_fields)
     model = _runner(config, train, placement, seeds, feed)
-    objective = Objective(model, feed.packing, losses.for_task(whole) if loss is None else loss)
+    minimised = losses.for_task(whole) if loss is None else loss
+    feedback = Feedback.of(*stages)
+    objective = Objective(model, feed.packing, minimised, feedback, bool(train.grow_memory))
     params = shapes.of_params(config)
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
     chosen: optimizers.Optimizer

@@ -82,7 +82,7 @@ def recipe(
     Args:
         task: A name in `dnc.tasks.TASKS`.
         model: "dnc", "ntm" or "lstm".
-        preset: "default", or "paper" for the NTM paper's ranges.
+        preset: "default", or "paper" for a paper's ranges.
         **settings: Fields of any of the three, as on the command line.
 
     >>> config, task, train_config = recipe("copy", "ntm", max_length=10)

@@ -51,9 +51,14 @@ def _train(
     progress.say("\n".join(filter(None, lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    scorer = Scorer(update.objective, feed.stages[-1], placement.local, feed.time)
+    # The last stage is scored as `dnc.evaluate` would score it, with the whole memory.
+    whole = dataclasses.replace(update.objective, grow_memory=False)
+    early = last = Scorer(whole, feed.stages[-1], placement.local, feed.time)
+    if train.grow_memory:
+        early = Scorer(update.objective, feed.stages[-1], placement.local, feed.time)
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
+        scorer = last if stage == len(feed.stages) - 1 else early
         return scorer(params, feed.stages[stage], feed.stages[stage].scored("validation", limit))
 
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]

@@ -54,7 +54,7 @@ class Update:
     mesh: Mesh | None = None
 
     def _gradient(self, flat: Array, key: Array, packed: Array, rows: Array) -> tuple[Array, Array]:
-        batch = self.objective.packing.unpack(packed)
+        batch = self.objective.batch(_trees.unravel(flat, self.shapes), packed, training=True)
 
         def total(params: Params) -> Array:
             losses = self.objective.losses(self.objective.outputs(params, batch, key, rows), batch)

@@ -8,6 +8,7 @@ for each, or one Axes, whose place the panels then share.
 """
 
 from dnc.plot._curves import accuracy_by_length, learning_curves
+from dnc.plot._graphs import edges_read, route
 from dnc.plot._memory import contents, link, memory
 from dnc.plot._panels import _Figure  # noqa: F401 (pickled figures name it here)
 from dnc.plot._sequence import sequence
@@ -16,10 +17,12 @@ from dnc.plot._stories import reading, sentences
 __all__ = [
     "accuracy_by_length",
     "contents",
+    "edges_read",
     "learning_curves",
     "link",
     "memory",
     "reading",
+    "route",
     "sentences",
     "sequence",
 ]

@@ -1,6 +1,6 @@
 """The inside of a memory, from `dnc.trace`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from dnc.plot import _panels
 
 _NEGLIGIBLE = 0.05
 _MOST_SLOTS = 16
+_TINY = 1e-6
 
 
 def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
@@ -19,6 +20,20 @@ def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
     if not hasattr(history.state, "read_weights"):
         raise UserError("This model has no memory to draw.")
     return np.asarray(history.state.write_weights), np.asarray(history.state.read_weights)
+
+
+def sources(history: History) -> Iterator[np.ndarray]:
+    """Yields, for each step and head, the share of what is read that each step wrote."""
+    writes, reads = head_weights(history)
+    vectors, contents = np.asarray(history.gates["write_vectors"]), np.asarray(history.state.memory)
+    origins, before = np.zeros((len(writes), writes.shape[2])), np.zeros(writes.shape[2])
+    for t, memory in enumerate(contents):
+        added = writes[t].T @ vectors[t]
+        # What is left of a slot's old contents, after erasing and any de-allocation.
+        origins *= np.linalg.norm(memory - added, axis=1) / np.maximum(before, _TINY)
+        origins[t], before = np.linalg.norm(added, axis=1), np.linalg.norm(memory, axis=1)
+        shares = reads[t] @ origins.T
+        yield shares / np.maximum(shares.sum(1, keepdims=True), _TINY)
 
 
 def _slots(writes: np.ndarray, reads: np.ndarray, by_first_write: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,22 +10,6 @@ from matplotlib.figure import Figure
 from dnc._checks import UserError
 from dnc._running import History
 from dnc.plot import _memory, _panels
-
-_TINY = 1e-6
-
-
-def _sources(history: History) -> Iterator[np.ndarray]:
-    """Yields, for each step and head, the share of what is read that each step wrote."""
-    writes, reads = _memory.head_weights(history)
-    vectors, contents = np.asarray(history.gates["write_vectors"]), np.asarray(history.state.memory)
-    origins, before = np.zeros((len(writes), writes.shape[2])), np.zeros(writes.shape[2])
-    for t, memory in enumerate(contents):
-        added = writes[t].T @ vectors[t]
-        # What is left of a slot's old contents, after erasing and any de-allocation.
-        origins *= np.linalg.norm(memory - added, axis=1) / np.maximum(before, _TINY)
-        origins[t], before = np.linalg.norm(added, axis=1), np.linalg.norm(memory, axis=1)
-        shares = reads[t] @ origins.T
-        yield shares / np.maximum(shares.sum(1, keepdims=True), _TINY)
 
 
 def _answer(history: History, step: int, vocabulary: Sequence[str]) -> str:
@@ -41,7 +25,7 @@ def reading(
     written at the word and not erased since. It is averaged over heads, at the answer's step.
     """
     rows, labels = [], []
-    for t, (symbol, shares) in enumerate(zip(symbols, _sources(history), strict=False)):
+    for t, (symbol, shares) in enumerate(zip(symbols, _memory.sources(history), strict=False)):
         if symbol == "-":
             rows.append(shares.mean(0)[: len(symbols)])
             question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
@@ -77,7 +61,7 @@ def sentences(
     if not (questions and facts):
         raise UserError("To draw what is read, a story needs a sentence and a question.")
     members = np.array([np.isin(range(len(history.output)), fact) for fact in facts])
-    read = np.array([(shares @ members.T).max(0) for shares in _sources(history)])
+    read = np.array([(shares @ members.T).max(0) for shares in _memory.sources(history)])
     columns, labels = [], []
     for line in questions:
         words = [symbols[t] for t in line if symbols[t] not in ("?", "-")]

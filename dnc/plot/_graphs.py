@@ -1,0 +1,102 @@
+"""A question about a graph: the model's route, and the stored edges that it reads."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.sparse import csgraph
+
+from dnc._running import History
+from dnc.plot import _memory, _panels
+from dnc.tasks import Batch, _episodes
+from dnc.tasks._graphs import Answer, Question, Triple
+
+_RELAXATIONS = 200
+_MOST_ROWS = 14
+_NEGLIGIBLE = 0.1
+
+
+def _edges(question: Question) -> list[Triple]:
+    """Returns the graph's edges in the order shown, which the first change of phase ends."""
+    inputs = question.batch.inputs[0]
+    return question.named(_episodes.decode(inputs[: inputs[:, _episodes.OUTPUT_SIZE].argmax()]))
+
+
+def _layout(edges: list[Triple], nodes: list[str]) -> dict[str, np.ndarray]:
+    """Places nodes about as far apart as they are in the graph, by stress majorisation."""
+    number = {name: i for i, name in enumerate(nodes)}
+    adjacent = np.zeros((len(nodes), len(nodes)))
+    for source, _, target in edges:
+        adjacent[number[source], number[target]] = 1
+    wanted = csgraph.dijkstra(adjacent, directed=False, unweighted=True)
+    wanted = np.minimum(wanted, wanted[np.isfinite(wanted)].max() + 1)  # separate parts stay near
+    weights = (1 - np.eye(len(nodes))) / np.maximum(wanted, 1) ** 2
+    solve = np.linalg.pinv(np.diag(weights.sum(1)) - weights)
+    centre = np.eye(len(nodes)) - 1 / len(nodes)
+    places = np.linalg.eigh(centre @ wanted**2 @ centre)[1][:, :2]  # classical scaling
+    places = places + np.random.default_rng(0).normal(0, 0.01, places.shape)  # parts twins
+    for _ in range(_RELAXATIONS):
+        apart = np.linalg.norm(places[:, None] - places, axis=-1)
+        pull = weights * wanted / np.maximum(apart, 1e-9)
+        places = solve @ (np.diag(pull.sum(1)) - pull) @ places
+    return dict(zip(nodes, places, strict=True))
+
+
+def _arrow(axes: Axes, start: np.ndarray, end: np.ndarray, text: str, colour: str) -> None:
+    bend = 0.15  # so that a step and its reverse can both be seen
+    style = dict(arrowstyle="-|>", color=colour, linewidth=2, connectionstyle=f"arc3,rad={bend}")
+    axes.annotate("", tuple(end), tuple(start), arrowprops=style)
+    across, up = end - start
+    x, y = (start + end) / 2 + bend / 2 * np.array([up, -across])
+    box = dict(boxstyle="circle,pad=0.15", color=colour)
+    axes.text(x, y, text, color="white", fontsize=8, ha="center", va="center", bbox=box)
+
+
+def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Figure:
+    """Draws a file's graph, and the steps of a model's answer on it.
+
+    Nodes are placed by their distances in the graph, as the file says nothing of where they are.
+    """
+    edges = _edges(question)
+    places = _layout(edges, list(question.nodes.values()))
+    figure, (axes,) = _panels.make(ax, [4.5])
+    for source, _, target in edges:
+        axes.plot(*np.transpose([places[source], places[target]]), color="0.8", zorder=0)
+    axes.scatter(*np.transpose(list(places.values())), color="white", edgecolor="0.3")
+    for name, place in places.items():
+        label = name.replace("$", r"\$")
+        axes.annotate(label, tuple(place), (0, 5), textcoords="offset points", ha="center", size=8)
+    colour = _panels.COLOURS[0 if answer.correct else 1]
+    for number, (source, _, target) in enumerate(answer.steps, 1):
+        if source in places and target in places:
+            _arrow(axes, places[source], places[target], str(number), colour)
+    axes.margins(0.08)
+    axes.set_axis_off()
+    _panels.title(axes, f"The model's answer, which is {'right' if answer.correct else 'wrong'}")
+    return figure
+
+
+def edges_read(
+    history: History, question: Question, played: Batch, *, ax: _panels.Place = None
+) -> Figure:
+    """Draws which stored edge each read head attends to, at each step from the query on.
+
+    An edge's share is the read weight on each slot, times how much of that slot's contents was
+    written while the edge was shown. Only the edges that are read most get a row.
+    """
+    edges, due = _edges(question), np.flatnonzero(np.asarray(played.mask[0]))
+    steps = range(len(edges) + 1, due[-1] + 1)
+    shares = np.array(list(_memory.sources(history)))[steps.start : steps.stop, :, : len(edges)]
+    peaks = shares.max((0, 1))
+    rows = np.argsort(-peaks)[: np.clip((peaks > _NEGLIGIBLE).sum(), 1, _MOST_ROWS)]
+    rows = rows[np.argsort(shares.max(1).argmax(0)[rows], stable=True)]
+    heads = shares.shape[1]
+    figure, panels = _panels.make(ax, [0.4 + 0.16 * len(rows)] * heads)
+    labels = ["{} ({}) {}".format(*edges[row]).replace("$", r"\$") for row in rows]
+    for head, axes in enumerate(panels):
+        _panels.image(axes, shares[:, head, rows], f"Read head {head + 1}", "")
+        axes.set_yticks(range(len(rows)), labels, fontsize=8)
+        axes.axvline(due[0] - steps.start - 0.5, color="0.3", linewidth=1)
+        ticks = [str(t - due[0] + 1) if t in due else "" for t in steps]
+        axes.set_xticks(range(len(steps)), ["query", *ticks[1:]])
+    panels[-1].set_xlabel("Step of the answer")
+    return figure

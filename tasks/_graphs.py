@@ -1,0 +1,274 @@
+"""What the three graph tasks share: their settings, their graphs, their lessons and questions."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from dnc import _checks
+from dnc._checks import SettingError, UserError
+from dnc.tasks import _base, _episodes, _graph_file
+from dnc.tasks._episodes import LABELS, Graph
+
+_MOST_DRAWS = 5000
+_LONGEST = 1000
+_RANGES = "min_nodes", "max_nodes", "min_degree", "max_degree", "min_length", "max_length"
+
+# The values of `_RANGES`.
+Lesson = tuple[int, int, int, int, int, int]
+Triple = tuple[str, str, str]
+
+RECIPE: _base.Presets = {
+    "default": {
+        "all": dict(
+            hidden_size=128,
+            optimizer="soap",
+            base_learning_rate=3e-3,
+            warmup_iterations=100,
+            weight_decay=0.01,
+            max_grad_norm=3,
+            batch_tokens=2048,
+            curriculum=True,
+            curriculum_accuracy=0.8,
+            curriculum_review=0.1,
+            num_training_iterations=25_000,
+            decay_iterations=25_000,
+            memory_size=128,
+            word_size=48,
+            num_read_heads=2,
+        ),
+        "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True),
+        "ntm": dict(grow_memory=True),
+    }
+}
+
+
+def paper_preset(last: Lesson, **settings: Any) -> _base.Presets:
+    """Returns the preset with the paper's lessons, of which this is the last."""
+    return {"paper": {"all": dict(zip(_RANGES, last, strict=True), lessons="paper", **settings)}}
+
+
+class Answer(NamedTuple):
+    """What a model answered, in a graph's own names. A label that names nothing is "?".
+
+    Attributes:
+        steps: The source, the edge and the target of each step.
+        correct: Whether the graph bears it out.
+        expected: The steps of a right answer.
+    """
+
+    steps: list[Triple]
+    correct: bool
+    expected: list[Triple]
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """One question about a file's graph.
+
+    Attributes:
+        batch: Its episode, for `dnc.play` and then `dnc.apply`.
+        nodes: The name of each node's label.
+        edges: The name of each edge's label.
+        expected: The labels of a right answer.
+    """
+
+    task: "GraphTask"
+    batch: _base.Batch
+    nodes: dict[int, str]
+    edges: dict[int, str]
+    expected: np.ndarray
+
+    def named(self, triples: np.ndarray) -> list[Triple]:
+        """Returns triples of labels in the graph's names."""
+        return [
+            (self.nodes.get(source, "?"), self.edges.get(edge, "?"), self.nodes.get(target, "?"))
+            for source, edge, target in triples.tolist()
+        ]
+
+    def answer(self, played: _base.Batch, outputs: np.ndarray) -> Answer:
+        """Reads the answer from the batch that `dnc.play` gave, and the model's outputs for it."""
+        triples, correct = self.task._read(played, np.asarray(outputs), self.expected)
+        return Answer(self.named(triples), correct, self.named(self.expected))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GraphTask(_base.BaseTask, abc.ABC):
+    """Shows each edge of a new graph once, in random order, and then asks about the graph.
+
+    Attributes:
+        min_nodes: Fewest nodes in a random graph.
+        max_nodes: Most nodes in a random graph.
+        min_degree: Fewest edges that leave a node of a random graph.
+        max_degree: Most edges that leave a node of a random graph.
+        min_length: Fewest edges in a walk, a path or a relation.
+        max_length: Most edges in a walk, a path or a relation.
+        graph: A CSV file of source, edge and target, to use in place of random graphs.
+        lessons: The curriculum of a graph task: quick, or paper.
+    """
+
+    min_nodes: int = 10
+    max_nodes: int = 24
+    min_degree: int = 2
+    max_degree: int = 6
+    min_length: int = 1
+    max_length: int = 8
+    graph: str | os.PathLike[str] | None = None
+    lessons: str = "quick"
+
+    input_size, output_size, target_kind = _episodes.INPUT_SIZE, _episodes.OUTPUT_SIZE, "class"
+    _noun: ClassVar[str]
+    _lessons: ClassVar[dict[str, list[Lesson]]]
+    _edge_labels: ClassVar[int] = LABELS
+    _queries: ClassVar[int] = 1
+    # How often to label a file's graph anew before deciding that it has no query of a length.
+    _labellings: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        _checks.span(self, "nodes", least=2)
+        _checks.span(self, "degree")
+        _checks.span(self, "length")
+        _checks.integers(self, "max_nodes", most=LABELS)
+        _checks.integers(self, "max_degree", most=self._edge_labels)
+        _checks.integers(self, "max_length", most=_LONGEST)
+        _checks.choice("lessons", self.lessons, self._lessons)
+        object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
+
+    @abc.abstractmethod
+    def _episode(self, rng: np.random.Generator, graph: Graph, lengths: list[int]) -> Any:
+        """Returns an episode with queries of these lengths, or None if the graph has none."""
+
+    @abc.abstractmethod
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
+        """Returns the episode that asks what a user did."""
+
+    def _encode(self, rng: np.random.Generator, episodes: list[Any]) -> _base.Batch:
+        return _episodes.encode(self, episodes)
+
+    def _read(
+        self, played: Any, outputs: np.ndarray, expected: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        """Returns the triples that a model answered a question with, and whether they are right."""
+        triples = _episodes.decode(outputs[0, np.asarray(played.mask[0]) != 0])
+        return triples, np.array_equal(triples, expected)
+
+    @functools.cached_property
+    def _file(self) -> _graph_file.GraphFile:
+        if not self.graph:
+            raise SettingError("A question needs @graph, a CSV file of source, edge and target.")
+        file = _graph_file.read(Path(self.graph))
+        limits = (
+            ("nodes", file.nodes, LABELS),
+            ("names of edges", file.edge_names, self._edge_labels),
+        )
+        for noun, names, limit in limits:
+            if len(names) > limit:
+                raise UserError(
+                    f"{file.name} has {len(names):,} {noun}, but there are labels for {limit:,}."
+                )
+        return file
+
+    def _graph(self, rng: np.random.Generator) -> Graph:
+        """Returns a new random graph or the file's, with new labels and in a new order."""
+        if self.graph:
+            edges, nodes, names = (
+                self._file.edges,
+                len(self._file.nodes),
+                len(self._file.edge_names),
+            )
+        else:
+            nodes = int(rng.integers(self.min_nodes, self.max_nodes + 1))
+            names = nodes if self._edge_labels == LABELS else self._edge_labels
+            edges = _episodes.random_edges(rng, nodes, self.min_degree, self.max_degree, names)
+        return Graph(
+            edges[rng.permutation(len(edges))],
+            rng.choice(LABELS, nodes, replace=False),
+            rng.choice(self._edge_labels, names, replace=False),
+        )
+
+    def _try(self, rng: np.random.Generator, lengths: list[int], draws: int) -> Any:
+        episodes = (self._episode(rng, self._graph(rng), lengths) for _ in range(draws))
+        return next((episode for episode in episodes if episode is not None), None)
+
+    @functools.cached_property
+    def _longest(self) -> int:
+        """`max_length`, or less if the file's graph has nothing so long."""
+        if not self.graph:
+            return self.max_length
+        rng, lengths = np.random.default_rng(0), range(self.min_length, self.max_length + 1)
+        found = list(
+            itertools.takewhile(
+                lambda n: self._try(rng, [n], self._labellings) is not None, lengths
+            )
+        )
+        if not found:
+            raise SettingError(
+                f"{self._file.name} has no {self._noun} of {self.min_length} edges; choose another "
+                "@min_length."
+            )
+        return found[-1]
+
+    def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
+        episodes = []
+        drawn = rng.integers(self.min_length, self._longest + 1, (batch_size, self._queries))
+        for lengths in drawn.tolist():
+            if (episode := self._try(rng, lengths, _MOST_DRAWS)) is None:
+                raise SettingError(
+                    f"None of {_MOST_DRAWS:,} graphs had a {self._noun} of {max(lengths)} edges; "
+                    "lower @max_length, or change @max_nodes or @max_degree."
+                )
+            episodes.append(episode)
+        return self._encode(rng, episodes)
+
+    @property
+    def least_slots(self) -> int:
+        """A slot for each edge of a file's graph. A query needs a few more."""
+        return len(self._file.edges) if self.graph else 0
+
+    def curriculum(self) -> list[Self]:
+        """Returns the lessons that go past none of this task's maxima, and then this task."""
+        settings: list[Any] = [
+            dict(zip(_RANGES, row, strict=True)) for row in self._lessons[self.lessons]
+        ]
+        easier = [
+            dataclasses.replace(self, graph=None, **lesson)
+            for lesson in settings
+            if all(lesson[name] <= getattr(self, name) for name in _RANGES[1::2])
+        ]
+        return easier if easier[-1:] == [self] else [*easier, self]
+
+    def describe(self) -> str:
+        """Says what the file's graph holds."""
+        if not self.graph:
+            return ""
+        file = self._file
+        line = f"{file.name} has {len(file.nodes):,} nodes and {len(file.edges):,} edges."
+        if self._longest < self.max_length:
+            line += f" No {self._noun} in it has more than {self._longest}."
+        return line
+
+    def ask(self, *names: str, seed: int = 0) -> Question:
+        """Returns a question about the file's graph. `seed` draws its labels and its order."""
+        return self._question(np.random.default_rng(seed), names)
+
+    def _posed(
+        self, rng: np.random.Generator, graph: Graph, episode: Any, expected: np.ndarray
+    ) -> Question:
+        nodes = dict(zip(graph.node_labels.tolist(), self._file.nodes, strict=True))
+        edges = dict(zip(graph.edge_labels.tolist(), self._file.edge_names, strict=True))
+        return Question(self, self._encode(rng, [episode]), nodes, edges, expected)
+
+    def _walk_named(self, names: Sequence[str]) -> np.ndarray:
+        """Returns the edges of the walk that a start and some edges' names ask for."""
+        file = self._file
+        if not 2 <= len(names) <= _LONGEST + 1:
+            raise UserError(
+                f"A question is a node to start from, and then 1 to {_LONGEST:,} edges."
+            )
+        return file.follow(file.node(names[0]), list(map(file.edge_name, names[1:])))

@@ -1,0 +1,85 @@
+"""The traversal task (Graves et al. 2016, Methods and Extended Data Table 3)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from dnc.tasks import _base, _episodes, _graphs
+from dnc.tasks._episodes import Graph
+
+_PAPER: list[_graphs.Lesson] = [
+    (3, 10, 2, 4, 1, 1),
+    (3, 10, 2, 4, 1, 2),
+    (5, 10, 2, 4, 1, 3),
+    (5, 10, 2, 4, 1, 4),
+    (10, 15, 2, 4, 1, 4),
+    (10, 15, 2, 4, 1, 5),
+    (10, 20, 2, 4, 1, 5),
+    (10, 20, 2, 4, 1, 6),
+    (10, 30, 2, 4, 1, 6),
+    (10, 30, 2, 4, 1, 7),
+    (10, 30, 2, 4, 1, 8),
+    (10, 30, 2, 4, 1, 9),
+    (10, 40, 2, 6, 1, 10),
+    (10, 40, 2, 6, 1, 20),
+]
+# Walks grow first, while graphs are small and cheap.
+_QUICK: list[_graphs.Lesson] = [
+    (3, 5, 2, 3, 1, 1),
+    (3, 6, 2, 3, 1, 2),
+    (3, 8, 2, 3, 1, 3),
+    (3, 8, 2, 3, 1, 5),
+    (3, 8, 2, 4, 1, 8),
+    (6, 12, 2, 4, 1, 8),
+    (8, 16, 2, 5, 1, 8),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Traversal(_graphs.GraphTask):
+    """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
+
+    _noun = "walk"
+    _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
+    presets: ClassVar[_base.Presets] = _graphs.RECIPE | _graphs.paper_preset(
+        _PAPER[-1], memory_size=256, curriculum_accuracy=0.9
+    )
+
+    def _episode(
+        self, rng: np.random.Generator, graph: Graph, lengths: list[int]
+    ) -> np.ndarray | None:
+        walk = _random_walk(rng, graph, *lengths)
+        return None if walk is None else _asking(graph, walk)
+
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
+        walk, graph = self._walk_named(names), self._graph(rng)
+        return self._posed(rng, graph, _asking(graph, walk), graph.triples(walk))
+
+
+def _random_walk(rng: np.random.Generator, graph: Graph, length: int) -> np.ndarray | None:
+    """Returns the edges of a walk that avoids any dead end, if there is one so long."""
+    sources, _, targets = graph.edges.T
+    # Row k has the nodes from which a walk can take k steps.
+    can_walk = np.zeros((length + 1, len(graph.node_labels)), bool)
+    can_walk[0] = True
+    for steps in range(length):
+        can_walk[steps + 1, sources[can_walk[steps, targets]]] = True
+    (starts,) = can_walk[length].nonzero()
+    if not len(starts):
+        return None
+    draws = rng.random(length + 1).tolist()
+    node, walk = starts[int(draws[length] * len(starts))], []
+    for left in reversed(range(length)):
+        (choices,) = ((sources == node) & can_walk[left, targets]).nonzero()
+        walk.append(choices[int(draws[left] * len(choices))])
+        node = targets[walk[-1]]
+    return graph.edges[walk]
+
+
+def _asking(graph: Graph, walk: np.ndarray) -> np.ndarray:
+    triples, query = graph.triples(walk), _episodes.blanks(len(walk))
+    query[0, 0], query[:, 1] = triples[0, 0], triples[:, 1]
+    answer = _episodes.phase(_episodes.blanks(len(walk)), triples)
+    return _episodes.episode(graph, _episodes.phase(query, new=False), answer)

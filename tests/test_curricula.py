@@ -1,0 +1,77 @@
+"""A curriculum's review of earlier stages, and its growing memory."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from helpers import MODELS, TINY_LSTM, TINY_TASK, assert_same, random_params, short
+
+import dnc
+from dnc._training import batches
+from dnc.tasks import Batch
+from dnc.tasks._adapter import Adapted
+
+
+@dataclasses.dataclass(frozen=True)
+class Lasting(dnc.tasks.BaseTask):
+    """Sequences of one length, whose curriculum has three shorter ones."""
+
+    steps: int
+    input_size, output_size = 3, 2
+
+    def sample(self, rng, batch_size):
+        shape = batch_size, self.steps
+        return Batch(rng.normal(size=(*shape, 3)), rng.integers(0, 2, (*shape, 2)), np.ones(shape))
+
+    def curriculum(self):
+        return [Lasting(30), Lasting(40), Lasting(50), self]
+
+
+@pytest.mark.parametrize("size", [dict(batch_size=16), dict(batch_tokens=1024)])
+def test_a_review_draws_evenly_from_earlier_stages(size):
+    stages = list(map(Adapted, Lasting(64).curriculum()))
+    train = dnc.TrainConfig(curriculum_review=0.2, **size)
+    stream = batches.Feed(stages[-1], stages, train, np.inf, False).stream(0)
+    lengths = np.array([stream(number, 2)[..., -1].sum(1) for number in range(320)])
+    shares = [np.mean(lengths == steps) for steps in (30, 40, 50, 64)]
+    assert shares == pytest.approx([0.1, 0.1, 0.8, 0], abs=0.02)
+    assert np.mean((lengths != 50).all(1)) < 0.01
+    assert set(stream(0, 0)[..., -1].sum(1)) == {30}
+
+
+@pytest.mark.slow
+def test_an_early_stage_trains_and_is_scored_with_a_smaller_memory():
+    def run(slots, task, **settings):
+        config = dataclasses.replace(MODELS["dnc"], memory_size=slots)
+        train = short(3, curriculum=True, **settings)
+        return dnc.train(config, task, train, params=random_params(config), quiet=True)
+
+    grown, small = run(64, Lasting(64), grow_memory=True), run(32, Lasting(32))
+    assert_same(grown.params, small.params)
+    assert grown.scores == small.scores and grown.config.memory_size == 64
+
+
+@pytest.mark.slow
+def test_the_last_stage_is_scored_with_the_whole_memory():
+    config, task = dataclasses.replace(MODELS["dnc"], memory_size=200), Lasting(8)
+    run = dnc.train(config, task, short(1, grow_memory=True), params=random_params(config))
+    scores = dnc.evaluate(config, run.params, task, split="validation")
+    assert run.scores["loss"] == pytest.approx(scores.loss, 1e-6)
+
+
+def test_a_model_without_a_memory_cannot_grow_one():
+    with pytest.raises(ValueError, match="grow_memory needs a model with a memory_size"):
+        dnc.train(TINY_LSTM, TINY_TASK, short(1, grow_memory=True))
+
+
+@pytest.mark.slow
+def test_a_graph_task_resumes_at_its_lesson(cli):
+    flags = "--task=shortest_path", "--hidden_size=8", "--model=lstm", "--optimizer=adam"
+    flags += "--min_nodes=6", "--max_nodes=10", "--max_degree=3", "--max_length=3", "--device=cpu"
+    flags += "--report_interval=2", "--curriculum_accuracy=0.01", "--batch_size=4"
+    for folder, steps in ("parts", 2), ("parts", 4), ("whole", 4):
+        limit = f"--num_training_iterations={steps}"
+        assert cli("train", *flags, f"--checkpoint_dir={folder}", limit)[0] == 0
+    parts, whole = dnc.load("parts"), dnc.load("whole")
+    assert [row["stage"] for row in parts.metrics] == [1, 2]
+    assert_same(parts.params, whole.params)

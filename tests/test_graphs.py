@@ -1,0 +1,228 @@
+"""The graph tasks. Episodes are read back from their inputs alone, and solved with networkx."""
+
+import collections
+import dataclasses
+import itertools
+
+import jax
+import networkx as nx
+import numpy as np
+import pytest
+from helpers import GRAPHS, random_params, write_graph
+
+import dnc
+from dnc.tasks import Inference, ShortestPath, Traversal, _episodes, _inference
+from dnc.tasks._base import lengths_of
+
+KINDS = {"traversal": Traversal, "shortest_path": ShortestPath, "inference": Inference}
+SHAPES = {
+    "grid": nx.grid_2d_graph(3, 4).to_directed(),
+    "ring": nx.cycle_graph(9, nx.DiGraph),
+    "tree": nx.balanced_tree(2, 3, nx.DiGraph),
+}
+
+
+def labels(step):
+    """The three labels of an input, with None for a blank."""
+    digits = np.reshape(step[:90], (3, 3, 10))
+    assert all(label.sum(1).tolist() in ([0, 0, 0], [1, 1, 1]) for label in digits)
+    return tuple(int("".join(map(str, d.argmax(1)))) if d.any() else None for d in digits)
+
+
+@dataclasses.dataclass
+class Seen:
+    """One episode: its graph, and the triples, flags and targets of the steps after that."""
+
+    graph: nx.MultiDiGraph
+    triples: list
+    new_phase: list
+    due: list
+    targets: np.ndarray
+
+    def follow(self, node, edge):
+        (target,) = [v for _, v, key in self.graph.out_edges(node, keys=True) if key == edge]
+        return target
+
+    @property
+    def answers(self):
+        return [tuple(step.reshape(3, 3) @ [100, 10, 1]) for step in self.targets[self.due]]
+
+
+def episodes(batch):
+    for row, length in enumerate(lengths_of(batch.mask)):
+        inputs = np.asarray(batch.inputs[row, :length])
+        end = inputs[:, 90].argmax()
+        assert not inputs[end, :90].any() and not inputs[: end + 1, 91].any()
+        assert np.array_equal(inputs[:, 91], batch.mask[row, :length])
+        graph = nx.MultiDiGraph()
+        graph.add_edges_from((s, t, edge, {}) for s, edge, t in map(labels, inputs[:end]))
+        assert graph.number_of_edges() == end
+        new_phase, due = (np.flatnonzero(inputs[end + 1 :, flag]).tolist() for flag in (90, 91))
+        targets = np.asarray(batch.targets[row, end + 1 : length])
+        yield Seen(graph, list(map(labels, inputs[end + 1 :])), new_phase, due, targets)
+
+
+def sample(task, count=60):
+    return task.sample(np.random.default_rng(0), count)
+
+
+def shaped(name):
+    graph = SHAPES[name]
+    rows = [(u, f"way {i}", v) for u in graph for i, v in enumerate(graph[u])]
+    return write_graph([[str(cell).replace(",", "") for cell in row] for row in rows])
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_random_graphs_have_the_sizes_asked_for(kind):
+    task = kind(min_nodes=4, max_nodes=7, min_degree=2, max_degree=4, min_length=2, max_length=2)
+    graphs = [seen.graph for seen in episodes(sample(task, 150))]
+    assert {len(graph) for graph in graphs} == {4, 5, 6, 7}
+    assert {degree for graph in graphs for _, degree in graph.out_degree} == {2, 3, 4}
+    for graph in graphs:
+        assert not nx.number_of_selfloops(graph)
+        assert nx.DiGraph(graph).number_of_edges() == graph.number_of_edges()
+        keys = [(source, key) for source, _, key in graph.edges]
+        assert len(set(keys)) == len(keys)
+        used = {key for _, key in keys}
+        assert max(used) < 10 if kind is Inference else len(used) <= len(graph)
+
+
+def test_edges_go_to_the_nearest_neighbours():
+    points = np.random.default_rng(5).random((12, 2))
+    edges = _episodes.random_edges(np.random.default_rng(5), 12, 1, 4, 12)
+    for node, point in enumerate(points):
+        targets = edges[edges[:, 0] == node, 2]
+        by_distance = sorted(range(12), key=lambda other: np.linalg.norm(points[other] - point))
+        assert set(targets) == set(by_distance[1 : 1 + len(targets)])
+
+
+@pytest.mark.parametrize("shape", [None, *SHAPES])
+def test_a_traversals_answer_follows_its_query(shape):
+    lengths = set()
+    for seen in episodes(sample(Traversal(graph=shape and shaped(shape), max_length=4))):
+        length = len(seen.due)
+        lengths.add(length)
+        assert (seen.new_phase, seen.due) == ([length], list(range(length, 2 * length)))
+        sources, edges, targets = zip(*seen.triples, strict=True)
+        assert {*sources[1:], *edges[length:], *targets} == {None}
+        walk = list(itertools.accumulate(edges[:length], seen.follow, initial=sources[0]))
+        assert seen.answers == list(zip(walk, edges, walk[1:], strict=False))
+        assert not shape or nx.is_isomorphic(nx.DiGraph(seen.graph), SHAPES[shape])
+    assert lengths == ({1, 2, 3} if shape == "tree" else {1, 2, 3, 4})
+
+
+@pytest.mark.parametrize("graph", [None, GRAPHS / "family.csv"])
+def test_an_inferences_answer_follows_its_relation(graph):
+    table = [row for length in range(2, 6) for row in _inference.relations(length).tolist()]
+    lengths = set()
+    for seen in episodes(sample(Inference(graph=graph))):
+        assert seen.due == [11, 23, 35] and seen.new_phase == [1, 11, 12, 13, 23, 24, 25, 35]
+        for (start, relation, blank), answer in zip(seen.triples[::12], seen.answers, strict=True):
+            edges = table[relation - 10]
+            lengths.add(len(edges))
+            *_, end = itertools.accumulate(edges, seen.follow, initial=start)
+            assert blank is None and answer == (start, relation, end)
+        assert sum(triple != (None,) * 3 for triple in seen.triples) == 3
+    assert lengths == {2, 3, 4, 5}
+
+
+def test_the_relations_never_change():
+    tables = [_inference.relations(length) for length in range(2, 6)]
+    assert [len(set(map(tuple, table))) for table in tables] == [100] * 4
+    ends = ["".join(map(str, table[i])) for table in tables for i in (0, -1)]
+    assert ends == ["83", "40", "642", "823", "1603", "9220", "60743", "68458"]
+
+
+def played(task, training):
+    config = dnc.LSTMConfig(input_size=92, output_size=90, hidden_size=8)
+    params = random_params(config, scale=3)
+    batch = dnc.play(config, params, task, sample(task, 80), training=training)
+    outputs = dnc.apply(config, params, batch.inputs)
+    return jax.tree.map(np.asarray, (batch, outputs))
+
+
+@pytest.mark.parametrize("shape", [None, "tree"])
+def test_journeys_follow_the_models_policy_and_are_scored_by_their_length(shape):
+    task = ShortestPath(
+        graph=shape and shaped(shape), min_nodes=6, max_nodes=8, min_degree=1, max_length=3
+    )
+    batch, outputs = played(task, training=False)
+    losses, endings, spare = [], collections.Counter(), []
+    for seen, steps, mask in zip(episodes(batch), outputs, batch.mask, strict=True):
+        (node, blank, goal), moves, loss = seen.triples[0], [], 0
+        distances = dict(nx.shortest_path_length(seen.graph, target=goal))
+        fewest = distances[node]
+        assert blank is None and fewest in (2, 3) and seen.new_phase == [1, 11]
+        for output in steps[mask != 0]:
+            assert node != goal and node in distances
+            logs = np.asarray(jax.nn.log_softmax(output.reshape(9, 10)))
+            policy = {
+                (u, key, v): np.exp(logs[range(9), list(map(int, f"{u:03}{key:03}{v:03}"))].sum())
+                for u, v, key in seen.graph.out_edges(node, keys=True)
+            }
+            best = [move for move in policy if distances.get(move[2]) == distances[node] - 1]
+            loss -= np.log(sum(map(policy.get, best)) / sum(policy.values()))
+            moves.append(max(policy, key=policy.get))
+            node = moves[-1][2]
+        assert seen.triples[1:] == [(None,) * 3] * 11 + moves[:-1]
+        ending = "arrived" if node == goal else "tired" if node in distances else "lost"
+        assert ending != "tired" or len(moves) == 10
+        endings[ending] += 1
+        spare += [len(moves) - fewest] * (node == goal)
+        losses.append(loss)
+    assert endings["arrived"] and endings["lost" if shape else "tired"]
+    np.testing.assert_allclose(dnc.losses.for_task(task)(outputs, batch), losses, 1e-4, 1e-4)
+    assert task.tally(batch, outputs) == dict(
+        sequence_accuracy=spare.count(0),
+        within_one_move=spare.count(0) + spare.count(1),
+        arrived=len(spare),
+    )
+
+
+@pytest.mark.slow
+def test_the_teacher_steps_in_only_in_training():
+    def right(share, training):
+        task = ShortestPath(min_nodes=6, max_nodes=8, max_length=3, teacher_share=share)
+        return task.tally(*played(task, training))["sequence_accuracy"]
+
+    assert right(1, True) == 80 > right(0.5, True) > right(0, True) == right(1, False)
+
+
+@pytest.mark.parametrize(
+    "name, count, last",
+    [
+        ("traversal", 14, (10, 40, 2, 6, 1, 20)),
+        ("shortest_path", 15, (20, 25, 2, 6, 2, 5)),
+        ("inference", 17, (20, 25, 2, 4, 2, 5)),
+    ],
+)
+def test_every_lesson_can_be_drawn(name, count, last):
+    paper, quick = (dnc.recipe(name, preset=preset)[1] for preset in ("paper", "default"))
+    assert len(paper.curriculum()) == count and dataclasses.astuple(paper)[:6] == last
+    for task in paper, quick:
+        assert task.curriculum()[-1] == task
+        for lesson in task.curriculum():
+            assert sample(lesson, 8).mask.any(1).all()
+
+
+def test_no_lesson_is_harder_than_the_task():
+    lessons = Traversal(min_nodes=5, max_nodes=12, max_length=4, lessons="paper").curriculum()
+    sizes = [(lesson.max_nodes, lesson.max_length) for lesson in lessons]
+    assert sizes == [(10, 1), (10, 2), (10, 3), (10, 4), (12, 4)]
+
+
+@pytest.mark.parametrize(
+    "kind, settings, message",
+    [
+        (Traversal, dict(max_nodes=1001), "max_nodes=1001 must be at most 1000"),
+        (Traversal, dict(min_degree=7), "min_degree=7 is above max_degree=6"),
+        (Traversal, dict(lessons="all"), "choose from quick, paper"),
+        (Inference, dict(max_degree=11), "max_degree=11 must be at most 10"),
+        (Inference, dict(max_length=6), "max_length=6 must be at most 5"),
+        (ShortestPath, dict(teacher_share=2), "teacher_share=2.0 must be at most 1"),
+        (ShortestPath, dict(min_nodes=3, max_nodes=3), "graphs had a shortest path of . edges"),
+    ],
+)
+def test_impossible_settings_are_refused(kind, settings, message):
+    with pytest.raises(ValueError, match=message):
+        sample(kind(**settings))
