@@ -1,6 +1,7 @@
 """The one place that asks a task which members it has, and checks what it returns."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,11 @@ class Adapted(BaseTask):
                 setattr(self, name, getattr(owner, name))
         _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
         _checks.integers(self, "feedback_steps", "least_slots", least=0)
+        if not callable(self.default_loss):  # a task may have used the name for something else
+            self.default_loss = None
+        feeds_back = getattr(self.feed_back, "__func__", None) is not BaseTask.feed_back
+        if feeds_back and not self.feedback_steps:
+            warnings.warn(f"{self.name}.feed_back is unused without feedback_steps.", stacklevel=3)
 
     @property
     def reads_added_fields(self) -> bool:

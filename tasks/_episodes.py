@@ -54,6 +54,26 @@ def random_edges(
     return np.column_stack([sources, names[sources, ranks], nearest[sources, ranks]])
 
 
+def random_walk(rng: np.random.Generator, graph: Graph, length: int) -> np.ndarray | None:
+    """Returns the edges of a walk that avoids any dead end, if there is one so long."""
+    sources, _, targets = graph.edges.T
+    # Row k has the nodes from which a walk can take k steps.
+    can_walk = np.zeros((length + 1, len(graph.node_labels)), bool)
+    can_walk[0] = True
+    for steps in range(length):
+        can_walk[steps + 1, sources[can_walk[steps, targets]]] = True
+    (starts,) = can_walk[length].nonzero()
+    if not len(starts):
+        return None
+    draws = rng.random(length + 1).tolist()
+    node, walk = starts[int(draws[length] * len(starts))], []
+    for left in reversed(range(length)):
+        (choices,) = ((sources == node) & can_walk[left, targets]).nonzero()
+        walk.append(choices[int(draws[left] * len(choices))])
+        node = targets[walk[-1]]
+    return graph.edges[walk]
+
+
 def blanks(steps: int) -> np.ndarray:
     """Returns blank triples."""
     return np.full((steps, 3), BLANK)

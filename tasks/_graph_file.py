@@ -4,9 +4,9 @@ import csv
 import dataclasses
 import difflib
 import io
-import itertools
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from dnc.tasks import _stories
 
 # The columns, and the words that a header may have for each.
 _COLUMNS = {
-    "source": ("source", "src", "from", "start", "origin", "subject", "head"),
-    "edge": ("edge", "label", "line", "link", "relation", "relationship", "predicate"),
-    "target": ("target", "dst", "to", "end", "destination", "object", "tail"),
+    "source": {"source", "src", "from", "start", "origin", "subject"},
+    "edge": {"edge", "label", "type", "line", "link", "relation", "relationship", "predicate"},
+    "target": {"target", "dst", "to", "end", "destination", "object"},
 }
 _ADVICE = "Name the columns source, edge and target."
 _MOST_NAMED = 5
@@ -50,7 +50,7 @@ class GraphFile:
         return self._find(name, "edge", self.edge_names)
 
     def _find(self, given: str, noun: str, names: list[str]) -> int:
-        name = _clean(given)
+        name = _clean(str(given))
         alike = [each for each in names if each.casefold() == name.casefold()]
         if name in alike or len(alike) == 1:
             return names.index(name if name in alike else alike[0])
@@ -102,35 +102,49 @@ def _is_wide(cells: list[str]) -> bool:
 def _header(rows: list[_Row]) -> int:
     """Returns the number of the header's row. Those above it are a title."""
     wide = [number for number, (_, cells) in enumerate(rows) if _is_wide(cells)]
-    named = [number for number in wide if set(_COLUMNS) <= set(map(str.lower, rows[number][1]))]
-    return (named or wide or [len(rows)])[0]
+    for number in wide:
+        if all(names & set(map(str.lower, rows[number][1])) for names in _COLUMNS.values()):
+            return number
+    return wide[0] if wide else len(rows)
+
+
+def _words(cell: str) -> set[str]:
+    """Returns the words of "from_stop", "FromStop" or "FROM STOP", in lower case."""
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", cell)}
 
 
 def _columns(path: Path, header: _Row, body: list[_Row]) -> list[int]:
     """Returns the places of the source, the edge and the target: by name, or else in that order."""
     line, cells = header
-    words = {
-        place: set(re.findall("[a-z]+", cell.lower())) for place, cell in enumerate(cells) if cell
-    }
-    known: dict[str, int] = {}
-    for column, names in _COLUMNS.items():
-        exact = [place for place in words if words[place] == {column}]
-        if len(found := exact or [place for place in words if words[place] & set(names)]) == 1:
-            known[column] = found[0]
-    if len(set(known.values())) == len(_COLUMNS):
-        return list(known.values())
-    if {cells[place] for place in words} & {cell for _, row in body for cell in row}:
+    lowered = [cell.lower() for cell in cells]
+    if all(lowered.count(column) == 1 for column in _COLUMNS):
+        return list(map(lowered.index, _COLUMNS))
+    filled = [place for place, cell in enumerate(cells) if cell]
+    below = [{row[place] for _, row in body if place < len(row)} for place in filled]
+    if any(cells[place] in names for place in filled for names in below):
         raise UserError(f"{path}, line {line}: this is an edge, not a header. {_ADVICE}")
-    orders = [
-        order
-        for order in itertools.permutations(words if len(words) == len(_COLUMNS) else ())
-        if order and known.items() <= dict(zip(_COLUMNS, order, strict=True)).items()
-    ]
-    if len(orders) == 1 or tuple(words) in orders:
-        return list(orders[0])
-    raise UserError(
-        f"{path}, line {line}: the header does not say which column is which. {_ADVICE}"
-    )
+    named = [[i for i in filled if _words(cells[i]) & names] for names in _COLUMNS.values()]
+    places = [found[0] for found in named if len(found) == 1]
+    if len(set(places)) == len(_COLUMNS):
+        return places
+    if len(filled) == len(_COLUMNS):
+        sources, edges, targets = below
+        contradicted = any(found and i not in found for i, found in zip(filled, named, strict=True))
+        # Nodes are what recurs in two columns.
+        if not contradicted and len(edges & (sources | targets)) <= len(sources & targets):
+            return filled
+    raise UserError(f"{path}, line {line}: the header leaves the columns' order open. {_ADVICE}")
+
+
+def _warn_of_lookalikes(path: Path, names: list[str]) -> None:
+    """Names that differ only in case or a full stop may be a slip, or may be meant."""
+    first: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if first.setdefault(plain, name) != name:
+            warnings.warn(
+                f"{path} has {first[plain]!r} and {name!r}, which count as two.", stacklevel=2
+            )
 
 
 def read(path: Path) -> GraphFile:
@@ -139,17 +153,22 @@ def read(path: Path) -> GraphFile:
     first = _header(rows)
     if not (body := [row for row in rows[first + 1 :] if row[1] != rows[first][1]]):
         raise UserError(
-            f"{path} has no edges. It needs a header, and rows of source, edge, target."
+            f"{path} needs a header, and rows with three columns: source, edge and target."
         )
     places = _columns(path, rows[first], body)
     width = max(place for place, cell in enumerate(rows[first][1]) if cell) + 1
     found: dict[tuple[str, str], tuple[str, int]] = {}
     for line, cells in body:
         source, edge, target = ((cells[place : place + 1] or [""])[0] for place in places)
-        if not (source and edge and target) or any(cells[width:]):
+        if not (source and edge and target):
             raise UserError(
                 f"{path}, line {line}: expected a source, an edge and a target, but found "
-                f"{list(filter(None, cells))}. Put quotes around a name that holds the separator."
+                f"{list(filter(None, cells))}."
+            )
+        if any(cells[width:]):
+            raise UserError(
+                f"{path}, line {line} has more cells than the header has names. Name every "
+                "column, and put quotes around a name that holds the separator."
             )
         earlier, where = found.setdefault((source, edge), (target, line))
         if earlier != target:
@@ -160,6 +179,8 @@ def read(path: Path) -> GraphFile:
     triples = sorted((source, edge, target) for (source, edge), (target, _) in found.items())
     nodes = sorted({name for source, _, target in triples for name in (source, target)})
     edge_names = sorted({edge for _, edge, _ in triples})
+    for names in nodes, edge_names:
+        _warn_of_lookalikes(path, names)
     node, kind = ({name: i for i, name in enumerate(names)} for names in (nodes, edge_names))
     edges = np.array([(node[source], kind[edge], node[target]) for source, edge, target in triples])
     return GraphFile(path.name, nodes, edge_names, edges)

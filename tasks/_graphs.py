@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -127,8 +128,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
     _lessons: ClassVar[dict[str, list[Lesson]]]
     _edge_labels: ClassVar[int] = LABELS
     _queries: ClassVar[int] = 1
-    # How often to label a file's graph anew before deciding that it has no query of a length.
-    _labellings: ClassVar[int] = 1
+    # How often to look in a file's graph before deciding that it has no query of a length.
+    _attempts: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
         _checks.span(self, "nodes", least=2)
@@ -203,14 +204,12 @@ class GraphTask(_base.BaseTask, abc.ABC):
             return self.max_length
         rng, lengths = np.random.default_rng(0), range(self.min_length, self.max_length + 1)
         found = list(
-            itertools.takewhile(
-                lambda n: self._try(rng, [n], self._labellings) is not None, lengths
-            )
+            itertools.takewhile(lambda n: self._try(rng, [n], self._attempts) is not None, lengths)
         )
         if not found:
             raise SettingError(
-                f"{self._file.name} has no {self._noun} of {self.min_length} edges; choose another "
-                "@min_length."
+                f"{self._file.name} has no {self._noun} of {self.min_length} edges; ask for "
+                "other lengths, with @min_length and @max_length or with @lengths."
             )
         return found[-1]
 
@@ -248,13 +247,18 @@ class GraphTask(_base.BaseTask, abc.ABC):
         if not self.graph:
             return ""
         file = self._file
-        line = f"{file.name} has {len(file.nodes):,} nodes and {len(file.edges):,} edges."
+        source, edge, target = file.edges[0]
+        line = (
+            f"{file.name} has {len(file.nodes):,} nodes and {len(file.edges):,} edges, such as "
+            f"{file.nodes[source]} --{file.edge_names[edge]}--> {file.nodes[target]}."
+        )
         if self._longest < self.max_length:
-            line += f" No {self._noun} in it has more than {self._longest}."
+            line += f" It has no {self._noun} of {self._longest + 1}, so lengths stop before that."
         return line
 
     def ask(self, *names: str, seed: int = 0) -> Question:
         """Returns a question about the file's graph. `seed` draws its labels and its order."""
+        _checks.integers(types.SimpleNamespace(seed=seed), "seed", least=0)
         return self._question(np.random.default_rng(seed), names)
 
     def _posed(

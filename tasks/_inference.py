@@ -77,7 +77,7 @@ class Inference(_graphs.GraphTask):
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     _edge_labels = _EDGE_LABELS
     _queries = 3
-    _labellings = 200
+    _attempts = 200
     presets: ClassVar[_base.Presets] = _graphs.RECIPE | _graphs.paper_preset(
         _PAPER[-1], curriculum_accuracy=0.9
     )
@@ -89,6 +89,12 @@ class Inference(_graphs.GraphTask):
     def _episode(
         self, rng: np.random.Generator, graph: Graph, lengths: list[int]
     ) -> np.ndarray | None:
+        if self.graph:  # random labels would rarely spell a long relation
+            lengths = lengths[:1] * len(lengths)
+            walk = _episodes.random_walk(rng, graph, lengths[0])
+            if walk is None or not (spelt := _spell(rng, graph, walk)):
+                return None
+            graph = spelt[0]
         nowhere = len(graph.node_labels)
         sources, names, targets = graph.edges.T
         following = np.full((nowhere + 1, _EDGE_LABELS), nowhere)
@@ -110,26 +116,31 @@ class Inference(_graphs.GraphTask):
         walk, graph = self._walk_named(names), self._graph(rng)
         if not _SHORTEST <= len(walk) <= _LONGEST:
             raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {len(walk)}.")
-        # The model knows only the fixed relations, so the edges are labelled to spell one of them.
-        asked, known = walk[:, 1], relations(len(walk))
-        repeats_alike = (known[:, :, None] == known[:, None]) == (asked[:, None] == asked)
-        if not (fitting := np.flatnonzero(repeats_alike.all((1, 2)))).size:
+        if not (spelt := _spell(rng, graph, walk)):
             raise UserError(
                 f"None of the {_OF_EACH_LENGTH} relations of {len(walk)} edges repeats its edges "
                 "in this pattern, so no model has learnt it. Ask it in two parts."
             )
-        relation = rng.choice(fitting)
-        labels = np.full(len(graph.edge_labels), BLANK)
-        labels[asked] = known[relation]
-        unused = rng.permutation(np.setdiff1d(range(_EDGE_LABELS), labels))
-        labels[labels == BLANK] = unused[: (labels == BLANK).sum()]
-        graph = dataclasses.replace(graph, edge_labels=labels)
+        graph, label = spelt
         start, end = graph.node_labels[[walk[0, 0], walk[-1, 2]]]
-        label = int(_label(len(walk), relation))
         expected = np.array([[start, label, end]])
         question = self._posed(rng, graph, _asking(graph, expected), expected)
-        question.edges[label] = ", ".join(self._file.edge_names[name] for name in asked)
+        question.edges[label] = ", ".join(self._file.edge_names[name] for name in walk[:, 1])
         return question
+
+
+def _spell(rng: np.random.Generator, graph: Graph, walk: np.ndarray) -> tuple[Graph, int] | None:
+    """Labels a graph's edges so that a walk is a relation. Returns the graph and its label."""
+    asked, known = walk[:, 1], relations(len(walk))
+    repeats_alike = (known[:, :, None] == known[:, None]) == (asked[:, None] == asked)
+    if not (fitting := np.flatnonzero(repeats_alike.all((1, 2)))).size:
+        return None
+    relation = int(rng.choice(fitting))
+    labels = np.full(len(graph.edge_labels), BLANK)
+    labels[asked] = known[relation]
+    unused = rng.permutation(np.setdiff1d(range(_EDGE_LABELS), labels))
+    labels[labels == BLANK] = unused[: (labels == BLANK).sum()]
+    return dataclasses.replace(graph, edge_labels=labels), _label(len(walk), relation)
 
 
 def _asking(graph: Graph, answers: np.ndarray) -> np.ndarray:

@@ -50,32 +50,12 @@ class Traversal(_graphs.GraphTask):
     def _episode(
         self, rng: np.random.Generator, graph: Graph, lengths: list[int]
     ) -> np.ndarray | None:
-        walk = _random_walk(rng, graph, *lengths)
+        walk = _episodes.random_walk(rng, graph, *lengths)
         return None if walk is None else _asking(graph, walk)
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
         walk, graph = self._walk_named(names), self._graph(rng)
         return self._posed(rng, graph, _asking(graph, walk), graph.triples(walk))
-
-
-def _random_walk(rng: np.random.Generator, graph: Graph, length: int) -> np.ndarray | None:
-    """Returns the edges of a walk that avoids any dead end, if there is one so long."""
-    sources, _, targets = graph.edges.T
-    # Row k has the nodes from which a walk can take k steps.
-    can_walk = np.zeros((length + 1, len(graph.node_labels)), bool)
-    can_walk[0] = True
-    for steps in range(length):
-        can_walk[steps + 1, sources[can_walk[steps, targets]]] = True
-    (starts,) = can_walk[length].nonzero()
-    if not len(starts):
-        return None
-    draws = rng.random(length + 1).tolist()
-    node, walk = starts[int(draws[length] * len(starts))], []
-    for left in reversed(range(length)):
-        (choices,) = ((sources == node) & can_walk[left, targets]).nonzero()
-        walk.append(choices[int(draws[left] * len(choices))])
-        node = targets[walk[-1]]
-    return graph.edges[walk]
 
 
 def _asking(graph: Graph, walk: np.ndarray) -> np.ndarray:

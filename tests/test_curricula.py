@@ -7,6 +7,7 @@ import pytest
 from helpers import MODELS, TINY_LSTM, TINY_TASK, assert_same, random_params, short
 
 import dnc
+from dnc._cli import display
 from dnc._training import batches
 from dnc.tasks import Batch
 from dnc.tasks._adapter import Adapted
@@ -65,13 +66,16 @@ def test_a_model_without_a_memory_cannot_grow_one():
 
 
 @pytest.mark.slow
-def test_a_graph_task_resumes_at_its_lesson(cli):
-    flags = "--task=shortest_path", "--hidden_size=8", "--model=lstm", "--optimizer=adam"
-    flags += "--min_nodes=6", "--max_nodes=10", "--max_degree=3", "--max_length=3", "--device=cpu"
-    flags += "--report_interval=2", "--curriculum_accuracy=0.01", "--batch_size=4"
-    for folder, steps in ("parts", 2), ("parts", 4), ("whole", 4):
-        limit = f"--num_training_iterations={steps}"
-        assert cli("train", *flags, f"--checkpoint_dir={folder}", limit)[0] == 0
-    parts, whole = dnc.load("parts"), dnc.load("whole")
+def test_a_graph_task_resumes_at_its_lesson():
+    sizes = dict(hidden_size=8, min_nodes=6, max_nodes=10, max_degree=3, max_length=3)
+    settings = dict(optimizer="adam", batch_size=4, report_interval=2, report_sequences=16)
+    recipe = dnc.recipe("shortest_path", "lstm", curriculum_accuracy=0.01, **sizes, **settings)
+
+    def until(step, folder):
+        return dnc.train(*recipe, folder, callbacks=[lambda run: run.step == step])
+
+    assert until(2, "run").stage == 1
+    parts, whole = until(4, "run"), until(4, None)
     assert [row["stage"] for row in parts.metrics] == [1, 2]
     assert_same(parts.params, whole.params)
+    assert display.sample(parts, parts.task) == ""

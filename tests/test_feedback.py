@@ -136,3 +136,10 @@ def test_unfit_feedback_is_refused(members, settings, message):
     vars(task).update(members)
     with pytest.raises(ValueError, match=message):
         dnc.evaluate(config, random_params(config), task)
+
+
+def test_a_rule_that_is_never_called_is_pointed_out():
+    task = Echoes()
+    task.feedback_steps, task.default_loss = 0, "an older use of the name"
+    with pytest.warns(UserWarning, match="feed_back is unused without feedback_steps"):
+        assert dnc.losses.for_task(task) is dnc.losses.squared_error

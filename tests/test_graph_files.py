@@ -46,14 +46,17 @@ def test_a_file_as_people_save_it(data):
 @pytest.mark.parametrize(
     "data, message",
     [
-        ("", "has no edges"),
-        ("source,edge,target\n", "has no edges"),
-        ("source,target\na,b\n", "has no edges"),
+        ("", "rows with three columns"),
+        ("source,edge,target\n", "rows with three columns"),
+        ("source,target\na,b\n", "rows with three columns"),
         ("a,x,b\nb,y,c\n", "line 1: this is an edge, not a header"),
-        ("Line,Station,Next\nx,a,b\n", "line 1: the header does not say which column is which"),
-        ("one,two,three,four\na,x,b,c\n", "does not say which column is which"),
+        ("Line,Station,Next\nx,a,b\n", "line 1: the header leaves the columns' order open"),
+        ("node1,node2,type\na,b,x\n", "order open"),
+        ("Von;Nach;Linie\na;b;x\nb;a;x\n", "order open"),
+        ("Start Point,Red line,West End\nWest End,x,a\n", "this is an edge"),
+        ("one,two,three,four\na,x,b,c\n", "leaves the columns' order open"),
         ("source,edge,target\na,x,b\n\na,,c\n", "line 4: expected a source, an edge and a target"),
-        ("source,edge,target\na,x,b, c\n", "line 2: .* Put quotes"),
+        ("source,edge,target\na,x,b, c\n", "line 2 has more cells than the header has names"),
         ('source,edge,target\na,x,"b\nb,x,c\n', "line 3: unexpected end of data"),
         ("source,edge,target\na,x,b\na,x,c\n", "lines 2 and 3: a has two edges x, to b and to c"),
         (CLEAN.encode("cp1252"), "line 2: not Unicode text; save it as UTF-8"),
@@ -70,6 +73,8 @@ def test_a_file_that_is_unclear_is_refused(data, message):
         "Person,Kin,Relative\na,x,b",
         "Station,Line,Next station\na,x,b",
         "Source,Target,Type\na,b,x",
+        "FromStation,ToStation,LineName\na,b,x",
+        "Metro map, zone 1, March\nfrom,line,to\na,x,b",
         "to_stop,minutes,from_stop,line\nb,3,a,x",
         "Made on 1 May, 2024, by me\nsource,edge,target\na,x,b",
     ],
@@ -78,16 +83,34 @@ def test_columns_are_found_by_name_or_else_by_order(data):
     assert read(data) == {("a", "x", "b")}
 
 
+@pytest.mark.parametrize("twin", ["MARKET", "Market."])
+def test_names_that_look_alike_are_pointed_out(twin):
+    with pytest.warns(UserWarning, match="which count as two"):
+        assert read(f"source,edge,target\nMarket,x,{twin}") == {("Market", "x", twin)}
+
+
 def test_the_papers_graphs():
-    assert Traversal(graph=TUBE).describe() == "underground.csv has 21 nodes and 84 edges."
-    assert Inference(graph=FAMILY).describe() == "family.csv has 21 nodes and 54 edges."
+    assert Traversal(graph=TUBE).describe().startswith("underground.csv has 21 nodes and 84 edges")
+    assert (
+        Inference(graph=FAMILY)
+        .describe()
+        .endswith("54 edges, such as Alan --Daughter1--> Charlotte.")
+    )
 
 
 def test_a_graph_is_scored_on_the_lengths_that_it_has():
     path = write_graph(ROWS)
-    assert ShortestPath(graph=path).describe().endswith("No shortest path in it has more than 2.")
-    with pytest.raises(ValueError, match="has no walk of 3 edges; choose another min_length"):
+    assert ShortestPath(graph=path).describe().endswith("path of 3, so lengths stop before that.")
+    with pytest.raises(ValueError, match="has no walk of 3 edges; ask for other lengths"):
         Traversal(graph=path, min_length=3).describe()
+
+
+def test_a_graphs_only_long_relation_is_found():
+    task = Inference(graph=write_graph([(i, f"way {i}", i + 1) for i in range(5)]), min_length=5)
+    assert task.sample(np.random.default_rng(0), 16).mask.sum() == 3 * 16
+    assert len(task.ask(0, "way 0", "way 1").expected) == 1
+    with pytest.raises(ValueError, match="seed=-1 must be at least 0"):
+        task.ask(0, "way 0", "way 1", seed=-1)
 
 
 def test_a_graph_too_large_is_refused():
@@ -168,9 +191,11 @@ def test_a_journey_is_given_the_moves_that_it_needs(cli):
 def test_the_command_scores_answers_and_draws(cli):
     command = *saved("shortest_path"), f"--graph={FAMILY}"
     assert "raise --memory_size" in cli(*command)[2]
+    assert "--max_nodes is for random graphs" in cli(*command, "--max_nodes=30")[2]
     assert "needs --graph" in cli(*command[:2], "--question=Freya, Fergus")[2]
     command += "--memory_size=64", "--plots=out"
     scores = json.loads(cli(*command, "--num_sequences=8", "--json")[1])
+    assert "21 nodes" in scores["graph"]
     assert scores["num_sequences"] == 8 and scores["sequence_accuracy"] < 0.5
     code, text, _ = cli(*command, "--question=Freya, Fergus")
     assert code == 0 and "That is wrong. A right answer is:\nFreya --" in text

@@ -189,6 +189,12 @@ def test_a_ring_is_drawn_as_a_ring_with_its_route():
     np.testing.assert_allclose(sides, sides[0], 0.01)
 
 
+def test_a_graph_of_one_node_is_drawn():
+    question = dnc.tasks.Traversal(graph=write_graph([("a", "x", "a")])).ask("a", "x")
+    (axes,) = plot.route(question, _graphs.Answer([("a", "x", "a")], True, [])).axes
+    assert [text.get_text() for text in axes.texts] == ["a", "", "1"]
+
+
 SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}
 # What each plot is given, and its panels.
 PLOTS = {

@@ -113,12 +113,15 @@ def score(
     if lengths and not set(names) <= set(recipes.settable(type(task))):
         raise SettingError("@lengths does not apply to a data set.")
     swept = {n: dataclasses.replace(task, **dict.fromkeys(names, n)) for n in lengths}
-    result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
-    lines = list(filter(None, [task.describe()])) if isinstance(task, Babi | GraphTask) else []
-    lines.append(display.scores(result))
     by_length = {
         n: evaluation.evaluate(run.config, run.params, t, **options) for n, t in swept.items()
     }
+    result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
+    lines = [task.describe()] if isinstance(task, Babi) else []
+    lines.append(display.scores(result))
+    if isinstance(task, GraphTask) and task.graph:
+        result["graph"] = task.describe()
+        lines.insert(0, result["graph"])
     if by_length:
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]

@@ -108,6 +108,8 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
             f"@task={request.task} contradicts the checkpoint, which is for {name}."
         )
     recipes.refuse_others(given, name, model, TASKS[name])
+    if given.get("graph") and (idle := [n for n in given if n.endswith(("_nodes", "_degree"))]):
+        raise _checks.SettingError(f"@{idle[0]} is for random graphs; drop it, or drop @graph.")
     if request.memory_size is not None:
         if not isinstance(config, MemoryConfig):
             raise _checks.SettingError(f"@memory_size does not apply to the model {model}.")

@@ -33,7 +33,8 @@ def _layout(edges: list[Triple], nodes: list[str]) -> dict[str, np.ndarray]:
     solve = np.linalg.pinv(np.diag(weights.sum(1)) - weights)
     centre = np.eye(len(nodes)) - 1 / len(nodes)
     places = np.linalg.eigh(centre @ wanted**2 @ centre)[1][:, :2]  # classical scaling
-    places = places + np.random.default_rng(0).normal(0, 0.01, places.shape)  # parts twins
+    # Noise separates nodes that have the same neighbours.
+    places = places + np.random.default_rng(0).normal(0, 0.01, (len(nodes), 2))
     for _ in range(_RELAXATIONS):
         apart = np.linalg.norm(places[:, None] - places, axis=-1)
         pull = weights * wanted / np.maximum(apart, 1e-9)
