@@ -4,55 +4,71 @@ import abc
 import dataclasses
 import functools
 import itertools
+import operator
 import os
 import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from dnc import _checks
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _episodes, _graph_file
-from dnc.tasks._episodes import LABELS, Graph
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file
+from dnc.tasks._episodes import LABELS
+from dnc.tasks._graph_arrays import Graphs
 
-_MOST_DRAWS = 5000
+# A query is taken to be impossible after so many graphs, or so many rounds of large ones.
+_MOST_DRAWS, _MOST_ROUNDS = 5000, 20
+_MOST_PAIRS_OF_NODES = 2**20  # in the graphs that are drawn at once
 _LONGEST = 1000
 _RANGES = "min_nodes", "max_nodes", "min_degree", "max_degree", "min_length", "max_length"
 
-# The values of `_RANGES`.
-Lesson = tuple[int, int, int, int, int, int]
+# The values of `_RANGES`, and then perhaps the steps of planning.
+Lesson = tuple[int, ...]
 Triple = tuple[str, str, str]
 
-RECIPE: _base.Presets = {
-    "default": {
-        "all": dict(
-            hidden_size=128,
-            optimizer="soap",
-            base_learning_rate=3e-3,
-            warmup_iterations=100,
-            weight_decay=0.01,
-            max_grad_norm=3,
-            batch_tokens=2048,
-            curriculum=True,
-            curriculum_accuracy=0.8,
-            curriculum_review=0.1,
-            num_training_iterations=25_000,
-            decay_iterations=25_000,
-            memory_size=128,
-            word_size=48,
-            num_read_heads=2,
-        ),
-        "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True),
-        "ntm": dict(grow_memory=True),
+_SHARED: dict[str, Any] = dict(
+    hidden_size=192,
+    optimizer="soap",
+    base_learning_rate=3e-3,
+    warmup_iterations=100,
+    weight_decay=0.01,
+    max_grad_norm=3,
+    batch_tokens=3072,
+    curriculum=True,
+    curriculum_accuracy=0.8,
+    curriculum_review=0.1,
+    early_stop=False,
+    memory_size=128,
+    word_size=48,
+    num_read_heads=2,
+)
+
+
+def presets(
+    updates: int, last: Lesson, ours: dict[str, Any], dnc: dict[str, Any], paper: dict[str, Any]
+) -> _base.Presets:
+    """Returns a graph task's presets.
+
+    Args:
+        updates: The length of a run.
+        last: The paper's last lesson.
+        ours: Settings for every model.
+        dnc: Settings for the DNC.
+        paper: Settings that go with the paper's lessons.
+    """
+    length = dict(num_training_iterations=updates, decay_iterations=updates)
+    return {
+        "default": {
+            "all": _SHARED | length | ours,
+            "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True) | dnc,
+            "ntm": dict(grow_memory=True),
+        },
+        "paper": {"all": dict(zip(_RANGES, last, strict=True), lessons="paper") | paper},
     }
-}
-
-
-def paper_preset(last: Lesson, **settings: Any) -> _base.Presets:
-    """Returns the preset with the paper's lessons, of which this is the last."""
-    return {"paper": {"all": dict(zip(_RANGES, last, strict=True), lessons="paper", **settings)}}
 
 
 class Answer(NamedTuple):
@@ -142,14 +158,19 @@ class GraphTask(_base.BaseTask, abc.ABC):
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
 
     @abc.abstractmethod
-    def _episode(self, rng: np.random.Generator, graph: Graph, lengths: list[int]) -> Any:
-        """Returns an episode with queries of these lengths, or None if the graph has none."""
+    def _episodes(
+        self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
+    ) -> tuple[Any, np.ndarray]:
+        """Returns an episode for each graph, and whether the graph has queries of its lengths.
+
+        `lengths` is [graphs, queries]. The episodes are arrays whose shapes do not depend on it.
+        """
 
     @abc.abstractmethod
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         """Returns the episode that asks what a user did."""
 
-    def _encode(self, rng: np.random.Generator, episodes: list[Any]) -> _base.Batch:
+    def _encode(self, rng: np.random.Generator, episodes: Any) -> _base.Batch:
         return _episodes.encode(self, episodes)
 
     def _read(
@@ -175,27 +196,51 @@ class GraphTask(_base.BaseTask, abc.ABC):
                 )
         return file
 
-    def _graph(self, rng: np.random.Generator) -> Graph:
-        """Returns a new random graph or the file's, with new labels and in a new order."""
+    def _graphs(self, rng: np.random.Generator, count: int) -> Graphs:
+        """Returns new random graphs or copies of the file's, each with its own labels and order."""
         if self.graph:
-            edges, nodes, names = (
-                self._file.edges,
-                len(self._file.nodes),
-                len(self._file.edge_names),
-            )
+            edges = np.tile(self._file.edges, (count, 1, 1))
+            nodes, names = len(self._file.nodes), len(self._file.edge_names)
         else:
-            nodes = int(rng.integers(self.min_nodes, self.max_nodes + 1))
-            names = nodes if self._edge_labels == LABELS else self._edge_labels
-            edges = _episodes.random_edges(rng, nodes, self.min_degree, self.max_degree, names)
-        return Graph(
-            edges[rng.permutation(len(edges))],
-            rng.choice(LABELS, nodes, replace=False),
-            rng.choice(self._edge_labels, names, replace=False),
+            nodes, sizes = self.max_nodes, rng.integers(self.min_nodes, self.max_nodes + 1, count)
+            exists = np.arange(nodes) < sizes[:, None]
+            degrees = rng.integers(self.min_degree, self.max_degree + 1, exists.shape)
+            degrees = np.minimum(degrees, sizes[:, None] - 1) * exists
+            # A graph has as many names of edges as it has nodes, unless the task has only a few.
+            named = exists if self._edge_labels == LABELS else np.ones((1, self._edge_labels), bool)
+            edges = _graph_arrays.nearest_edges(
+                rng, degrees, named, min(self.max_degree, nodes - 1)
+            )
+            names = named.shape[1]
+        return Graphs(
+            _graph_arrays.shuffled(rng, edges),
+            _graph_arrays.random_labels(rng, count, nodes, LABELS),
+            _graph_arrays.random_labels(rng, count, names, self._edge_labels),
         )
 
-    def _try(self, rng: np.random.Generator, lengths: list[int], draws: int) -> Any:
-        episodes = (self._episode(rng, self._graph(rng), lengths) for _ in range(draws))
-        return next((episode for episode in episodes if episode is not None), None)
+    @property
+    def _at_once(self) -> int:
+        """The most graphs to draw together."""
+        nodes = len(self._file.nodes) if self.graph else self.max_nodes
+        return max(1, _MOST_PAIRS_OF_NODES // nodes**2)
+
+    def _draw(self, rng: np.random.Generator, lengths: np.ndarray, patience: int) -> Any:
+        """Returns an episode for each row of lengths, or None after so many failures in a row."""
+        parts, filled = [], []
+        waiting, failures, tries = np.arange(len(lengths)), 0, 1
+        while len(waiting):
+            if failures >= patience:
+                return None
+            rows = np.tile(waiting, tries)[: self._at_once]
+            episodes, found = self._episodes(rng, self._graphs(rng, len(rows)), lengths[rows])
+            parts.append(jax.tree.map(operator.itemgetter(found), episodes))
+            filled.append(rows[found])
+            waiting = np.setdiff1d(waiting, rows[found])
+            failures = 0 if found.any() else failures + len(rows)
+            if not found.all():  # a round costs more than a graph does, so try several for each row
+                tries = min(2 * tries, self._at_once)
+        _, firsts = np.unique(np.concatenate(filled), return_index=True)
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[firsts], *parts)
 
     @functools.cached_property
     def _longest(self) -> int:
@@ -203,9 +248,11 @@ class GraphTask(_base.BaseTask, abc.ABC):
         if not self.graph:
             return self.max_length
         rng, lengths = np.random.default_rng(0), range(self.min_length, self.max_length + 1)
-        found = list(
-            itertools.takewhile(lambda n: self._try(rng, [n], self._attempts) is not None, lengths)
-        )
+
+        def exists(length: int) -> bool:
+            return self._draw(rng, np.full((1, self._queries), length), self._attempts) is not None
+
+        found = list(itertools.takewhile(exists, lengths))
         if not found:
             raise SettingError(
                 f"{self._file.name} has no {self._noun} of {self.min_length} edges; ask for "
@@ -214,15 +261,13 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return found[-1]
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        episodes = []
-        drawn = rng.integers(self.min_length, self._longest + 1, (batch_size, self._queries))
-        for lengths in drawn.tolist():
-            if (episode := self._try(rng, lengths, _MOST_DRAWS)) is None:
-                raise SettingError(
-                    f"None of {_MOST_DRAWS:,} graphs had a {self._noun} of {max(lengths)} edges; "
-                    "lower @max_length, or change @max_nodes or @max_degree."
-                )
-            episodes.append(episode)
+        lengths = rng.integers(self.min_length, self._longest + 1, (batch_size, self._queries))
+        patience = _MOST_DRAWS if self.graph else min(_MOST_DRAWS, _MOST_ROUNDS * self._at_once)
+        if (episodes := self._draw(rng, lengths, patience)) is None:
+            raise SettingError(
+                f"None of {patience:,} graphs had a {self._noun} of {lengths.max()} edges; "
+                "lower @max_length, or change @max_nodes or @max_degree."
+            )
         return self._encode(rng, episodes)
 
     @property
@@ -232,8 +277,9 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     def curriculum(self) -> list[Self]:
         """Returns the lessons that go past none of this task's maxima, and then this task."""
+        names = *_RANGES, "planning_steps"
         settings: list[Any] = [
-            dict(zip(_RANGES, row, strict=True)) for row in self._lessons[self.lessons]
+            dict(zip(names, row, strict=False)) for row in self._lessons[self.lessons]
         ]
         easier = [
             dataclasses.replace(self, graph=None, **lesson)
@@ -262,11 +308,12 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return self._question(np.random.default_rng(seed), names)
 
     def _posed(
-        self, rng: np.random.Generator, graph: Graph, episode: Any, expected: np.ndarray
+        self, rng: np.random.Generator, graphs: Graphs, episodes: Any, expected: np.ndarray
     ) -> Question:
-        nodes = dict(zip(graph.node_labels.tolist(), self._file.nodes, strict=True))
-        edges = dict(zip(graph.edge_labels.tolist(), self._file.edge_names, strict=True))
-        return Question(self, self._encode(rng, [episode]), nodes, edges, expected)
+        """Returns the question for a batch of one graph."""
+        nodes = dict(zip(graphs.node_labels[0, :-1].tolist(), self._file.nodes, strict=True))
+        edges = dict(zip(graphs.edge_labels[0, :-1].tolist(), self._file.edge_names, strict=True))
+        return Question(self, self._encode(rng, episodes), nodes, edges, expected[0])
 
     def _walk_named(self, names: Sequence[str]) -> np.ndarray:
         """Returns the edges of the walk that a start and some edges' names ask for."""
@@ -276,3 +323,21 @@ class GraphTask(_base.BaseTask, abc.ABC):
                 f"A question is a node to start from, and then 1 to {_LONGEST:,} edges."
             )
         return file.follow(file.node(names[0]), list(map(file.edge_name, names[1:])))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlanningTask(GraphTask):
+    """A graph task that gives the model time to think.
+
+    Attributes:
+        planning_steps: Blank steps between a query and its answer.
+    """
+
+    planning_steps: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.integers(self, "planning_steps", least=0, most=_LONGEST)
+
+    def _planning(self, episodes: int) -> np.ndarray:
+        return _episodes.phase(_episodes.blanks(episodes, self.planning_steps))

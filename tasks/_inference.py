@@ -9,10 +9,12 @@ import numpy as np
 
 from dnc import _checks
 from dnc._checks import UserError
-from dnc.tasks import _base, _episodes, _graphs
-from dnc.tasks._episodes import BLANK, Graph
+from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc.tasks._episodes import BLANK
+from dnc.tasks._graph_arrays import NOTHING, Graphs, each
 
 _EDGE_LABELS = 10
+_STAY = _EDGE_LABELS  # a label that leads from every node to itself
 _SHORTEST, _LONGEST = 2, 5
 _OF_EACH_LENGTH = 100
 _PAPER: list[_graphs.Lesson] = [
@@ -55,13 +57,23 @@ def relations(length: int) -> np.ndarray:
     return np.column_stack(np.unravel_index(numbers, (_EDGE_LABELS,) * length))
 
 
-def _label(length: int, relation: int) -> int:
-    """Returns a relation's label. They follow the edges', from 10 to 409."""
-    return _EDGE_LABELS + (length - _SHORTEST) * _OF_EACH_LENGTH + relation
+@functools.cache
+def _table() -> tuple[np.ndarray, np.ndarray]:
+    """Returns the relations' labels, [length, 100], and their edges', padded with `_STAY`.
+
+    Labels follow the edges', from 10 to 409. A relation of one edge has that edge's own label.
+    """
+    labels = np.zeros((_LONGEST + 1, _OF_EACH_LENGTH), int)
+    edges = np.full((*labels.shape, _LONGEST), _STAY)
+    labels[1] = edges[1, :, 0] = np.arange(_OF_EACH_LENGTH) % _EDGE_LABELS
+    labels[_SHORTEST:].flat[:] = _EDGE_LABELS + np.arange(labels[_SHORTEST:].size)
+    for length in range(_SHORTEST, _LONGEST + 1):
+        edges[length, :, :length] = relations(length)
+    return labels, edges
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Inference(_graphs.GraphTask):
+class Inference(_graphs.PlanningTask):
     """A graph, then three queries of a start and a relation; each answer adds where that leads.
 
     A relation stands for a fixed sequence of edges' labels, which is never shown.
@@ -78,77 +90,96 @@ class Inference(_graphs.GraphTask):
     _edge_labels = _EDGE_LABELS
     _queries = 3
     _attempts = 200
-    presets: ClassVar[_base.Presets] = _graphs.RECIPE | _graphs.paper_preset(
-        _PAPER[-1], curriculum_accuracy=0.9
+    presets: ClassVar[_base.Presets] = _graphs.presets(
+        updates=25_000,
+        last=_PAPER[-1],
+        ours={},
+        dnc=dict(temporal_links=False),
+        paper=dict(curriculum_accuracy=0.9),
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.integers(self, "min_length", "max_length", least=_SHORTEST, most=_LONGEST)
+        _checks.integers(self, "min_length", "max_length", most=_LONGEST)
 
-    def _episode(
-        self, rng: np.random.Generator, graph: Graph, lengths: list[int]
-    ) -> np.ndarray | None:
+    def _episodes(
+        self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        spelt = np.ones(len(lengths), bool)
         if self.graph:  # random labels would rarely spell a long relation
-            lengths = lengths[:1] * len(lengths)
-            walk = _episodes.random_walk(rng, graph, lengths[0])
-            if walk is None or not (spelt := _spell(rng, graph, walk)):
-                return None
-            graph = spelt[0]
-        nowhere = len(graph.node_labels)
-        sources, names, targets = graph.edges.T
-        following = np.full((nowhere + 1, _EDGE_LABELS), nowhere)
-        following[sources, graph.edge_labels[names]] = targets
-        answers = []
-        for length in lengths:
-            ends = np.arange(nowhere)[:, None]
-            for labels in relations(length).T:
-                ends = following.take(ends * _EDGE_LABELS + labels)
-            (possible,) = (ends.ravel() != nowhere).nonzero()
-            if not len(possible):
-                return None
-            start, relation = divmod(possible[rng.integers(len(possible))], _OF_EACH_LENGTH)
-            end = graph.node_labels[ends[start, relation]]
-            answers.append((graph.node_labels[start], _label(length, relation), end))
-        return _asking(graph, np.array(answers))
+            lengths = lengths[:, :1].repeat(self._queries, 1)
+            walks = _graph_arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
+            for row, length in enumerate(lengths[:, 0]):
+                names, labels = walks[row, :length, 1], graphs.edge_labels[row, :-1]
+                spelt[row] = names[0] != NOTHING and _spell(rng, names, labels) is not None
+        ends = _ends(graphs, lengths).reshape(*lengths.shape, -1)
+        chosen = _graph_arrays.pick(rng, ends != NOTHING)
+        starts, relation = np.divmod(chosen, _OF_EACH_LENGTH)
+        reached = np.take_along_axis(ends, chosen[..., None], -1)[..., 0]
+        answers = (
+            each(graphs.node_labels, starts),
+            _table()[0][lengths, relation],
+            each(graphs.node_labels, reached),
+        )
+        return self._asking(graphs, np.stack(answers, -1)), spelt & (chosen != NOTHING).all(1)
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
-        walk, graph = self._walk_named(names), self._graph(rng)
+        walk, graphs = self._walk_named(names), self._graphs(rng, 1)
         if not _SHORTEST <= len(walk) <= _LONGEST:
             raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {len(walk)}.")
-        if not (spelt := _spell(rng, graph, walk)):
+        if (label := _spell(rng, walk[:, 1], graphs.edge_labels[0, :-1])) is None:
             raise UserError(
                 f"None of the {_OF_EACH_LENGTH} relations of {len(walk)} edges repeats its edges "
                 "in this pattern, so no model has learnt it. Ask it in two parts."
             )
-        graph, label = spelt
-        start, end = graph.node_labels[[walk[0, 0], walk[-1, 2]]]
-        expected = np.array([[start, label, end]])
-        question = self._posed(rng, graph, _asking(graph, expected), expected)
+        start, end = graphs.node_labels[0, [walk[0, 0], walk[-1, 2]]]
+        expected = np.array([[[start, label, end]]])
+        question = self._posed(rng, graphs, self._asking(graphs, expected), expected)
         question.edges[label] = ", ".join(self._file.edge_names[name] for name in walk[:, 1])
         return question
 
+    def _asking(self, graphs: Graphs, answers: np.ndarray) -> np.ndarray:
+        """Returns the episodes whose answers are these triples, [graphs, queries, 3]."""
+        phases: list[np.ndarray] = []
+        for answer in np.split(answers, answers.shape[1], 1):
+            phases += [
+                _episodes.phase(np.where([True, True, False], answer, BLANK), new=bool(phases)),
+                self._planning(len(answer)),
+                _episodes.phase(_episodes.blanks(len(answer), 1), answer),
+            ]
+        return _episodes.episodes(graphs, *phases)
 
-def _spell(rng: np.random.Generator, graph: Graph, walk: np.ndarray) -> tuple[Graph, int] | None:
-    """Labels a graph's edges so that a walk is a relation. Returns the graph and its label."""
-    asked, known = walk[:, 1], relations(len(walk))
-    repeats_alike = (known[:, :, None] == known[:, None]) == (asked[:, None] == asked)
+
+def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
+    """Returns where each relation leads from each node: [graphs, queries, nodes, relations]."""
+    count, places = graphs.node_labels.shape
+    sources, names, targets = graphs.edges.transpose(2, 0, 1)
+    following = np.full((count, places, _STAY + 1), NOTHING)
+    following[np.arange(count)[:, None], sources, each(graphs.edge_labels, names)] = targets
+    following[:, :NOTHING, _STAY] = np.arange(places - 1)
+    # This is most of the task's time, and one flat index is several times faster than three.
+    offsets = np.arange(0, following.size, _STAY + 1).reshape(count, places)
+    following_offset = each(offsets, following)
+    at = offsets[:, None, :NOTHING, None]
+    for step in range(lengths.max()):
+        last = step == lengths.max() - 1
+        at = (following if last else following_offset).take(
+            at + _table()[1][lengths, None, :, step]
+        )
+    return at
+
+
+def _spell(rng: np.random.Generator, walk: np.ndarray, labels: np.ndarray) -> int | None:
+    """Changes the labels of a graph's names so that a walk is a relation, and returns its label."""
+    relation_labels, known = (part[len(walk)] for part in _table())
+    known = known[:, : len(walk)]
+    repeats_alike = (known[:, :, None] == known[:, None]) == (walk[:, None] == walk)
     if not (fitting := np.flatnonzero(repeats_alike.all((1, 2)))).size:
         return None
-    relation = int(rng.choice(fitting))
-    labels = np.full(len(graph.edge_labels), BLANK)
-    labels[asked] = known[relation]
-    unused = rng.permutation(np.setdiff1d(range(_EDGE_LABELS), labels))
-    labels[labels == BLANK] = unused[: (labels == BLANK).sum()]
-    return dataclasses.replace(graph, edge_labels=labels), _label(len(walk), relation)
-
-
-def _asking(graph: Graph, answers: np.ndarray) -> np.ndarray:
-    phases: list[np.ndarray] = []
-    for answer in answers:
-        phases += [
-            _episodes.phase(np.array([[*answer[:2], BLANK]]), new=bool(phases)),
-            _episodes.phase(_episodes.blanks(_episodes.PLANNING_STEPS)),
-            _episodes.phase(_episodes.blanks(1), answer[None]),
-        ]
-    return _episodes.episode(graph, *phases)
+    relation = rng.choice(fitting)
+    others = np.setdiff1d(range(len(labels)), walk)
+    labels[others] = rng.permutation(np.setdiff1d(range(_EDGE_LABELS), known[relation]))[
+        : len(others)
+    ]
+    labels[walk] = known[relation]
+    return int(relation_labels[relation])

@@ -1,6 +1,7 @@
 """The shortest-path task (Graves et al. 2016, Methods and Extended Data Table 5)."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import csgraph, csr_array
 
 from dnc import _checks
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _episodes, _graphs
-from dnc.tasks._episodes import BLANK, OUTPUT_SIZE, Graph
+from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc.tasks._episodes import OUTPUT_SIZE
+from dnc.tasks._graph_arrays import NOTHING, OUT_OF_REACH, Graphs, each
 
 _FEWEST_MOVES_ALLOWED = 10
-_OUT_OF_REACH = -1
 _IMPOSSIBLE = -1e9  # finite, so that a step with no edge to choose still has a gradient of zero
 _PAPER: list[_graphs.Lesson] = [
     (5, 10, 1, 2, 2, 2),
@@ -70,22 +70,14 @@ class _Journeys(_base.Batch):
     distance: Any
 
 
-class _Journey(NamedTuple):
+class _Plans(NamedTuple):
+    """Episodes, and the fields of `_Journeys` that come from solving them."""
+
     steps: np.ndarray
-    start: int
-    distance: int
+    start: np.ndarray
+    distance: np.ndarray
     remaining: np.ndarray
     is_best: np.ndarray
-
-
-def _distances(graph: Graph) -> np.ndarray:
-    """Returns the fewest moves from each node to each other."""
-    nodes = len(graph.node_labels)
-    sources, _, targets = graph.edges[graph.edges[:, 0].argsort()].T.astype(np.int32)
-    starts = np.searchsorted(sources, np.arange(nodes + 1)).astype(np.int32)
-    matrix = csr_array((np.ones(len(targets)), targets.copy(), starts), (nodes, nodes))
-    moves = csgraph.dijkstra(matrix, unweighted=True)
-    return np.where(np.isinf(moves), _OUT_OF_REACH, moves).astype(np.int32)
 
 
 def _scores(journey: _Journeys, output: Array, node: Array, only_best: Any = False) -> Array:
@@ -101,8 +93,8 @@ def _scores(journey: _Journeys, output: Array, node: Array, only_best: Any = Fal
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShortestPath(_graphs.GraphTask):
-    """A graph, then a start and a goal. After ten steps to plan, the model makes a move a step.
+class ShortestPath(_graphs.PlanningTask):
+    """A graph, then a start and a goal. After time to plan, the model makes a move a step.
 
     Each move is the likeliest of the edges that leave the node it is at, and is the next input.
 
@@ -118,8 +110,12 @@ class ShortestPath(_graphs.GraphTask):
     target_kind = "custom"
     _noun = "shortest path"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = _graphs.RECIPE | _graphs.paper_preset(
-        _PAPER[-1], curriculum_review=0
+    presets: ClassVar[_base.Presets] = _graphs.presets(
+        updates=25_000,
+        last=_PAPER[-1],
+        ours=dict(num_read_heads=4),
+        dnc=dict(temporal_links=False),
+        paper=dict(curriculum_review=0),
     )
 
     def __post_init__(self) -> None:
@@ -138,41 +134,57 @@ class ShortestPath(_graphs.GraphTask):
         """The moves after which a journey ends, wherever it is."""
         return max(_FEWEST_MOVES_ALLOWED, 2 * self.max_length)
 
-    def _episode(self, rng: np.random.Generator, graph: Graph, lengths: list[int]) -> Any:
-        distances = _distances(graph)
-        if not len(pairs := np.argwhere(distances == lengths[0])):
-            return None
-        return self._journey(graph, distances, *pairs[rng.integers(len(pairs))])
+    @functools.cached_property
+    def _file_distances(self) -> np.ndarray:
+        return _graph_arrays.distances(self._file.edges[None], len(self._file.nodes))
 
-    def _journey(self, graph: Graph, distances: np.ndarray, start: int, goal: int) -> _Journey:
-        labels, moves = graph.node_labels, _episodes.blanks(self.feedback_steps)
-        steps = _episodes.episode(
-            graph,
-            _episodes.phase(np.array([[labels[start], BLANK, labels[goal]]]), new=False),
-            _episodes.phase(_episodes.blanks(_episodes.PLANNING_STEPS)),
+    def _episodes(
+        self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
+    ) -> tuple[_Plans, np.ndarray]:
+        if self.graph:
+            distances = self._file_distances.repeat(len(lengths), 0)
+        else:
+            distances = _graph_arrays.distances(graphs.edges, self.max_nodes)
+        pairs = _graph_arrays.pick(rng, distances.reshape(len(lengths), -1) == lengths)
+        starts, goals = np.divmod(pairs, distances.shape[1])
+        return self._plans(graphs, starts, goals, distances), pairs != NOTHING
+
+    def _plans(
+        self, graphs: Graphs, starts: np.ndarray, goals: np.ndarray, distances: np.ndarray
+    ) -> _Plans:
+        query = graphs.triples(np.stack(np.broadcast_arrays(starts, NOTHING, goals), -1)[:, None])
+        moves = _episodes.blanks(len(starts), self.feedback_steps)
+        steps = _episodes.episodes(
+            graphs,
+            _episodes.phase(query, new=False),
+            self._planning(len(starts)),
             _episodes.phase(moves, np.zeros_like(moves)),
         )
-        before, after = distances[graph.edges[:, ::2].T, goal]
-        is_best = (before > 0) & (after == before - 1)
-        return _Journey(steps, labels[start], distances[start, goal], after, is_best)
+        to_goal = each(distances.swapaxes(1, 2), goals).astype(np.int32)
+        before, after = each(to_goal, graphs.edges[..., 0]), each(to_goal, graphs.edges[..., 2])
+        return _Plans(steps, query[:, 0, 0], each(to_goal, starts), after, after == before - 1)
 
-    def _encode(self, rng: np.random.Generator, episodes: list[_Journey]) -> _Journeys:
-        steps, starts, distances, remaining, is_best = zip(*episodes, strict=True)
-        batch = _episodes.encode(self, steps)
-        shape = batch.mask.shape
-        triples = _episodes.padded(steps, shape[1])
+    def _encode(self, rng: np.random.Generator, episodes: _Plans) -> _Journeys:
+        batch = _episodes.encode(self, episodes.steps)
+        shape, edges = batch.mask.shape, episodes.remaining.shape[1]
+
+        def by_step(of_edges: np.ndarray) -> np.ndarray:
+            """The edges come first in an episode, so an edge's number is its step."""
+            return np.pad(of_edges, [(0, 0), (0, max(0, shape[1] - edges))])[:, : shape[1]]
+
+        description = episodes.steps[:, :edges]
         return _Journeys(
             inputs=batch.inputs,
-            targets=np.int32(batch.mask) * np.int32(starts)[:, None],  # type: ignore[arg-type, index]
+            targets=(batch.mask * episodes.start[:, None]).astype(np.int32),
             mask=batch.mask,
-            shows_edge=np.arange(shape[1]) < np.array(list(map(len, remaining)))[:, None],
-            source=triples[..., 0],
-            end=triples[..., 2],
-            remaining=_episodes.padded(remaining, shape[1]),
-            is_best=_episodes.padded(is_best, shape[1]),
+            shows_edge=by_step(description[..., _episodes.PRESENT] == 1),
+            source=by_step(description[..., 0]),
+            end=by_step(description[..., 2]),
+            remaining=by_step(episodes.remaining),
+            is_best=by_step(episodes.is_best),
             guided=rng.random(shape) < self.teacher_share,
             move=np.zeros(shape, np.int32),
-            distance=np.array(distances),
+            distance=episodes.distance,
         )
 
     def feed_back(self, sequence: Any, step: Array, output: Array, training: bool) -> _Journeys:
@@ -181,11 +193,12 @@ class ShortestPath(_graphs.GraphTask):
         edge = _scores(sequence, output, sequence.targets[step], guided).argmax()
         triple = sequence.inputs[edge, :OUTPUT_SIZE]
         is_later = jnp.arange(len(sequence.mask), dtype=jnp.int32) > step
+        ends = (sequence.remaining[edge] == 0) | (sequence.remaining[edge] == OUT_OF_REACH)
         return dataclasses.replace(
             sequence,
             inputs=sequence.inputs.at[step + 1, :OUTPUT_SIZE].set(triple),
             targets=sequence.targets.at[step + 1].set(sequence.end[edge]),
-            mask=jnp.where(is_later & (sequence.remaining[edge] <= 0), 0, sequence.mask),
+            mask=jnp.where(is_later & ends, 0, sequence.mask),
             move=sequence.move.at[step].set(edge.astype(jnp.int32)),
         )
 
@@ -227,22 +240,22 @@ class ShortestPath(_graphs.GraphTask):
         if len(names) != 2:
             raise UserError(f"A question is two nodes, a start and a goal, not {len(names)} names.")
         start, goal = map(file.node, names)
-        graph = self._graph(rng)
-        distances = _distances(graph)
+        graphs, distances = self._graphs(rng, 1), self._file_distances
         if start == goal:
             raise UserError(f"The start and the goal are both {file.nodes[goal]}.")
-        if distances[start, goal] == _OUT_OF_REACH:
+        if (distance := distances[0, start, goal]) == OUT_OF_REACH:
             raise UserError(
                 f"{file.name} has no path from {file.nodes[start]} to {file.nodes[goal]}. "
                 "Each row is an edge in one direction only."
             )
         # A journey must be allowed the moves that it needs.
-        task = dataclasses.replace(self, max_length=max(self.max_length, distances[start, goal]))
-        journey, path, node = task._journey(graph, distances, start, goal), [], start
+        task = dataclasses.replace(self, max_length=max(self.max_length, int(distance)))
+        plans = task._plans(graphs, np.array([start]), np.array([goal]), distances)
+        best, path, node = graphs.edges[plans.is_best], [], start
         while node != goal:
-            path.append(graph.edges[journey.is_best & (graph.edges[:, 0] == node)][0])
+            path.append(best[best[:, 0] == node][0])
             node = path[-1][2]
-        return task._posed(rng, graph, journey, graph.triples(np.array(path)))
+        return task._posed(rng, graphs, plans, graphs.triples(np.array([path])))
 
     def _read(
         self, played: Any, outputs: np.ndarray, expected: np.ndarray

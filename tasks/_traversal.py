@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from dnc.tasks import _base, _episodes, _graphs
-from dnc.tasks._episodes import Graph
+from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc.tasks._graph_arrays import NOTHING, Graphs
 
 _PAPER: list[_graphs.Lesson] = [
     (3, 10, 2, 4, 1, 1),
@@ -25,15 +25,12 @@ _PAPER: list[_graphs.Lesson] = [
     (10, 40, 2, 6, 1, 10),
     (10, 40, 2, 6, 1, 20),
 ]
-# Walks grow first, while graphs are small and cheap.
+# Walks grow first, while graphs are small and cheap. They grow at once: on short walks a model
+# learns to look up its next step by content, which fails whenever a walk returns to a node.
 _QUICK: list[_graphs.Lesson] = [
-    (3, 5, 2, 3, 1, 1),
-    (3, 6, 2, 3, 1, 2),
-    (3, 8, 2, 3, 1, 3),
-    (3, 8, 2, 3, 1, 5),
-    (3, 8, 2, 4, 1, 8),
-    (6, 12, 2, 4, 1, 8),
-    (8, 16, 2, 5, 1, 8),
+    (3, 6, 2, 3, 1, 1),
+    (3, 5, 2, 3, 2, 8),
+    (6, 12, 2, 4, 1, 12),
 ]
 
 
@@ -41,25 +38,37 @@ _QUICK: list[_graphs.Lesson] = [
 class Traversal(_graphs.GraphTask):
     """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
 
+    max_length: int = 12
+
     _noun = "walk"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = _graphs.RECIPE | _graphs.paper_preset(
-        _PAPER[-1], memory_size=256, curriculum_accuracy=0.9
+    presets: ClassVar[_base.Presets] = _graphs.presets(
+        updates=3500,
+        last=_PAPER[-1],
+        ours=dict(curriculum_accuracy=0.9),
+        # An LSTM learns to hold short walks itself, and is then slow to move them to the memory.
+        dnc=dict(controller="feedforward"),
+        paper=dict(memory_size=256),
     )
 
-    def _episode(
-        self, rng: np.random.Generator, graph: Graph, lengths: list[int]
-    ) -> np.ndarray | None:
-        walk = _episodes.random_walk(rng, graph, *lengths)
-        return None if walk is None else _asking(graph, walk)
+    def _episodes(
+        self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        walks = _graph_arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
+        return _asking(graphs, walks), walks[:, 0, 0] != NOTHING
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
-        walk, graph = self._walk_named(names), self._graph(rng)
-        return self._posed(rng, graph, _asking(graph, walk), graph.triples(walk))
+        walks, graphs = self._walk_named(names)[None], self._graphs(rng, 1)
+        return self._posed(rng, graphs, _asking(graphs, walks), graphs.triples(walks))
 
 
-def _asking(graph: Graph, walk: np.ndarray) -> np.ndarray:
-    triples, query = graph.triples(walk), _episodes.blanks(len(walk))
-    query[0, 0], query[:, 1] = triples[0, 0], triples[:, 1]
-    answer = _episodes.phase(_episodes.blanks(len(walk)), triples)
-    return _episodes.episode(graph, _episodes.phase(query, new=False), answer)
+def _asking(graphs: Graphs, walks: np.ndarray) -> np.ndarray:
+    triples, taken = graphs.triples(walks), walks[..., 0] != NOTHING
+    blanks = _episodes.blanks(*taken.shape)
+    query = blanks.copy()
+    query[:, 0, 0], query[..., 1] = triples[:, 0, 0], triples[..., 1]
+    return _episodes.episodes(
+        graphs,
+        _episodes.phase(query, new=False, present=taken),
+        _episodes.phase(blanks, triples, present=taken),
+    )

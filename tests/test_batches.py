@@ -49,7 +49,7 @@ def test_batches_are_full_and_keep_the_tasks_odds():
 @pytest.mark.parametrize("how", [{}, dict(strategy="hogwild"), dict(strategy="sync", workers=3)])
 def test_every_sequence_counts_once_and_alike(how):
     """The loss has a gradient of 1 for each row, be it a sequence or padding."""
-    settings = short(12, batch_tokens=41, oversubscribe=True, **how)
+    settings = short(32, batch_tokens=41, oversubscribe=True, **how)  # a whole pool has both sizes
     start = {"w": np.zeros((2, 1), np.float32)}
     run = dnc.train(
         MODEL,
@@ -61,7 +61,7 @@ def test_every_sequence_counts_once_and_alike(how):
         loss=lambda outputs, batch: outputs[:, 0, 0] + jnp.float32(1),
     )
     # Batches have 10 rows or 2, so an average one has 1 / (0.5 / 10 + 0.5 / 2).
-    assert 12 * 2 < run.sequences < 12 * 10 and (run.sequences - 12 * 2) % 8 == 0
+    assert 32 * 2 < run.sequences < 32 * 10 and (run.sequences - 32 * 2) % 8 == 0
     assert -run.params["w"][0, 0] == pytest.approx(run.sequences * 0.3, rel=0.05)
 
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import GRAPHS, random_params, write_graph
 
 import dnc
-from dnc.tasks import Inference, ShortestPath, Traversal, _episodes, _inference
+from dnc.tasks import Inference, ShortestPath, Traversal, _graph_arrays, _graphs, _inference
 from dnc.tasks._base import lengths_of
 
 KINDS = {"traversal": Traversal, "shortest_path": ShortestPath, "inference": Inference}
@@ -88,12 +88,13 @@ def test_random_graphs_have_the_sizes_asked_for(kind):
 
 
 def test_edges_go_to_the_nearest_neighbours():
-    points = np.random.default_rng(5).random((12, 2))
-    edges = _episodes.random_edges(np.random.default_rng(5), 12, 1, 4, 12)
+    points = np.random.default_rng(5).random((2, 15)).T[:12]
+    degrees = np.array([[1, 2, 3, 4] * 3 + [0] * 3])
+    (edges,) = _graph_arrays.nearest_edges(np.random.default_rng(5), degrees, degrees > 0, 4)
     for node, point in enumerate(points):
         targets = edges[edges[:, 0] == node, 2]
         by_distance = sorted(range(12), key=lambda other: np.linalg.norm(points[other] - point))
-        assert set(targets) == set(by_distance[1 : 1 + len(targets)])
+        assert set(targets) == set(by_distance[1 : 1 + degrees[0, node]])
 
 
 @pytest.mark.parametrize("shape", [None, *SHAPES])
@@ -124,6 +125,45 @@ def test_an_inferences_answer_follows_its_relation(graph):
             assert blank is None and answer == (start, relation, end)
         assert sum(triple != (None,) * 3 for triple in seen.triples) == 3
     assert lengths == {2, 3, 4, 5}
+
+
+def test_a_relation_of_one_edge_is_that_edge():
+    for seen in episodes(sample(Inference(min_length=1, max_length=1, planning_steps=0))):
+        assert seen.due == [1, 3, 5]
+        assert all(seen.follow(start, edge) == end for start, edge, end in seen.answers)
+
+
+@pytest.mark.parametrize("pairs", [2**20, 100])
+def test_graphs_are_redrawn_until_each_length_is_as_likely(pairs, monkeypatch):
+    """Few of these graphs have a path of 4. With 100 pairs of nodes, two are drawn at a time."""
+    monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", pairs)
+    monkeypatch.setattr(_graphs, "_MOST_ROUNDS", 1000)
+    task = ShortestPath(min_nodes=6, max_nodes=7, max_degree=3, min_length=1, max_length=4)
+    found = [
+        nx.shortest_path_length(seen.graph, *seen.triples[0][::2])
+        for seen in episodes(sample(task, 40))
+    ]
+    assert found == np.random.default_rng(0).integers(1, 5, 40).tolist()
+
+
+def test_large_graphs_are_given_up_on_sooner(monkeypatch):
+    monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", 100)
+    with pytest.raises(ValueError, match="None of 40 graphs had a shortest path of 7 edges"):
+        sample(ShortestPath(min_nodes=7, max_nodes=7, min_length=7, max_length=7))
+
+
+def test_each_allowed_entry_is_as_likely():
+    allowed = np.tile([[False, True, True, False, True], [False] * 5], (3000, 1, 1))
+    chosen = _graph_arrays.pick(np.random.default_rng(0), allowed)
+    np.testing.assert_allclose(np.bincount(chosen[:, 0]), [0, 1000, 1000, 0, 1000], rtol=0.1)
+    assert set(chosen[:, 1]) == {_graph_arrays.NOTHING}
+
+
+def test_each_episode_has_its_own_labels_and_order():
+    seen = list(episodes(sample(Traversal(graph=shaped("ring")))))
+    assert len({frozenset(each.graph) for each in seen}) == 60
+    # A graph lists its nodes as it first met them. In the file's order, each leads to the next.
+    assert sum(nx.is_path(each.graph, list(each.graph)) for each in seen) < 5
 
 
 def test_the_relations_never_change():
@@ -219,6 +259,7 @@ def test_no_lesson_is_harder_than_the_task():
         (Traversal, dict(lessons="all"), "choose from quick, paper"),
         (Inference, dict(max_degree=11), "max_degree=11 must be at most 10"),
         (Inference, dict(max_length=6), "max_length=6 must be at most 5"),
+        (Inference, dict(planning_steps=-1), "planning_steps=-1 must be at least 0"),
         (ShortestPath, dict(teacher_share=2), "teacher_share=2.0 must be at most 1"),
         (ShortestPath, dict(min_nodes=3, max_nodes=3), "graphs had a shortest path of . edges"),
     ],

@@ -18,7 +18,8 @@ _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
-_SEQUENCES_A_DRAW = 16
+_FEWEST_A_DRAW = 16
+_DRAWS_A_POOL = 4
 _FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compile
 
 # Gives a packed batch, from its number and the stage of the curriculum.
@@ -84,6 +85,9 @@ class Feed:
         self.pool = 1 if task.batches_by_length else fits
         if self.batch_tokens:  # a smaller pool could not fill a batch of each length
             self.pool = _POOL_BATCHES
+        # Large draws cost less for each sequence, but a task may give each draw one length.
+        share = 0 if task.batches_by_length else self.pool * self.mean_rows / _DRAWS_A_POOL
+        self.draw_size = max(_FEWEST_A_DRAW, int(share))
         self.pool_bytes = self.pool * self.batch_bytes * self.packing.channels // channels
 
     def time(self, longest: int) -> int:
@@ -137,7 +141,7 @@ class Feed:
             return np.array([len(found) / self.rows(time) for time, found in by_time.items()])
 
         while shares().sum() < self.pool:
-            packed, lengths = self._sample(rng, stage, _SEQUENCES_A_DRAW)
+            packed, lengths = self._sample(rng, stage, self.draw_size)
             for sequence, time in zip(packed, map(self.time, lengths.tolist()), strict=True):
                 by_time[time].append(sequence[:time].copy())
         # Each length gets its share of the batches, rounded up or down at random. To fill the last,
