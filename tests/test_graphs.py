@@ -8,7 +8,7 @@ import jax
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import GRAPHS, random_params, write_graph
+from helpers import GRAPHS, SHIPPED, random_params, write_graph
 
 import dnc
 from dnc.tasks import Inference, ShortestPath, Traversal, _graph_arrays, _graphs, _inference
@@ -267,3 +267,11 @@ def test_no_lesson_is_harder_than_the_task():
 def test_impossible_settings_are_refused(kind, settings, message):
     with pytest.raises(ValueError, match=message):
         sample(kind(**settings))
+
+
+def test_the_shipped_model_rides_the_underground():
+    run = dnc.load(SHIPPED / "dnc_traversal.npz")
+    task = Traversal(graph=GRAPHS / "underground.csv", min_length=7, max_length=7)
+    scores = dnc.evaluate(run.config, run.params, task, num_sequences=256)
+    assert scores["sequence_accuracy"] >= 0.988
+    assert (SHIPPED / "dnc_traversal.npz").stat().st_size < 5e6

@@ -159,11 +159,12 @@ def ring_question():
 
 
 def reading_the_walk():
-    """A model that writes step t into slot t, and reads each edge as it answers."""
+    """A model that writes step t into slot t, and reads the query and the walk's edges."""
     question, _ = ring_question()
     shown = _episodes.decode(question.batch.inputs[0]).tolist()
     writes, reads = np.eye(11)[:, None], np.zeros((11, 2, 11))
     reads[[9, 10], 1, list(map(shown.index, question.expected.tolist()))] = 1
+    reads[[8, 9], 0, [7, 8]] = 1
     state = types.SimpleNamespace(
         write_weights=writes, read_weights=reads, memory=np.tri(11)[..., None]
     )
@@ -173,9 +174,12 @@ def reading_the_walk():
 
 def test_the_edges_read_are_named_in_the_order_read():
     first, second = plot.edges_read(*reading_the_walk()).axes
-    names = [label.get_text().replace("\\", "") for label in second.get_yticklabels()]
-    assert names == ["$4$ (on) $5$", "$5$ (on) $0$"]
-    assert not first.images[0].get_array().any()
+    names = [
+        [label.get_text().replace("\\", "") for label in axes.get_yticklabels()]
+        for axes in (first, second)
+    ]
+    assert names == [["Query: $4$, on", "Query: on"], ["$4$ (on) $5$", "$5$ (on) $0$"]]
+    assert first.images[0].get_array().tolist() == [[0, 1, 0, 0], [0, 0, 1, 0]]
     assert second.images[0].get_array().tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
 
 

@@ -1,6 +1,9 @@
 """A question about a graph: the model's route, and the stored edges that it reads."""
 
+from typing import Any
+
 import numpy as np
+from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.sparse import csgraph
@@ -63,9 +66,11 @@ def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Fi
     for source, _, target in edges:
         axes.plot(*np.transpose([places[source], places[target]]), color="0.8", zorder=0)
     axes.scatter(*np.transpose(list(places.values())), color="white", edgecolor="0.3")
+    halo = patheffects.withStroke(linewidth=2.5, foreground="white")
+    style: dict[str, Any] = dict(ha="center", size=8, zorder=4, path_effects=[halo])
     for name, place in places.items():
         label = name.replace("$", r"\$")
-        axes.annotate(label, tuple(place), (0, 5), textcoords="offset points", ha="center", size=8)
+        axes.annotate(label, tuple(place), (0, 5), textcoords="offset points", **style)
     colour = _panels.COLOURS[0 if answer.correct else 1]
     for number, (source, _, target) in enumerate(answer.steps, 1):
         if source in places and target in places:
@@ -76,26 +81,35 @@ def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Fi
     return figure
 
 
+def _most_read(shares: np.ndarray) -> np.ndarray:
+    """Returns the columns of [steps, things] that are read most, in the order of their peaks."""
+    peaks = shares.max(0)
+    columns = np.argsort(-peaks)[: np.clip((peaks > _NEGLIGIBLE).sum(), 1, _MOST_ROWS)]
+    return columns[np.argsort(shares.argmax(0)[columns], stable=True)]
+
+
 def edges_read(
     history: History, question: Question, played: Batch, *, ax: _panels.Place = None
 ) -> Figure:
-    """Draws which stored edge each read head attends to, at each step from the query on.
+    """Draws which stored edge, or step of the query, each read head attends to from the query on.
 
     An edge's share is the read weight on each slot, times how much of that slot's contents was
-    written while the edge was shown. Only the edges that are read most get a row.
+    written while the edge was shown. Only what a head reads most gets a row in its panel.
     """
     edges, due = _edges(question), np.flatnonzero(np.asarray(played.mask[0]))
     steps = range(len(edges) + 1, due[-1] + 1)
-    shares = np.array(list(_memory.sources(history)))[steps.start : steps.stop, :, : len(edges)]
-    peaks = shares.max((0, 1))
-    rows = np.argsort(-peaks)[: np.clip((peaks > _NEGLIGIBLE).sum(), 1, _MOST_ROWS)]
-    rows = rows[np.argsort(shares.max(1).argmax(0)[rows], stable=True)]
-    heads = shares.shape[1]
-    figure, panels = _panels.make(ax, [0.4 + 0.16 * len(rows)] * heads)
-    labels = ["{} ({}) {}".format(*edges[row]).replace("$", r"\$") for row in rows]
-    for head, axes in enumerate(panels):
+    labels = {step: "{} ({}) {}".format(*edge) for step, edge in enumerate(edges)}
+    for step in range(steps.start, due[0]):
+        (triple,) = question.named(_episodes.decode(played.inputs[0, step, None]))
+        if names := [name for name in triple if name != "?"]:
+            labels[step] = "Query: " + ", ".join(names)
+    shares = np.array(list(_memory.sources(history)))[steps.start : steps.stop, :, list(labels)]
+    texts = np.array([label.replace("$", r"\$") for label in labels.values()])
+    chosen = [_most_read(of_head) for of_head in shares.swapaxes(0, 1)]
+    figure, panels = _panels.make(ax, [0.4 + 0.16 * len(rows) for rows in chosen])
+    for head, (axes, rows) in enumerate(zip(panels, chosen, strict=True)):
         _panels.image(axes, shares[:, head, rows], f"Read head {head + 1}", "")
-        axes.set_yticks(range(len(rows)), labels, fontsize=8)
+        axes.set_yticks(range(len(rows)), texts[rows], fontsize=8)
         axes.axvline(due[0] - steps.start - 0.5, color="0.3", linewidth=1)
         ticks = [str(t - due[0] + 1) if t in due else "" for t in steps]
         axes.set_xticks(range(len(steps)), ["query", *ticks[1:]])
