@@ -124,7 +124,10 @@ class Babi(_base.BaseTask):
             ),
         },
         "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
-        "bidirectional": {"all": _JOINT | dict(backward_size=64), "dnc": _JOINT_DNC},
+        "bidirectional": {
+            "all": _JOINT | dict(backward_size=64, weight_decay=0.1),
+            "dnc": _JOINT_DNC,
+        },
     }
 
     def __post_init__(self) -> None:
