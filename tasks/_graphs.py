@@ -20,14 +20,14 @@ from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file
 from dnc.tasks._episodes import LABELS
 from dnc.tasks._graph_arrays import Graphs
 
-# A query is taken to be impossible after so many graphs, or so many rounds of large ones.
-_MOST_DRAWS, _MOST_ROUNDS = 5000, 20
+# A query is taken to be impossible after so many graphs in a row: fewer if they are slow to draw.
+_MOST_DRAWS, _MOST_LARGE_DRAWS = 5000, 500
 _MOST_PAIRS_OF_NODES = 2**20  # in the graphs that are drawn at once
 _LONGEST = 1000
 _RANGES = "min_nodes", "max_nodes", "min_degree", "max_degree", "min_length", "max_length"
 
-# The values of `_RANGES`, and then perhaps the steps of planning.
-Lesson = tuple[int, ...]
+# The values of `_RANGES`.
+Lesson = tuple[int, int, int, int, int, int]
 Triple = tuple[str, str, str]
 
 _SHARED: dict[str, Any] = dict(
@@ -158,7 +158,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
 
     @abc.abstractmethod
-    def _episodes(
+    def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[Any, np.ndarray]:
         """Returns an episode for each graph, and whether the graph has queries of its lengths.
@@ -232,7 +232,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
             if failures >= patience:
                 return None
             rows = np.tile(waiting, tries)[: self._at_once]
-            episodes, found = self._episodes(rng, self._graphs(rng, len(rows)), lengths[rows])
+            episodes, found = self._episodes_for(rng, self._graphs(rng, len(rows)), lengths[rows])
             parts.append(jax.tree.map(operator.itemgetter(found), episodes))
             filled.append(rows[found])
             waiting = np.setdiff1d(waiting, rows[found])
@@ -262,7 +262,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         lengths = rng.integers(self.min_length, self._longest + 1, (batch_size, self._queries))
-        patience = _MOST_DRAWS if self.graph else min(_MOST_DRAWS, _MOST_ROUNDS * self._at_once)
+        patience = _MOST_DRAWS if self._at_once > _MOST_LARGE_DRAWS else _MOST_LARGE_DRAWS
         if (episodes := self._draw(rng, lengths, patience)) is None:
             raise SettingError(
                 f"None of {patience:,} graphs had a {self._noun} of {lengths.max()} edges; "
@@ -276,16 +276,21 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return len(self._file.edges) if self.graph else 0
 
     def curriculum(self) -> list[Self]:
-        """Returns the lessons that go past none of this task's maxima, and then this task."""
-        names = *_RANGES, "planning_steps"
-        settings: list[Any] = [
-            dict(zip(names, row, strict=False)) for row in self._lessons[self.lessons]
-        ]
-        easier = [
-            dataclasses.replace(self, graph=None, **lesson)
-            for lesson in settings
-            if all(lesson[name] <= getattr(self, name) for name in _RANGES[1::2])
-        ]
+        """Returns the lessons on graphs within this task's maxima, and then this task.
+
+        Queries are cut to `max_length`, and a lesson that then repeats another is left out.
+        """
+        easier: list[Self] = []
+        for row in self._lessons[self.lessons]:
+            ranges: dict[str, Any] = dict(zip(_RANGES, row, strict=True))
+            if ranges["max_nodes"] > self.max_nodes or ranges["max_degree"] > self.max_degree:
+                continue
+            fits = ranges["max_length"] <= self.max_length
+            for name in "min_length", "max_length":
+                ranges[name] = min(ranges[name], self.max_length)
+            lesson = dataclasses.replace(self, graph=None, **ranges)
+            if fits or lesson not in easier:
+                easier.append(lesson)
         return easier if easier[-1:] == [self] else [*easier, self]
 
     def describe(self) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -58,18 +58,17 @@ def relations(length: int) -> np.ndarray:
 
 
 @functools.cache
-def _table() -> tuple[np.ndarray, np.ndarray]:
-    """Returns the relations' labels, [length, 100], and their edges', padded with `_STAY`.
-
-    Labels follow the edges', from 10 to 409. A relation of one edge has that edge's own label.
-    """
-    labels = np.zeros((_LONGEST + 1, _OF_EACH_LENGTH), int)
-    edges = np.full((*labels.shape, _LONGEST), _STAY)
-    labels[1] = edges[1, :, 0] = np.arange(_OF_EACH_LENGTH) % _EDGE_LABELS
-    labels[_SHORTEST:].flat[:] = _EDGE_LABELS + np.arange(labels[_SHORTEST:].size)
+def _padded_relations() -> np.ndarray:
+    """Returns the relations of each length, [length, 100, 5], padded with `_STAY`."""
+    edges = np.full((_LONGEST + 1, _OF_EACH_LENGTH, _LONGEST), _STAY)
     for length in range(_SHORTEST, _LONGEST + 1):
         edges[length, :, :length] = relations(length)
-    return labels, edges
+    return edges
+
+
+def _label(length: Any, relation: Any) -> Any:
+    """Returns a relation's label. They follow the edges', from 10 to 409."""
+    return _EDGE_LABELS + (length - _SHORTEST) * _OF_EACH_LENGTH + relation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,9 +99,9 @@ class Inference(_graphs.PlanningTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.integers(self, "min_length", "max_length", most=_LONGEST)
+        _checks.integers(self, "min_length", "max_length", least=_SHORTEST, most=_LONGEST)
 
-    def _episodes(
+    def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         spelt = np.ones(len(lengths), bool)
@@ -118,7 +117,7 @@ class Inference(_graphs.PlanningTask):
         reached = np.take_along_axis(ends, chosen[..., None], -1)[..., 0]
         answers = (
             each(graphs.node_labels, starts),
-            _table()[0][lengths, relation],
+            _label(lengths, relation),
             each(graphs.node_labels, reached),
         )
         return self._asking(graphs, np.stack(answers, -1)), spelt & (chosen != NOTHING).all(1)
@@ -161,25 +160,21 @@ def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
     offsets = np.arange(0, following.size, _STAY + 1).reshape(count, places)
     following_offset = each(offsets, following)
     at = offsets[:, None, :NOTHING, None]
-    for step in range(lengths.max()):
-        last = step == lengths.max() - 1
-        at = (following if last else following_offset).take(
-            at + _table()[1][lengths, None, :, step]
-        )
-    return at
+    *earlier, last = np.moveaxis(_padded_relations()[lengths, None, :, : lengths.max()], -1, 0)
+    for labels in earlier:
+        at = following_offset.take(at + labels)
+    return following.take(at + last)
 
 
 def _spell(rng: np.random.Generator, walk: np.ndarray, labels: np.ndarray) -> int | None:
     """Changes the labels of a graph's names so that a walk is a relation, and returns its label."""
-    relation_labels, known = (part[len(walk)] for part in _table())
-    known = known[:, : len(walk)]
+    known = relations(len(walk))
     repeats_alike = (known[:, :, None] == known[:, None]) == (walk[:, None] == walk)
     if not (fitting := np.flatnonzero(repeats_alike.all((1, 2)))).size:
         return None
     relation = rng.choice(fitting)
     others = np.setdiff1d(range(len(labels)), walk)
-    labels[others] = rng.permutation(np.setdiff1d(range(_EDGE_LABELS), known[relation]))[
-        : len(others)
-    ]
+    unused = np.setdiff1d(range(_EDGE_LABELS), known[relation])
+    labels[others] = rng.permutation(unused)[: len(others)]
     labels[walk] = known[relation]
-    return int(relation_labels[relation])
+    return int(_label(len(walk), relation))

@@ -138,7 +138,7 @@ class ShortestPath(_graphs.PlanningTask):
     def _file_distances(self) -> np.ndarray:
         return _graph_arrays.distances(self._file.edges[None], len(self._file.nodes))
 
-    def _episodes(
+    def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[_Plans, np.ndarray]:
         if self.graph:

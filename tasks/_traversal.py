@@ -25,8 +25,8 @@ _PAPER: list[_graphs.Lesson] = [
     (10, 40, 2, 6, 1, 10),
     (10, 40, 2, 6, 1, 20),
 ]
-# Walks grow first, while graphs are small and cheap. They grow at once: on short walks a model
-# learns to look up its next step by content, which fails whenever a walk returns to a node.
+# Walks grow first, while graphs are small and cheap. They grow at once: with gentler lessons,
+# a model can settle on a method that works only for short walks.
 _QUICK: list[_graphs.Lesson] = [
     (3, 6, 2, 3, 1, 1),
     (3, 5, 2, 3, 2, 8),
@@ -38,20 +38,18 @@ _QUICK: list[_graphs.Lesson] = [
 class Traversal(_graphs.GraphTask):
     """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
 
-    max_length: int = 12
-
     _noun = "walk"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     presets: ClassVar[_base.Presets] = _graphs.presets(
         updates=3500,
         last=_PAPER[-1],
-        ours=dict(curriculum_accuracy=0.9),
+        ours=dict(max_length=12, curriculum_accuracy=0.9),
         # An LSTM learns to hold short walks itself, and is then slow to move them to the memory.
         dnc=dict(controller="feedforward"),
         paper=dict(memory_size=256),
     )
 
-    def _episodes(
+    def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         walks = _graph_arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)

@@ -46,6 +46,19 @@ def test_batches_are_full_and_keep_the_tasks_odds():
     assert {length: (lengths == length).mean() for length in ODDS} == pytest.approx(ODDS, rel=0.15)
 
 
+def test_rare_long_sequences_do_not_make_a_draw_larger_than_a_pool():
+    steps = []
+
+    class Watched(Lengths):
+        def sample(self, rng, batch_size):
+            batch = super().sample(rng, batch_size)
+            steps.append(batch.mask.size)
+            return batch
+
+    stream(Watched({10: 0.99, 1000: 0.01}), 4096)(0, 0)
+    assert 16 * 1000 < max(steps) <= 32 * 4096
+
+
 @pytest.mark.parametrize("how", [{}, dict(strategy="hogwild"), dict(strategy="sync", workers=3)])
 def test_every_sequence_counts_once_and_alike(how):
     """The loss has a gradient of 1 for each row, be it a sequence or padding."""

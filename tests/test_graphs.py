@@ -127,17 +127,15 @@ def test_an_inferences_answer_follows_its_relation(graph):
     assert lengths == {2, 3, 4, 5}
 
 
-def test_a_relation_of_one_edge_is_that_edge():
-    for seen in episodes(sample(Inference(min_length=1, max_length=1, planning_steps=0))):
-        assert seen.due == [1, 3, 5]
-        assert all(seen.follow(start, edge) == end for start, edge, end in seen.answers)
+def test_there_may_be_no_time_to_plan():
+    for seen in episodes(sample(Inference(planning_steps=0))):
+        assert seen.due == [1, 3, 5] and seen.new_phase == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("pairs", [2**20, 100])
 def test_graphs_are_redrawn_until_each_length_is_as_likely(pairs, monkeypatch):
     """Few of these graphs have a path of 4. With 100 pairs of nodes, two are drawn at a time."""
     monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", pairs)
-    monkeypatch.setattr(_graphs, "_MOST_ROUNDS", 1000)
     task = ShortestPath(min_nodes=6, max_nodes=7, max_degree=3, min_length=1, max_length=4)
     found = [
         nx.shortest_path_length(seen.graph, *seen.triples[0][::2])
@@ -148,7 +146,7 @@ def test_graphs_are_redrawn_until_each_length_is_as_likely(pairs, monkeypatch):
 
 def test_large_graphs_are_given_up_on_sooner(monkeypatch):
     monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", 100)
-    with pytest.raises(ValueError, match="None of 40 graphs had a shortest path of 7 edges"):
+    with pytest.raises(ValueError, match="None of 500 graphs had a shortest path of 7 edges"):
         sample(ShortestPath(min_nodes=7, max_nodes=7, min_length=7, max_length=7))
 
 
@@ -249,6 +247,9 @@ def test_no_lesson_is_harder_than_the_task():
     lessons = Traversal(min_nodes=5, max_nodes=12, max_length=4, lessons="paper").curriculum()
     sizes = [(lesson.max_nodes, lesson.max_length) for lesson in lessons]
     assert sizes == [(10, 1), (10, 2), (10, 3), (10, 4), (12, 4)]
+    lessons = Traversal(max_length=7).curriculum()
+    sizes = [(lesson.max_nodes, lesson.max_length) for lesson in lessons]
+    assert sizes == [(6, 1), (5, 7), (12, 7), (24, 7)]
 
 
 @pytest.mark.parametrize(

@@ -195,8 +195,8 @@ def test_a_ring_is_drawn_as_a_ring_with_its_route():
 
 def test_a_graph_of_one_node_is_drawn():
     question = dnc.tasks.Traversal(graph=write_graph([("a", "x", "a")])).ask("a", "x")
-    (axes,) = plot.route(question, _graphs.Answer([("a", "x", "a")], True, [])).axes
-    assert [text.get_text() for text in axes.texts] == ["a", "", "1"]
+    (axes,) = plot.route(question, _graphs.Answer([("a", "x", "a")] * 2, True, [])).axes
+    assert [text.get_text() for text in axes.texts] == ["a", "", "1, 2"]
 
 
 SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}

@@ -19,7 +19,7 @@ _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
 _FEWEST_A_DRAW = 16
-_DRAWS_A_POOL = 4
+_DRAWS_A_POOL = 4  # what a pool's last draw has too many is thrown away
 _FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compile
 
 # Gives a packed batch, from its number and the stage of the curriculum.
@@ -85,9 +85,11 @@ class Feed:
         self.pool = 1 if task.batches_by_length else fits
         if self.batch_tokens:  # a smaller pool could not fill a batch of each length
             self.pool = _POOL_BATCHES
-        # Large draws cost less for each sequence, but a task may give each draw one length.
-        share = 0 if task.batches_by_length else self.pool * self.mean_rows / _DRAWS_A_POOL
-        self.draw_size = max(_FEWEST_A_DRAW, int(share))
+        self.draw_size = _FEWEST_A_DRAW
+        if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
+            # Large draws cost less for each sequence, but each is padded to its longest.
+            wanted = int(self.pool * self.mean_rows / _DRAWS_A_POOL)
+            self.draw_size = max(_FEWEST_A_DRAW, min(wanted, self.pool * self.rows(self.edges[-1])))
         self.pool_bytes = self.pool * self.batch_bytes * self.packing.channels // channels
 
     def time(self, longest: int) -> int:

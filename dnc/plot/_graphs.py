@@ -51,8 +51,8 @@ def _arrow(axes: Axes, start: np.ndarray, end: np.ndarray, text: str, colour: st
     axes.annotate("", tuple(end), tuple(start), arrowprops=style)
     across, up = end - start
     x, y = (start + end) / 2 + bend / 2 * np.array([up, -across])
-    box = dict(boxstyle="circle,pad=0.15", color=colour)
-    axes.text(x, y, text, color="white", fontsize=8, ha="center", va="center", bbox=box)
+    box = dict(boxstyle="circle,pad=0.15" if text.isdigit() else "round,pad=0.2", color=colour)
+    axes.text(x, y, text, color="white", size=8, ha="center", va="center", bbox=box, zorder=5)
 
 
 def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Figure:
@@ -72,9 +72,12 @@ def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Fi
         label = name.replace("$", r"\$")
         axes.annotate(label, tuple(place), (0, 5), textcoords="offset points", **style)
     colour = _panels.COLOURS[0 if answer.correct else 1]
+    numbers: dict[tuple[str, str], list[str]] = {}
     for number, (source, _, target) in enumerate(answer.steps, 1):
         if source in places and target in places:
-            _arrow(axes, places[source], places[target], str(number), colour)
+            numbers.setdefault((source, target), []).append(str(number))
+    for (source, target), texts in numbers.items():
+        _arrow(axes, places[source], places[target], ", ".join(texts), colour)
     axes.margins(0.08)
     axes.set_axis_off()
     _panels.title(axes, f"The model's answer, which is {'right' if answer.correct else 'wrong'}")
