@@ -46,28 +46,28 @@ _SHARED: dict[str, Any] = dict(
     word_size=48,
     num_read_heads=2,
 )
+_LONG_RUN: dict[str, Any] = dict(num_training_iterations=25_000, decay_iterations=25_000)
 
 
 def presets(
-    updates: int, last: Lesson, ours: dict[str, Any], dnc: dict[str, Any], paper: dict[str, Any]
+    last: Lesson, for_all: dict[str, Any], for_dnc: dict[str, Any], for_paper: dict[str, Any]
 ) -> _base.Presets:
     """Returns a graph task's presets.
 
     Args:
-        updates: The length of a run.
         last: The paper's last lesson.
-        ours: Settings for every model.
-        dnc: Settings for the DNC.
-        paper: Settings that go with the paper's lessons.
+        for_all: Settings for every model.
+        for_dnc: Settings for the DNC.
+        for_paper: Settings that go with the paper's lessons.
     """
-    length = dict(num_training_iterations=updates, decay_iterations=updates)
+    paper = dict(zip(_RANGES, last, strict=True), lessons="paper")
     return {
         "default": {
-            "all": _SHARED | length | ours,
-            "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True) | dnc,
+            "all": _SHARED | _LONG_RUN | for_all,
+            "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True) | for_dnc,
             "ntm": dict(grow_memory=True),
         },
-        "paper": {"all": dict(zip(_RANGES, last, strict=True), lessons="paper") | paper},
+        "paper": {"all": paper | _LONG_RUN | for_paper},
     }
 
 

@@ -90,11 +90,10 @@ class Inference(_graphs.PlanningTask):
     _queries = 3
     _attempts = 200
     presets: ClassVar[_base.Presets] = _graphs.presets(
-        updates=25_000,
         last=_PAPER[-1],
-        ours={},
-        dnc=dict(temporal_links=False),
-        paper=dict(curriculum_accuracy=0.9),
+        for_all={},
+        for_dnc=dict(temporal_links=False),
+        for_paper=dict(curriculum_accuracy=0.9),
     )
 
     def __post_init__(self) -> None:

@@ -111,11 +111,10 @@ class ShortestPath(_graphs.PlanningTask):
     _noun = "shortest path"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     presets: ClassVar[_base.Presets] = _graphs.presets(
-        updates=25_000,
         last=_PAPER[-1],
-        ours=dict(num_read_heads=4),
-        dnc=dict(temporal_links=False),
-        paper=dict(curriculum_review=0),
+        for_all=dict(num_read_heads=4),
+        for_dnc=dict(temporal_links=False),
+        for_paper=dict(curriculum_review=0),
     )
 
     def __post_init__(self) -> None:

@@ -41,12 +41,16 @@ class Traversal(_graphs.GraphTask):
     _noun = "walk"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     presets: ClassVar[_base.Presets] = _graphs.presets(
-        updates=3500,
         last=_PAPER[-1],
-        ours=dict(max_length=12, curriculum_accuracy=0.9),
+        for_all=dict(
+            max_length=12,
+            curriculum_accuracy=0.9,
+            num_training_iterations=3500,
+            decay_iterations=3500,
+        ),
         # An LSTM learns to hold short walks itself, and is then slow to move them to the memory.
-        dnc=dict(controller="feedforward"),
-        paper=dict(memory_size=256),
+        for_dnc=dict(controller="feedforward"),
+        for_paper=dict(memory_size=256),
     )
 
     def _episodes_for(
