@@ -44,6 +44,14 @@ def number(owner: object, name: str, *, zero: bool = False, below: float = math.
     object.__setattr__(owner, name, float(value))
 
 
+def chances(owner: object, *names: str) -> None:
+    """Requires numbers from 0 to 1."""
+    for name in names:
+        number(owner, name, zero=True)
+        if (value := getattr(owner, name)) > 1:
+            raise SettingError(f"@{name}={value} must be at most 1.")
+
+
 def switches(owner: object, *names: str) -> None:
     """Requires booleans, since any non-empty string would count as true."""
     for name in names:

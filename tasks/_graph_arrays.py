@@ -71,6 +71,14 @@ def nearest_edges(
     return edges.reshape(graphs, -1, 3)
 
 
+def redirected(
+    rng: np.random.Generator, edges: np.ndarray, targets: np.ndarray, chance: float
+) -> np.ndarray:
+    """Returns the edges, each of which has its new target with some chance."""
+    changes = (rng.random(targets.shape) < chance) & (edges[..., 0] != NOTHING)
+    return np.dstack([edges[..., :2], np.where(changes, targets, edges[..., 2])])
+
+
 def shuffled(rng: np.random.Generator, edges: np.ndarray) -> np.ndarray:
     """Returns each graph's edges in a random order, with the rows of `NOTHING` last."""
     return each(edges, (rng.random(edges.shape[:2]) + (edges[..., 0] == NOTHING)).argsort())

@@ -1,4 +1,4 @@
-"""What the three graph tasks share: their settings, their graphs, their lessons and questions."""
+"""What the three graph tasks share: their settings, and how they draw graphs and episodes."""
 
 import abc
 import dataclasses
@@ -9,110 +9,23 @@ import os
 import types
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
 from dnc import _checks
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file, _graph_lessons
 from dnc.tasks._episodes import LABELS
 from dnc.tasks._graph_arrays import Graphs
+from dnc.tasks._graph_lessons import Lesson
+from dnc.tasks._graph_questions import Question
 
 # A query is taken to be impossible after so many graphs in a row: fewer if they are slow to draw.
 _MOST_DRAWS, _MOST_LARGE_DRAWS = 5000, 500
 _MOST_PAIRS_OF_NODES = 2**20  # in the graphs that are drawn at once
 _LONGEST = 1000
-_RANGES = "min_nodes", "max_nodes", "min_degree", "max_degree", "min_length", "max_length"
-
-# The values of `_RANGES`.
-Lesson = tuple[int, int, int, int, int, int]
-Triple = tuple[str, str, str]
-
-_SHARED: dict[str, Any] = dict(
-    hidden_size=192,
-    optimizer="soap",
-    base_learning_rate=3e-3,
-    warmup_iterations=100,
-    weight_decay=0.01,
-    max_grad_norm=3,
-    batch_tokens=3072,
-    curriculum=True,
-    curriculum_accuracy=0.8,
-    curriculum_review=0.1,
-    early_stop=False,
-    memory_size=128,
-    word_size=48,
-    num_read_heads=2,
-)
-_LONG_RUN: dict[str, Any] = dict(num_training_iterations=25_000, decay_iterations=25_000)
-
-
-def presets(
-    last: Lesson, for_all: dict[str, Any], for_dnc: dict[str, Any], for_paper: dict[str, Any]
-) -> _base.Presets:
-    """Returns a graph task's presets.
-
-    Args:
-        last: The paper's last lesson.
-        for_all: Settings for every model.
-        for_dnc: Settings for the DNC.
-        for_paper: Settings that go with the paper's lessons.
-    """
-    paper = dict(zip(_RANGES, last, strict=True), lessons="paper")
-    return {
-        "default": {
-            "all": _SHARED | _LONG_RUN | for_all,
-            "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True) | for_dnc,
-            "ntm": dict(grow_memory=True),
-        },
-        "paper": {"all": paper | _LONG_RUN | for_paper},
-    }
-
-
-class Answer(NamedTuple):
-    """What a model answered, in a graph's own names. A label that names nothing is "?".
-
-    Attributes:
-        steps: The source, the edge and the target of each step.
-        correct: Whether the graph bears it out.
-        expected: The steps of a right answer.
-    """
-
-    steps: list[Triple]
-    correct: bool
-    expected: list[Triple]
-
-
-@dataclasses.dataclass(frozen=True)
-class Question:
-    """One question about a file's graph.
-
-    Attributes:
-        batch: Its episode, for `dnc.play` and then `dnc.apply`.
-        nodes: The name of each node's label.
-        edges: The name of each edge's label.
-        expected: The labels of a right answer.
-    """
-
-    task: "GraphTask"
-    batch: _base.Batch
-    nodes: dict[int, str]
-    edges: dict[int, str]
-    expected: np.ndarray
-
-    def named(self, triples: np.ndarray) -> list[Triple]:
-        """Returns triples of labels in the graph's names."""
-        return [
-            (self.nodes.get(source, "?"), self.edges.get(edge, "?"), self.nodes.get(target, "?"))
-            for source, edge, target in triples.tolist()
-        ]
-
-    def answer(self, played: _base.Batch, outputs: np.ndarray) -> Answer:
-        """Reads the answer from the batch that `dnc.play` gave, and the model's outputs for it."""
-        triples, correct = self.task._read(played, np.asarray(outputs), self.expected)
-        return Answer(self.named(triples), correct, self.named(self.expected))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,6 +41,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
         max_length: Most edges in a walk, a path or a relation.
         graph: A CSV file of source, edge and target, to use in place of random graphs.
         lessons: The curriculum of a graph task: quick, or paper.
+        loop_share: The chance that an edge of a random graph leads back to its own source.
+        rewired_share: The chance that it leads to any other node, not to a near one.
     """
 
     min_nodes: int = 10
@@ -138,6 +53,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
     max_length: int = 8
     graph: str | os.PathLike[str] | None = None
     lessons: str = "quick"
+    loop_share: float = 0.0
+    rewired_share: float = 0.0
 
     input_size, output_size, target_kind = _episodes.INPUT_SIZE, _episodes.OUTPUT_SIZE, "class"
     _noun: ClassVar[str]
@@ -154,6 +71,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
         _checks.integers(self, "max_nodes", most=LABELS)
         _checks.integers(self, "max_degree", most=self._edge_labels)
         _checks.integers(self, "max_length", most=_LONGEST)
+        _checks.chances(self, "loop_share", "rewired_share")
         _checks.choice("lessons", self.lessons, self._lessons)
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
 
@@ -202,21 +120,34 @@ class GraphTask(_base.BaseTask, abc.ABC):
             edges = np.tile(self._file.edges, (count, 1, 1))
             nodes, names = len(self._file.nodes), len(self._file.edge_names)
         else:
-            nodes, sizes = self.max_nodes, rng.integers(self.min_nodes, self.max_nodes + 1, count)
-            exists = np.arange(nodes) < sizes[:, None]
-            degrees = rng.integers(self.min_degree, self.max_degree + 1, exists.shape)
-            degrees = np.minimum(degrees, sizes[:, None] - 1) * exists
-            # A graph has as many names of edges as it has nodes, unless the task has only a few.
-            named = exists if self._edge_labels == LABELS else np.ones((1, self._edge_labels), bool)
-            edges = _graph_arrays.nearest_edges(
-                rng, degrees, named, min(self.max_degree, nodes - 1)
-            )
-            names = named.shape[1]
+            edges, names = self._random_edges(rng, count)
+            nodes = self.max_nodes
         return Graphs(
             _graph_arrays.shuffled(rng, edges),
             _graph_arrays.random_labels(rng, count, nodes, LABELS),
             _graph_arrays.random_labels(rng, count, names, self._edge_labels),
         )
+
+    def _random_edges(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, int]:
+        """Returns the edges of random graphs, and how many names they are drawn from."""
+        sizes = rng.integers(self.min_nodes, self.max_nodes + 1, (count, 1))
+        exists = np.arange(self.max_nodes) < sizes
+        named = self._usable_names(rng, exists)
+        degrees = rng.integers(self.min_degree, self.max_degree + 1, exists.shape)
+        degrees = np.minimum(degrees, np.minimum(sizes - 1, named.sum(1, keepdims=True))) * exists
+        most = min(self.max_degree, self.max_nodes - 1)
+        edges = _graph_arrays.nearest_edges(rng, degrees, named, most)
+        sources = edges[..., 0]
+        if self.rewired_share:
+            others = (sources + rng.integers(1, sizes, sources.shape)) % sizes
+            edges = _graph_arrays.redirected(rng, edges, others, self.rewired_share)
+        if self.loop_share:
+            edges = _graph_arrays.redirected(rng, edges, sources, self.loop_share)
+        return edges, named.shape[1]
+
+    def _usable_names(self, rng: np.random.Generator, exists: np.ndarray) -> np.ndarray:
+        """Returns the names that each random graph's edges may have: as many as it has nodes."""
+        return exists
 
     @property
     def _at_once(self) -> int:
@@ -276,22 +207,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return len(self._file.edges) if self.graph else 0
 
     def curriculum(self) -> list[Self]:
-        """Returns the lessons on graphs within this task's maxima, and then this task.
-
-        Queries are cut to `max_length`, and a lesson that then repeats another is left out.
-        """
-        easier: list[Self] = []
-        for row in self._lessons[self.lessons]:
-            ranges: dict[str, Any] = dict(zip(_RANGES, row, strict=True))
-            if ranges["max_nodes"] > self.max_nodes or ranges["max_degree"] > self.max_degree:
-                continue
-            fits = ranges["max_length"] <= self.max_length
-            for name in "min_length", "max_length":
-                ranges[name] = min(ranges[name], self.max_length)
-            lesson = dataclasses.replace(self, graph=None, **ranges)
-            if fits or lesson not in easier:
-                easier.append(lesson)
-        return easier if easier[-1:] == [self] else [*easier, self]
+        """Returns the lessons on graphs within this task's maxima, and then this task."""
+        return _graph_lessons.leading_to(self, self._lessons[self.lessons])
 
     def describe(self) -> str:
         """Says what the file's graph holds."""

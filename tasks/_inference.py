@@ -9,43 +9,44 @@ import numpy as np
 
 from dnc import _checks
 from dnc._checks import UserError
-from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_lessons, _graphs
 from dnc.tasks._episodes import BLANK
 from dnc.tasks._graph_arrays import NOTHING, Graphs, each
+from dnc.tasks._graph_lessons import lesson
+from dnc.tasks._graph_questions import Question
 
 _EDGE_LABELS = 10
 _STAY = _EDGE_LABELS  # a label that leads from every node to itself
 _SHORTEST, _LONGEST = 2, 5
 _OF_EACH_LENGTH = 100
-_PAPER: list[_graphs.Lesson] = [
-    (3, 3, 2, 2, 2, 2),
-    (3, 5, 2, 2, 2, 2),
-    (4, 6, 2, 4, 2, 2),
-    (4, 6, 2, 4, 2, 2),
-    (6, 12, 2, 4, 2, 2),
-    (12, 18, 2, 4, 2, 2),
-    (4, 6, 2, 4, 2, 3),
-    (6, 12, 2, 4, 2, 3),
-    (12, 18, 2, 4, 2, 3),
-    (4, 6, 2, 4, 2, 4),
-    (4, 6, 2, 4, 2, 4),
-    (6, 12, 2, 4, 2, 4),
-    (12, 18, 2, 4, 2, 4),
-    (4, 6, 2, 4, 2, 5),
-    (6, 12, 2, 4, 2, 5),
-    (12, 18, 2, 4, 2, 5),
-    (20, 25, 2, 4, 2, 5),
+_PAPER = [
+    lesson(3, 3, 2, 2, 2, 2),
+    lesson(3, 5, 2, 2, 2, 2),
+    lesson(4, 6, 2, 4, 2, 2),
+    lesson(4, 6, 2, 4, 2, 2),
+    lesson(6, 12, 2, 4, 2, 2),
+    lesson(12, 18, 2, 4, 2, 2),
+    lesson(4, 6, 2, 4, 2, 3),
+    lesson(6, 12, 2, 4, 2, 3),
+    lesson(12, 18, 2, 4, 2, 3),
+    lesson(4, 6, 2, 4, 2, 4),
+    lesson(4, 6, 2, 4, 2, 4),
+    lesson(6, 12, 2, 4, 2, 4),
+    lesson(12, 18, 2, 4, 2, 4),
+    lesson(4, 6, 2, 4, 2, 5),
+    lesson(6, 12, 2, 4, 2, 5),
+    lesson(12, 18, 2, 4, 2, 5),
+    lesson(20, 25, 2, 4, 2, 5),
 ]
-# Relations grow first, while graphs are small and cheap.
-_QUICK: list[_graphs.Lesson] = [
-    (3, 3, 2, 2, 2, 2),
-    (3, 5, 2, 2, 2, 2),
-    (4, 6, 2, 4, 2, 2),
-    (4, 6, 2, 4, 2, 3),
-    (4, 6, 2, 4, 2, 4),
-    (4, 6, 2, 4, 2, 5),
-    (6, 12, 2, 4, 2, 5),
-    (12, 18, 2, 4, 2, 5),
+# A model first learns to look up a relation's last edge alone. Loops lead it on from there: they
+# make most edges of a walk idle, so each further edge that it follows is rewarded at once.
+_QUICK = [
+    lesson(3, 5, 2, 3, 2, 2, planning_steps=3, min_edge_labels=2, loop_share=0.7),
+    lesson(4, 6, 2, 4, 2, 2, planning_steps=5, min_edge_labels=2, loop_share=0.3),
+    lesson(5, 8, 2, 4, 2, 3, planning_steps=7, min_edge_labels=2, loop_share=0.4),
+    lesson(6, 10, 2, 4, 2, 4, min_edge_labels=3, loop_share=0.35),
+    lesson(6, 12, 2, 4, 2, 5, min_edge_labels=3, loop_share=0.3),
+    lesson(8, 14, 2, 4, 2, 5, min_edge_labels=4, loop_share=0.1),
 ]
 
 
@@ -76,6 +77,9 @@ class Inference(_graphs.PlanningTask):
     """A graph, then three queries of a start and a relation; each answer adds where that leads.
 
     A relation stands for a fixed sequence of edges' labels, which is never shown.
+
+    Attributes:
+        min_edge_labels: Fewest of the 10 edges' labels that a random graph draws from.
     """
 
     min_nodes: int = 12
@@ -83,15 +87,23 @@ class Inference(_graphs.PlanningTask):
     max_degree: int = 4
     min_length: int = _SHORTEST
     max_length: int = _LONGEST
+    min_edge_labels: int = _EDGE_LABELS
 
     _noun = "relation"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     _edge_labels = _EDGE_LABELS
     _queries = 3
     _attempts = 200
-    presets: ClassVar[_base.Presets] = _graphs.presets(
+    presets: ClassVar[_base.Presets] = _graph_lessons.presets(
         last=_PAPER[-1],
-        for_all={},
+        for_all=dict(
+            base_learning_rate=4e-3,
+            batch_tokens=2560,
+            curriculum_accuracy=0.65,
+            report_interval=200,
+            num_training_iterations=28_000,
+            decay_iterations=28_000,
+        ),
         for_dnc=dict(temporal_links=False),
         for_paper=dict(curriculum_accuracy=0.9),
     )
@@ -99,6 +111,11 @@ class Inference(_graphs.PlanningTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         _checks.integers(self, "min_length", "max_length", least=_SHORTEST, most=_LONGEST)
+        _checks.integers(self, "min_edge_labels", most=_EDGE_LABELS)
+
+    def _usable_names(self, rng: np.random.Generator, exists: np.ndarray) -> np.ndarray:
+        counts = rng.integers(self.min_edge_labels, _EDGE_LABELS + 1, (len(exists), 1))
+        return np.arange(_EDGE_LABELS) < counts
 
     def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
@@ -121,7 +138,7 @@ class Inference(_graphs.PlanningTask):
         )
         return self._asking(graphs, np.stack(answers, -1)), spelt & (chosen != NOTHING).all(1)
 
-    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         walk, graphs = self._walk_named(names), self._graphs(rng, 1)
         if not _SHORTEST <= len(walk) <= _LONGEST:
             raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {len(walk)}.")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,36 +11,38 @@ import numpy as np
 from jax import Array
 
 from dnc import _checks
-from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc._checks import UserError
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_lessons, _graphs
 from dnc.tasks._episodes import OUTPUT_SIZE
 from dnc.tasks._graph_arrays import NOTHING, OUT_OF_REACH, Graphs, each
+from dnc.tasks._graph_lessons import lesson
+from dnc.tasks._graph_questions import Question
 
 _FEWEST_MOVES_ALLOWED = 10
 _IMPOSSIBLE = -1e9  # finite, so that a step with no edge to choose still has a gradient of zero
-_PAPER: list[_graphs.Lesson] = [
-    (5, 10, 1, 2, 2, 2),
-    (5, 20, 1, 2, 2, 2),
-    (10, 20, 1, 2, 2, 2),
-    (10, 20, 1, 2, 2, 3),
-    (10, 20, 1, 3, 2, 3),
-    (10, 20, 2, 3, 2, 3),
-    (10, 20, 2, 3, 2, 4),
-    (10, 20, 2, 4, 2, 4),
-    (10, 25, 2, 4, 2, 4),
-    (10, 25, 2, 4, 2, 5),
-    (10, 25, 2, 4, 2, 5),
-    (15, 25, 2, 4, 2, 5),
-    (15, 25, 2, 5, 2, 5),
-    (20, 25, 2, 5, 2, 5),
-    (20, 25, 2, 6, 2, 5),
+_PAPER = [
+    lesson(5, 10, 1, 2, 2, 2),
+    lesson(5, 20, 1, 2, 2, 2),
+    lesson(10, 20, 1, 2, 2, 2),
+    lesson(10, 20, 1, 2, 2, 3),
+    lesson(10, 20, 1, 3, 2, 3),
+    lesson(10, 20, 2, 3, 2, 3),
+    lesson(10, 20, 2, 3, 2, 4),
+    lesson(10, 20, 2, 4, 2, 4),
+    lesson(10, 25, 2, 4, 2, 4),
+    lesson(10, 25, 2, 4, 2, 5),
+    lesson(10, 25, 2, 4, 2, 5),
+    lesson(15, 25, 2, 4, 2, 5),
+    lesson(15, 25, 2, 5, 2, 5),
+    lesson(20, 25, 2, 5, 2, 5),
+    lesson(20, 25, 2, 6, 2, 5),
 ]
-_QUICK: list[_graphs.Lesson] = [
-    (4, 6, 1, 3, 1, 2),
-    (5, 8, 2, 3, 1, 2),
-    (6, 10, 2, 3, 2, 3),
-    (8, 14, 2, 4, 2, 4),
-    (10, 20, 2, 5, 2, 5),
+# Near neighbours mostly point at each other, so a model can guess the second ring around the goal
+# from the goal's own edges, and stall there. In a rewired graph it has to search.
+_QUICK = [
+    lesson(5, 8, 1, 2, 1, 4, planning_steps=4, rewired_share=1, hint_weight=1),
+    lesson(6, 10, 2, 3, 2, 4, planning_steps=5, rewired_share=0.3, hint_weight=1),
+    lesson(10, 18, 2, 5, 2, 4),
 ]
 
 
@@ -56,6 +58,7 @@ class _Journeys(_base.Batch):
         remaining: The moves from its target to the goal.
         is_best: Whether it begins a shortest path from its source to the goal.
         guided: Whether, in training, the teacher makes the move of this step.
+        hint: The weight of a step's hint. The first is at the query, and the rest follow it.
         move: The step that showed the edge that is taken at this step.
         distance: The moves from the start to the goal.
     """
@@ -66,6 +69,7 @@ class _Journeys(_base.Batch):
     remaining: Any
     is_best: Any
     guided: Any
+    hint: Any
     move: Any
     distance: Any
 
@@ -80,16 +84,44 @@ class _Plans(NamedTuple):
     is_best: np.ndarray
 
 
-def _scores(journey: _Journeys, output: Array, node: Array, only_best: Any = False) -> Array:
-    """Returns the policy's logit for the edge of each step, if that edge leaves the node.
+def _logits(journey: _Journeys, output: Array, allowed: Array) -> Array:
+    """Returns an output's logit for the edge of each step, if that edge is allowed.
 
     The paper sums the log-probabilities of a triple's nine digits. Their normalisers are the same
     for every triple, so the sum of the logits gives the same policy.
     """
     logits = jnp.matmul(journey.inputs[:, :OUTPUT_SIZE], output, precision="highest")
-    allowed = journey.shows_edge & (journey.source == node)
-    allowed &= journey.is_best | jnp.logical_not(only_best)
-    return jnp.where(allowed, logits, _IMPOSSIBLE)
+    return jnp.where(journey.shows_edge & allowed, logits, _IMPOSSIBLE)
+
+
+def _move_logits(journey: _Journeys, output: Array, step: Array, only_best: Any) -> Array:
+    """Returns the logits of the edges that leave the node where the model is at a step."""
+    leaves = journey.source == journey.targets[step]
+    return _logits(journey, output, leaves & (journey.is_best | jnp.logical_not(only_best)))
+
+
+def _move_loss(journey: _Journeys, outputs: Array, move: Array) -> Array:
+    """Returns minus the log of the policy's chance of a best move."""
+    step = (journey.mask != 0).argmax() + move
+    every, best = (
+        jax.nn.logsumexp(_move_logits(journey, outputs[step], step, only_best))
+        for only_best in (False, True)
+    )
+    return jnp.take(journey.mask, step, fill_value=0) * (every - best)
+
+
+def _hint_loss(journey: _Journeys, outputs: Array, ring: Array) -> Array:
+    """Returns how far an output is from pointing evenly at one ring of a search from the goal.
+
+    Ring k has the edges that begin a shortest path of k + 1 moves to the goal. The loss is
+    KL(uniform over the ring || softmax over all edges).
+    """
+    step = (journey.hint != 0).argmax() + ring
+    logs = jax.nn.log_softmax(_logits(journey, outputs[step], journey.shows_edge))
+    in_ring = journey.shows_edge & journey.is_best & (journey.remaining == ring)
+    size = jnp.maximum(in_ring.sum(dtype=logs.dtype), 1)
+    divergence = -logs.sum(where=in_ring) / size - jnp.log(size)
+    return jnp.take(journey.hint, step, fill_value=0) * divergence
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,28 +132,40 @@ class ShortestPath(_graphs.PlanningTask):
 
     Attributes:
         teacher_share: The share of moves in training that are made to keep to a shortest path.
+        hint_weight: The weight of a loss that teaches a search from the goal, while it plans.
     """
 
     max_nodes: int = 25
     min_length: int = 2
     max_length: int = 5
     teacher_share: float = 0.8
+    hint_weight: float = 0.0
 
     target_kind = "custom"
     _noun = "shortest path"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = _graphs.presets(
+    presets: ClassVar[_base.Presets] = _graph_lessons.presets(
         last=_PAPER[-1],
-        for_all=dict(num_read_heads=4),
-        for_dnc=dict(temporal_links=False),
-        for_paper=dict(curriculum_review=0),
+        for_all=dict(
+            hint_weight=0.3,
+            hidden_size=256,
+            word_size=64,
+            num_read_heads=4,
+            base_learning_rate=4e-3,
+            curriculum_accuracy=0.65,
+            report_interval=400,
+            report_sequences=256,
+            num_training_iterations=12_000,
+            decay_iterations=12_000,
+        ),
+        for_dnc=dict(controller="feedforward", temporal_links=False),
+        for_paper=dict(hint_weight=0, curriculum_accuracy=0.8, curriculum_review=0),
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.number(self, "teacher_share", zero=True)
-        if self.teacher_share > 1:
-            raise SettingError(f"@teacher_share={self.teacher_share} must be at most 1.")
+        _checks.chances(self, "teacher_share")
+        _checks.number(self, "hint_weight", zero=True)
 
     @property
     def goal(self) -> str:  # type: ignore[override]
@@ -132,6 +176,13 @@ class ShortestPath(_graphs.PlanningTask):
     def feedback_steps(self) -> int:
         """The moves after which a journey ends, wherever it is."""
         return max(_FEWEST_MOVES_ALLOWED, 2 * self.max_length)
+
+    def curriculum(self) -> list[Self]:
+        """Returns the lessons. They have hints only if this task has."""
+        lessons = super().curriculum()
+        if self.hint_weight:
+            return lessons
+        return [dataclasses.replace(stage, hint_weight=0) for stage in lessons]
 
     @functools.cached_property
     def _file_distances(self) -> np.ndarray:
@@ -171,6 +222,9 @@ class ShortestPath(_graphs.PlanningTask):
             """The edges come first in an episode, so an edge's number is its step."""
             return np.pad(of_edges, [(0, 0), (0, max(0, shape[1] - edges))])[:, : shape[1]]
 
+        query = batch.mask.argmax(1) - self.planning_steps - 1
+        ring = np.arange(shape[1]) - query[:, None]
+        hinted = (ring >= 0) & (ring < episodes.distance[:, None]) & (ring <= self.planning_steps)
         description = episodes.steps[:, :edges]
         return _Journeys(
             inputs=batch.inputs,
@@ -182,6 +236,7 @@ class ShortestPath(_graphs.PlanningTask):
             remaining=by_step(episodes.remaining),
             is_best=by_step(episodes.is_best),
             guided=rng.random(shape) < self.teacher_share,
+            hint=hinted * np.float32(self.hint_weight),
             move=np.zeros(shape, np.int32),
             distance=episodes.distance,
         )
@@ -189,7 +244,7 @@ class ShortestPath(_graphs.PlanningTask):
     def feed_back(self, sequence: Any, step: Array, output: Array, training: bool) -> _Journeys:
         """Makes a move. The teacher's is the model's favourite among the best."""
         guided = sequence.guided[step] & training
-        edge = _scores(sequence, output, sequence.targets[step], guided).argmax()
+        edge = _move_logits(sequence, output, step, guided).argmax()
         triple = sequence.inputs[edge, :OUTPUT_SIZE]
         is_later = jnp.arange(len(sequence.mask), dtype=jnp.int32) > step
         ends = (sequence.remaining[edge] == 0) | (sequence.remaining[edge] == OUT_OF_REACH)
@@ -202,19 +257,13 @@ class ShortestPath(_graphs.PlanningTask):
         )
 
     def default_loss(self, outputs: Array, batch: _Journeys) -> Array:
-        """Returns minus the log of the policy's chance of a best move, summed over the moves."""
-
-        def of_move(journey: _Journeys, outputs: Array, step: Array) -> Array:
-            every, best = (
-                jax.nn.logsumexp(_scores(journey, outputs[step], journey.targets[step], only_best))
-                for only_best in (False, True)
-            )
-            weight = jnp.asarray(journey.mask).at[step].get(mode="fill", fill_value=0)
-            return weight * (every - best)
+        """Returns the loss of each journey's moves, plus that of any hints."""
 
         def of_journey(journey: _Journeys, outputs: Array) -> Array:
-            steps = (journey.mask != 0).argmax() + jnp.arange(self.feedback_steps)
-            return jax.vmap(of_move, (None, None, 0))(journey, outputs, steps).sum()
+            moves, rings = jnp.arange(self.feedback_steps), jnp.arange(self.max_length)
+            of_moves = jax.vmap(_move_loss, (None, None, 0))(journey, outputs, moves)
+            of_hints = jax.vmap(_hint_loss, (None, None, 0))(journey, outputs, rings)
+            return of_moves.sum() + of_hints.sum()
 
         return jax.vmap(of_journey)(batch, outputs)
 
@@ -234,7 +283,7 @@ class ShortestPath(_graphs.PlanningTask):
         names = "sequence_accuracy", "within_one_move", "arrived"
         return {name: totals[name] / totals["sequences"] for name in names}
 
-    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         file = self._file
         if len(names) != 2:
             raise UserError(f"A question is two nodes, a start and a goal, not {len(names)} names.")

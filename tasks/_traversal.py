@@ -6,31 +6,33 @@ from typing import ClassVar
 
 import numpy as np
 
-from dnc.tasks import _base, _episodes, _graph_arrays, _graphs
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_lessons, _graphs
 from dnc.tasks._graph_arrays import NOTHING, Graphs
+from dnc.tasks._graph_lessons import lesson
+from dnc.tasks._graph_questions import Question
 
-_PAPER: list[_graphs.Lesson] = [
-    (3, 10, 2, 4, 1, 1),
-    (3, 10, 2, 4, 1, 2),
-    (5, 10, 2, 4, 1, 3),
-    (5, 10, 2, 4, 1, 4),
-    (10, 15, 2, 4, 1, 4),
-    (10, 15, 2, 4, 1, 5),
-    (10, 20, 2, 4, 1, 5),
-    (10, 20, 2, 4, 1, 6),
-    (10, 30, 2, 4, 1, 6),
-    (10, 30, 2, 4, 1, 7),
-    (10, 30, 2, 4, 1, 8),
-    (10, 30, 2, 4, 1, 9),
-    (10, 40, 2, 6, 1, 10),
-    (10, 40, 2, 6, 1, 20),
+_PAPER = [
+    lesson(3, 10, 2, 4, 1, 1),
+    lesson(3, 10, 2, 4, 1, 2),
+    lesson(5, 10, 2, 4, 1, 3),
+    lesson(5, 10, 2, 4, 1, 4),
+    lesson(10, 15, 2, 4, 1, 4),
+    lesson(10, 15, 2, 4, 1, 5),
+    lesson(10, 20, 2, 4, 1, 5),
+    lesson(10, 20, 2, 4, 1, 6),
+    lesson(10, 30, 2, 4, 1, 6),
+    lesson(10, 30, 2, 4, 1, 7),
+    lesson(10, 30, 2, 4, 1, 8),
+    lesson(10, 30, 2, 4, 1, 9),
+    lesson(10, 40, 2, 6, 1, 10),
+    lesson(10, 40, 2, 6, 1, 20),
 ]
 # Walks grow first, while graphs are small and cheap. They grow at once: with gentler lessons,
 # a model can settle on a method that works only for short walks.
-_QUICK: list[_graphs.Lesson] = [
-    (3, 6, 2, 3, 1, 1),
-    (3, 5, 2, 3, 2, 8),
-    (6, 12, 2, 4, 1, 12),
+_QUICK = [
+    lesson(3, 6, 2, 3, 1, 1),
+    lesson(3, 5, 2, 3, 2, 8),
+    lesson(6, 12, 2, 4, 1, 12),
 ]
 
 
@@ -40,7 +42,7 @@ class Traversal(_graphs.GraphTask):
 
     _noun = "walk"
     _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = _graphs.presets(
+    presets: ClassVar[_base.Presets] = _graph_lessons.presets(
         last=_PAPER[-1],
         for_all=dict(
             max_length=12,
@@ -59,7 +61,7 @@ class Traversal(_graphs.GraphTask):
         walks = _graph_arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
         return _asking(graphs, walks), walks[:, 0, 0] != NOTHING
 
-    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> _graphs.Question:
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         walks, graphs = self._walk_named(names)[None], self._graphs(rng, 1)
         return self._posed(rng, graphs, _asking(graphs, walks), graphs.triples(walks))
 

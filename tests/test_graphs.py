@@ -87,6 +87,41 @@ def test_random_graphs_have_the_sizes_asked_for(kind):
         assert max(used) < 10 if kind is Inference else len(used) <= len(graph)
 
 
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_a_share_of_the_edges_can_be_loops(kind):
+    task = kind(min_nodes=6, max_nodes=9, max_length=2, loop_share=0.3)
+    graphs = [seen.graph for seen in episodes(sample(task, 150))]
+    loops, edges = (
+        sum(map(count, graphs)) for count in (nx.number_of_selfloops, nx.number_of_edges)
+    )
+    assert loops / edges == pytest.approx(0.3, abs=0.03)
+    assert {len(graph) for graph in graphs} == {6, 7, 8, 9}
+
+
+def test_rewired_edges_lead_to_any_other_node():
+    def returning(share):
+        task = Traversal(min_nodes=9, max_nodes=13, min_degree=1, max_degree=1, rewired_share=share)
+        graphs = [nx.DiGraph(seen.graph) for seen in episodes(sample(task, 300))]
+        assert not any(map(nx.number_of_selfloops, graphs))
+        assert {degree for graph in graphs for _, degree in graph.out_degree} == {1}
+        return np.mean(list(map(nx.overall_reciprocity, graphs)))
+
+    # A node is its nearest neighbour's nearest about 62% of the time. By chance, 1 in 10 is.
+    assert returning(0) == pytest.approx(0.62, abs=0.03)
+    assert returning(0.5) == pytest.approx(0.25 * 0.62 + 0.75 * 0.1, abs=0.03)
+    assert returning(1) == pytest.approx(0.1, abs=0.03)
+
+
+def test_a_graph_can_have_fewer_labels_than_a_node_has_neighbours():
+    task = Inference(min_nodes=20, min_degree=4, max_length=2, min_edge_labels=2)
+    counts = set()
+    for seen in episodes(sample(task, 100)):
+        used = {key for _, _, key in seen.graph.edges}
+        counts.add(len(used))
+        assert {degree for _, degree in seen.graph.out_degree} == {min(4, len(used))}
+    assert counts == set(range(2, 11))
+
+
 def test_edges_go_to_the_nearest_neighbours():
     points = np.random.default_rng(5).random((2, 15)).T[:12]
     degrees = np.array([[1, 2, 3, 4] * 3 + [0] * 3])
@@ -112,11 +147,13 @@ def test_a_traversals_answer_follows_its_query(shape):
     assert lengths == ({1, 2, 3} if shape == "tree" else {1, 2, 3, 4})
 
 
-@pytest.mark.parametrize("graph", [None, GRAPHS / "family.csv"])
-def test_an_inferences_answer_follows_its_relation(graph):
+@pytest.mark.parametrize(
+    "settings", [{}, dict(graph=GRAPHS / "family.csv"), dict(loop_share=0.5, min_edge_labels=2)]
+)
+def test_an_inferences_answer_follows_its_relation(settings):
     table = [row for length in range(2, 6) for row in _inference.relations(length).tolist()]
     lengths = set()
-    for seen in episodes(sample(Inference(graph=graph))):
+    for seen in episodes(sample(Inference(**settings))):
         assert seen.due == [11, 23, 35] and seen.new_phase == [1, 11, 12, 13, 23, 24, 25, 35]
         for (start, relation, blank), answer in zip(seen.triples[::12], seen.answers, strict=True):
             edges = table[relation - 10]
@@ -217,6 +254,42 @@ def test_journeys_follow_the_models_policy_and_are_scored_by_their_length(shape)
     )
 
 
+@pytest.mark.parametrize("planning_steps", [0, 2, 10])
+def test_hints_point_at_the_rings_of_a_search_from_the_goal(planning_steps):
+    plain = ShortestPath(
+        min_nodes=8, max_nodes=12, min_degree=1, rewired_share=0.3, planning_steps=planning_steps
+    )
+    hinted = dataclasses.replace(plain, hint_weight=0.5)
+    batch = sample(hinted, 20)
+    outputs = np.random.default_rng(1).normal(size=(*batch.mask.shape, 90)).astype(np.float32)
+    expected = []
+    for seen, steps in zip(episodes(batch), outputs, strict=True):
+        start, _, goal = seen.triples[0]
+        distances = collections.defaultdict(lambda: np.nan)
+        distances |= nx.shortest_path_length(seen.graph, target=goal)
+        edges = list(seen.graph.edges)
+        digits = [list(map(int, f"{u:03}{key:03}{v:03}")) for u, v, key in edges]
+        planning = steps[len(edges) + 1 :][: min(distances[start], planning_steps + 1)]
+        expected.append(0)
+        for ring, output in enumerate(planning):
+            odds = np.exp(output.reshape(9, 10)[range(9), digits].sum(1))
+            wanted = [(distances[u], distances[v]) == (ring + 1, ring) for u, v, _ in edges]
+            expected[-1] -= np.log(odds[wanted] / odds.sum() * sum(wanted)).mean()
+    with_hints, without = (
+        dnc.losses.for_task(task)(*jax.tree.map(jax.numpy.asarray, (outputs, sample(task, 20))))
+        for task in (hinted, plain)
+    )
+    np.testing.assert_allclose(with_hints - without, 0.5 * np.array(expected), 1e-4)
+    np.testing.assert_array_equal(batch.inputs, sample(plain, 20).inputs)
+
+
+def test_lessons_have_hints_only_if_the_task_has():
+    def weights(weight):
+        return [lesson.hint_weight for lesson in ShortestPath(hint_weight=weight).curriculum()]
+
+    assert weights(0.3) == [1, 1, 0.3, 0.3] and weights(0) == [0, 0, 0, 0]
+
+
 @pytest.mark.slow
 def test_the_teacher_steps_in_only_in_training():
     def right(share, training):
@@ -250,6 +323,8 @@ def test_no_lesson_is_harder_than_the_task():
     lessons = Traversal(max_length=7).curriculum()
     sizes = [(lesson.max_nodes, lesson.max_length) for lesson in lessons]
     assert sizes == [(6, 1), (5, 7), (12, 7), (24, 7)]
+    lessons = Inference(planning_steps=4, max_length=3).curriculum()
+    assert [lesson.planning_steps for lesson in lessons] == [3, 4, 4, 4, 4, 4, 4]
 
 
 @pytest.mark.parametrize(
@@ -261,6 +336,10 @@ def test_no_lesson_is_harder_than_the_task():
         (Inference, dict(max_degree=11), "max_degree=11 must be at most 10"),
         (Inference, dict(max_length=6), "max_length=6 must be at most 5"),
         (Inference, dict(planning_steps=-1), "planning_steps=-1 must be at least 0"),
+        (Traversal, dict(loop_share=30), "loop_share=30.0 must be at most 1"),
+        (Traversal, dict(rewired_share=-1), "rewired_share=-1 must be a finite number, at least 0"),
+        (Inference, dict(min_edge_labels=11), "min_edge_labels=11 must be at most 10"),
+        (ShortestPath, dict(hint_weight=-1), "hint_weight=-1 must be a finite number, at least 0"),
         (ShortestPath, dict(teacher_share=2), "teacher_share=2.0 must be at most 1"),
         (ShortestPath, dict(min_nodes=3, max_nodes=3), "graphs had a shortest path of . edges"),
     ],

@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA, MODELS, SHIPPED, normal, random_params, write_graph
 
 import dnc
-from dnc.tasks import _episodes, _graphs
+from dnc.tasks import _episodes, _graph_questions
 
 plot = pytest.importorskip("dnc.plot", exc_type=ImportError)
 Figure = pytest.importorskip("matplotlib.figure").Figure
@@ -155,7 +155,7 @@ def ring_question():
     ring = write_graph([(f"${i}$", "on", f"${(i + 1) % 6}$") for i in range(6)])
     question = dnc.tasks.Traversal(graph=ring).ask("$4$", "on", "on")
     steps = question.named(question.expected)
-    return question, _graphs.Answer(steps, True, steps)
+    return question, _graph_questions.Answer(steps, True, steps)
 
 
 def reading_the_walk():
@@ -195,7 +195,7 @@ def test_a_ring_is_drawn_as_a_ring_with_its_route():
 
 def test_a_graph_of_one_node_is_drawn():
     question = dnc.tasks.Traversal(graph=write_graph([("a", "x", "a")])).ask("a", "x")
-    (axes,) = plot.route(question, _graphs.Answer([("a", "x", "a")] * 2, True, [])).axes
+    (axes,) = plot.route(question, _graph_questions.Answer([("a", "x", "a")] * 2, True, [])).axes
     assert [text.get_text() for text in axes.texts] == ["a", "", "1, 2"]
 
 

@@ -13,7 +13,7 @@ from dnc._scoring import evaluation
 from dnc._storage.run import Run
 from dnc.tasks import Babi, Batch, _base
 from dnc.tasks._adapter import Adapted
-from dnc.tasks._graphs import Answer, Question
+from dnc.tasks._graph_questions import Answer, Question
 
 
 class Pictures:

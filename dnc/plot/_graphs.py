@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from dnc._running import History
 from dnc.plot import _memory, _panels
 from dnc.tasks import Batch, _episodes
-from dnc.tasks._graphs import Answer, Question, Triple
+from dnc.tasks._graph_questions import Answer, Question, Triple
 
 _RELAXATIONS = 200
 _MOST_ROWS = 14
