@@ -2,8 +2,11 @@
 
 import copy
 import importlib.util
+import os
 import platform
+import runpy
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -16,6 +19,15 @@ FLAGS = ["-std=c++17", "-O2", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-
 BUILDS = {"portable": []}
 if platform.machine() == "x86_64":
     BUILDS |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx2", "-mfma", "-mavx512f"]}
+# The kernel and XLA's headers use C++17's library. Python may have been built for an older macOS.
+OLDEST_MACOS = "11.0"
+
+
+def set_macos_target() -> None:
+    """Raises the deployment target to what the kernel needs, and never lowers it."""
+    name = "MACOSX_DEPLOYMENT_TARGET"
+    targets = filter(None, [OLDEST_MACOS, os.environ.get(name), sysconfig.get_config_var(name)])
+    os.environ[name] = max(map(str, targets), key=lambda text: list(map(int, text.split("."))))
 
 
 def kernels() -> list[Extension]:
@@ -24,11 +36,13 @@ def kernels() -> list[Extension]:
     if sys.platform == "win32" or not (jaxlib and jaxlib.origin):  # MSVC has no vector extensions
         return []
     include = Path(jaxlib.origin).parent / "include"
+    digest = runpy.run_path(str(SOURCES.with_name("sources.py")))["digest"]()
     return [
         Extension(
             f"dnc._kernel._{name}",
             [(SOURCES / "kernel.cc").as_posix()],
             depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+            define_macros=[("DNC_SOURCES", digest)],
             extra_compile_args=[*FLAGS, *flags, "-pthread", "-isystem", str(include)],
             extra_link_args=["-pthread"],
             language="c++",
@@ -44,6 +58,7 @@ class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = len(BUILDS)
+        self.force = True  # a file's time does not tell which sources an earlier build had
 
     def build_extension(self, ext: Extension) -> None:
         own = copy.copy(self)
@@ -51,4 +66,7 @@ class BuildKernels(build_ext):
         build_ext.build_extension(own, ext)
 
 
-setup(ext_modules=kernels(), cmdclass={"build_ext": BuildKernels})
+if __name__ == "__main__":
+    if sys.platform == "darwin":
+        set_macos_target()
+    setup(ext_modules=kernels(), cmdclass={"build_ext": BuildKernels})

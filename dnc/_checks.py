@@ -2,8 +2,10 @@
 
 import math
 import numbers
+import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 _LARGEST = 2**31 - 1
 _MARK = re.compile(r"(?<![^ (])@")
@@ -63,7 +65,7 @@ def switches(owner: object, *names: str) -> None:
 
 def choice(name: str, value: object, choices: Collection[str]) -> None:
     """Requires one of a few words."""
-    if value not in choices:
+    if value not in tuple(choices):  # a value that cannot be hashed is unknown too
         raise SettingError(f"@{name}={value} is unknown; choose from {', '.join(choices)}.")
 
 
@@ -79,3 +81,8 @@ def ordered(owner: object, low: str, high: str) -> None:
         raise SettingError(
             f"@{low}={getattr(owner, low)} is above @{high}={getattr(owner, high)}; raise @{high}."
         )
+
+
+def path(location: str | os.PathLike[str]) -> Path:
+    """Returns a path with `~` as a shell reads it: `~name` stays if there is no such user."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111

@@ -37,6 +37,23 @@ class History:
     output: Array
 
 
+def _without_float16(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs a function of a config and parameters in float32, if those are float16.
+
+    The squares of the equations' epsilons are zero in float16, and gradients would be NaN.
+    """
+
+    def widened(config: ModelConfig, params: Params, *others: Any) -> Any:
+        if all(getattr(leaf, "dtype", None) != jnp.float16 for leaf in jax.tree.leaves(params)):
+            return function(config, params, *others)
+        wide = [_trees.converted(each, jnp.float16, jnp.float32) for each in (params, *others)]
+        result = function(config, *wide)
+        with jax.numpy_dtype_promotion("standard"):
+            return _trees.converted(result, jnp.float32, _trees.float_type(params))
+
+    return functools.update_wrapper(widened, function)
+
+
 def _compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Jits a function of a config, checks and all, for each model whose code can key a cache.
 
@@ -44,6 +61,8 @@ def _compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        function = _without_float16(function)
+
         def keyed(_: Hashable, *arguments: Any) -> Any:
             return function(*arguments)
 

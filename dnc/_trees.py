@@ -74,6 +74,11 @@ def float_type(tree: Any) -> np.dtype:
     return jnp.result_type(float, *jax.tree.leaves(tree))
 
 
+def converted(tree: Tree, old: Any, new: Any) -> Tree:
+    """Returns a pytree with its arrays of one type in another."""
+    return jax.tree.map(lambda x: x.astype(new) if getattr(x, "dtype", None) == old else x, tree)
+
+
 def repeat(tree: Tree, *sizes: Any) -> Tree:
     """Returns a pytree with new leading axes, along which each leaf repeats."""
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*sizes, *jnp.shape(leaf))), tree)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _checks
+from dnc import _checks, _machine
 from dnc._checks import UserError
 from dnc.tasks import _base
 from dnc.tasks._base import BaseTask, Batch, Task
@@ -48,6 +48,9 @@ class Adapted(BaseTask):
         _checks.integers(self, "feedback_steps", "least_slots", least=0)
         if not callable(self.default_loss):  # a task may have used the name for something else
             self.default_loss = None
+        if not callable(self.longest_length):
+            del self.longest_length
+        self.length_flag = _base.length_flag(task)
         feeds_back = getattr(self.feed_back, "__func__", None) is not BaseTask.feed_back
         if feeds_back and not self.feedback_steps:
             warnings.warn(f"{self.name}.feed_back is unused without feedback_steps.", stacklevel=3)
@@ -75,10 +78,25 @@ class Adapted(BaseTask):
                 raise UserError(
                     f"{source} gave {name} of shape {list(arrays[name].shape)}, not [{layout}]."
                 )
+        self._check_masked(batch)
         self._check_tokens(arrays["inputs"], arrays["mask"])
         if all(arrays[name] is getattr(batch, name) for name in names):
             return batch
         return dataclasses.replace(batch, **arrays) if isinstance(batch, Batch) else Batch(**arrays)
+
+    def sample_in_parts(self, rng: np.random.Generator, count: int) -> Iterator[Batch]:
+        """Yields so many sequences: in one batch, if there is room for that."""
+        return _machine.in_parts(lambda rows: self.sample(rng, len(rows)), range(count))
+
+    def _check_masked(self, batch: Batch) -> None:
+        """NumPy's masked arrays may hide padding and targets that do not count, but no more."""
+        if not any(map(np.ma.is_masked, (batch.inputs, batch.targets, batch.mask))):
+            return
+        _base.refuse_masked(f"The mask of {self.name}", batch.mask)
+        mask = np.asarray(batch.mask)
+        live = np.arange(mask.shape[1]) < _base.lengths_of(mask)[:, None]
+        _base.refuse_masked(f"The inputs of {self.name}", batch.inputs, live)
+        _base.refuse_masked(f"The targets of {self.name}", batch.targets, mask != 0)
 
     def _check_tokens(self, inputs: np.ndarray, mask: np.ndarray) -> None:
         if not _base.are_tokens(inputs):
@@ -99,10 +117,11 @@ class Adapted(BaseTask):
         """
         if (fixed := self.held_out(split or "validation", limit)) is not None:
             for batch in fixed:
+                self._check_masked(batch)
                 self._check_tokens(np.asarray(batch.inputs), np.asarray(batch.mask))
                 yield batch
             return
         rng = np.random.default_rng([VALIDATION if split == "validation" else TEST, seed])
         count = limit or _HELD_OUT_SEQUENCES
         for start in range(0, count, _HELD_OUT_BATCH):
-            yield self.sample(rng, min(_HELD_OUT_BATCH, count - start))
+            yield from self.sample_in_parts(rng, min(_HELD_OUT_BATCH, count - start))

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dnc import _checks
+from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
 from dnc.tasks import _base, _sequences
 
@@ -148,7 +149,7 @@ class Arrays(_base.BaseTask):
                 raise UserError("mask needs a target for each step; give lengths to mark padding.")
             self._mask[self._starts + self._lengths - 1] = True
             ones = np.ones_like(self._lengths)
-            return _sequences.Steps("targets", np.reshape(targets, (len(ones), -1)), ones), ones > 0
+            return _sequences.Steps.of("targets", np.ma.asarray(targets), ones), ones > 0
         if mask is not None:
             steps = layout.steps("mask", mask)
             if steps.values.shape[1] != 1:
@@ -207,7 +208,10 @@ class Arrays(_base.BaseTask):
         is_new = split == "test" and self._checksum != self.encoding.checksum
         chosen = self._scored if is_new else self._validation
         for rows in _by_length(chosen[_base.spread(len(chosen), limit)], self._lengths):
-            yield self._batch(rows)
+            yield from _machine.in_parts(self._batch, rows)
+
+    def longest_length(self) -> int:
+        return int(self._lengths[self._scored].max())
 
     def tally(self, batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
         """Restates the errors of real targets in their own units."""
@@ -238,14 +242,23 @@ def predict(
     """Returns predictions, arranged as the targets were. `model` maps a batch and its lengths."""
     layout = _sequences.Layout(inputs, lengths)
     values, ends = encoding.inputs(layout.inputs), np.cumsum(layout.lengths)
-    outputs = np.zeros((len(values), encoding.output_size), np.float32)
-    for chosen in _by_length(np.arange(len(ends)), layout.lengths):
+    like = encoding.predictions(np.zeros((0, encoding.output_size), np.float32))
+    needed = 3.0 * len(values) * like.itemsize * math.prod(like.shape[1:])
+    _machine.require_memory(needed, "Predicting", "give fewer sequences at a time")
+    predictions = np.zeros((len(values), *like.shape[1:]), like.dtype)
+
+    def of_some(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, positions = _base.ragged(layout.lengths[chosen])
         steps = (ends - layout.lengths)[chosen][rows] + positions
-        batch = np.zeros((len(chosen), positions.max() + 1, values.shape[1]), np.float32)
+        shape = len(chosen), positions.max() + 1, values.shape[1]
+        _machine.require_memory(12.0 * math.prod(shape), "A batch", "use shorter sequences")
+        batch = np.zeros(shape, np.float32)
         batch[rows, positions] = values[steps]
-        outputs[steps] = model(batch, layout.lengths[chosen])[rows, positions]
-    predictions = encoding.predictions(outputs)
+        return steps, encoding.predictions(model(batch, layout.lengths[chosen])[rows, positions])
+
+    for chosen in _by_length(np.arange(len(ends)), layout.lengths):
+        for steps, predicted in _machine.in_parts(of_some, chosen):
+            predictions[steps] = predicted
     return predictions[ends - 1] if encoding.per_sequence else layout.restore(predictions)
 
 
@@ -320,6 +333,9 @@ class ArrayFile(_base.BaseTask):
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         return self._arrays.held_out(split, limit)
+
+    def longest_length(self) -> int:
+        return self._arrays.longest_length()
 
     def tally(self, batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
         return self._arrays.tally(batch, outputs)

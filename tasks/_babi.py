@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from dnc import _machine
 from dnc._checks import SettingError, UserError
 from dnc.tasks import _base, _stories
 
@@ -57,7 +58,7 @@ def _task_numbers(given: Any) -> tuple[int, ...]:
     text = ",".join(map(str, given)) if listed else str(given)
     numbers: set[int] = set()
     for part in text.lower().replace("all", "1-20").split(","):
-        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        match = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
         if not 1 <= first <= last <= len(_ALL):
             raise SettingError(
@@ -71,7 +72,7 @@ def _weights(text: str | None) -> dict[int, float]:
     """Reads text such as "3:4,17:2.5"."""
     weights: dict[int, float] = {}
     for part in str(text).split(",") if text else ():
-        match = re.fullmatch(r"\s*(\d+)\s*:\s*(\d{0,6}\.?\d+)\s*", part)
+        match = re.fullmatch(r"\s*(\d{1,9})\s*:\s*(\d{0,6}\.?\d+)\s*", part)
         if not match or int(match[1]) not in set(_ALL) - set(weights) or float(match[2]) == 0:
             raise SettingError(
                 f"@task_weights={text} must give tasks from 1 to 20 one weight each, above 0, "
@@ -245,7 +246,10 @@ class Babi(_base.BaseTask):
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
         )
         for start in range(0, len(stories), _HELD_OUT_BATCH):
-            yield self._batch(stories[start : start + _HELD_OUT_BATCH])
+            yield from _machine.in_parts(self._batch, stories[start : start + _HELD_OUT_BATCH])
+
+    def longest_length(self) -> int:
+        return max(len(tokens) for split in self._splits.values() for _, tokens, _ in split)
 
     def tally(self, batch: _Stories, outputs: np.ndarray) -> dict[str, float]:
         """Counts questions, and those with any wrong word. A question is a run of blanks."""

@@ -7,14 +7,13 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dnc import _machine
+from dnc import _checks, _machine
 from dnc._checks import UserError
 
 # Preset -> "all", a model or an optimizer -> settings. See `dnc.recipe`.
@@ -122,6 +121,10 @@ class BaseTask:
         """
         return None
 
+    def longest_length(self) -> int:
+        """Returns the steps in the longest sequence, where a sample may miss it, or else 0."""
+        return 0
+
     def tally(self, batch: Any, outputs: np.ndarray) -> dict[str, float]:
         """Returns counts for one held-out batch."""
         return {}
@@ -141,6 +144,15 @@ def unchecked(kind: type[Batch], fields: Mapping[str, Any]) -> Batch:
     for name, value in fields.items():
         object.__setattr__(batch, name, value)
     return batch
+
+
+def refuse_masked(name: str, array: Any, used: Any = True) -> None:
+    """Refuses values that a NumPy masked array marks as missing, at the steps that are `used`."""
+    if np.ma.is_masked(array) and np.ma.getmaskarray(array)[used].any():
+        raise UserError(
+            f"{name}: some values are under a NumPy mask, and so are no data; "
+            "fill them in with .filled(value)."
+        )
 
 
 def are_tokens(inputs: np.ndarray) -> bool:
@@ -170,12 +182,19 @@ def softmaxes(outputs: Any, labels_shape: tuple[int, ...]) -> Any:
     return outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // size, size)
 
 
+def length_flag(task: Any) -> str:
+    """Returns what makes a task's sequences shorter, for the advice in an error."""
+    names = getattr(task, "length_settings", ())[-1:]
+    return f"@{names[0]}" if names and hasattr(task, names[0]) else "the sequences' length"
+
+
 def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
     # Four bytes a value, and twice as much again while it is drawn and packed.
     channels = (1 if tokens else task.input_size) + task.output_size + 1
     needed = 12.0 * batch_size * time * channels
-    _machine.require_memory(needed, f"A batch of {time:,} steps", "use shorter or fewer sequences")
+    advice = f"lower {length_flag(task)}" + (" or @batch_size" if batch_size > 1 else "")
+    _machine.require_memory(needed, f"A batch of {time:,} steps", advice)
     labels = task.target_kind == "class"
     return Batch(
         inputs=(
@@ -225,7 +244,7 @@ def spread(count: int, limit: int | None) -> np.ndarray:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """Returns a data path that a checkpoint can use from any folder. An empty one stays empty."""
-    return str(Path(path).expanduser().absolute()) if path else ""
+    return str(_checks.path(path).absolute()) if path else ""
 
 
 def errors(batch: Batch, outputs: np.ndarray, scale: ArrayLike = 1.0) -> dict[str, float]:

@@ -23,6 +23,14 @@ class Steps:
     name: str
     values: np.ndarray  # [steps, channels]
     lengths: np.ndarray
+    hidden: np.ndarray | None = None  # the values that a NumPy masked array marks as missing
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, lengths: np.ndarray) -> "Steps":
+        """Returns the steps along the first axis of an array, which may be masked."""
+        values = values.reshape(len(values), -1)
+        hidden = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+        return cls(name, np.asarray(values), lengths, hidden)
 
     def refuse(self, bad: np.ndarray, rule: str) -> None:
         """Raises for the first value that `bad` marks, with its index in the user's array."""
@@ -36,6 +44,12 @@ class Steps:
 
     def floats(self, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns float32 values, with zeros where they are not `used`."""
+        if self.hidden is not None:
+            self.refuse(
+                self.hidden & used,
+                "it is under a NumPy mask, and so is no data. Fill it in with .filled(value) or, "
+                "for a target, give its step a 0 in `mask`",
+            )
         with np.errstate(over="ignore"):
             values = np.where(used, self.values, 0).astype(np.float32)
         self.refuse(~np.isfinite(values), "values must be finite in float32")
@@ -44,18 +58,19 @@ class Steps:
 
 def _numeric(name: str, value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        array = np.ma.asarray(value)  # which also keeps the masks of a list's rows
     except ValueError:
         raise UserError(f"{name} has rows of different widths.") from None
     if array.dtype.kind not in "biuf":
         raise UserError(f"{name} holds {array.dtype}, but must hold real numbers or booleans.")
-    return array
+    return array if np.ma.is_masked(array) else np.asarray(array)
 
 
 def _checked_lengths(value: Any, count: int | None, most: int) -> np.ndarray:
     lengths = _numeric("lengths", value)
     if lengths.ndim != 1 or count not in (None, len(lengths)):
         raise UserError(f"lengths has shape {list(lengths.shape)}, but needs one entry a sequence.")
+    _base.refuse_masked("lengths", lengths)
     if (bad := ~((lengths >= 1) & (lengths <= most) & (lengths == np.round(lengths)))).any():
         at = int(bad.argmax())
         raise UserError(f"lengths[{at}] is {lengths[at]}, but must be whole, from 1 to {most}.")
@@ -70,8 +85,8 @@ def _from_list(name: str, value: Any) -> Steps:
                 f"{name}[{i}] has shape {list(row.shape)}, but each sequence must be [time] or "
                 f"[time, channels], not empty, and as wide as the first, {list(rows[0].shape)}."
             )
-    values = np.concatenate(rows)
-    return Steps(name, values.reshape(len(values), -1), np.array([len(row) for row in rows]))
+    values = np.ma.concatenate(rows) if any(map(np.ma.is_masked, rows)) else np.concatenate(rows)
+    return Steps.of(name, values, np.array([len(row) for row in rows]))
 
 
 def _is_list(value: Any) -> bool:
@@ -149,7 +164,7 @@ class Layout:
             )
         if axes == 2:
             array = array[np.arange(array.shape[1]) < self.lengths[:, None]]
-        return Steps(name, array.reshape(len(array), -1), self.lengths)
+        return Steps.of(name, array, self.lengths)
 
     def restore(self, values: np.ndarray) -> Any:
         """Returns values for all steps in the inputs' own arrangement. Padding is zero."""

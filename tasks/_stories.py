@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
+from dnc import _checks
 from dnc._checks import UserError
 
 MOST_TOKENS = 2000
@@ -19,7 +20,7 @@ _FOLDERS = ("en-10k", "en")
 _FILE = re.compile(r"qa(\d+)_(?:.*_)?(train|test)\.txt", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\W\d_]+|[.?]")
 # People's editors turn tabs into spaces, so the question mark is what ends a question.
-_LINE = re.compile(r"(\d+)\s+(?:([^?\t]+\.)|([^?\t]+\?)\s*([^\W\d][^\d?]*?)[\s\d]*)")
+_LINE = re.compile(r"(\d{1,9})\s+(?:([^?\t]+\.)|([^?\t]+\?)\s*([^\W\d][^\d?]*?)[\s\d]*)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Source:
     """The bAbI files in an archive or under a folder."""
 
     def __init__(self, location: str) -> None:
-        self.path = Path(location).expanduser()
+        self.path = _checks.path(location)
         wanted = "tasks_1-20_v1-2.tar.gz, or a folder with files such as en-10k/qa1_*_train.txt"
         if not self.path.exists():
             parent = next(folder for folder in self.path.absolute().parents if folder.is_dir())

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 # Tests compile much and run little. Subprocesses inherit this too.
@@ -15,6 +16,10 @@ from dnc._scoring import devices
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 3)
+# Under `nohup` or `&` these are ignored, and the trainers that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if os.name == "posix":
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
@@ -52,6 +57,7 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch):
 def cli(monkeypatch, capsys):
     """Runs a command in this process, and returns its exit code, its output and its errors."""
     monkeypatch.setattr(runtime, "start", lambda *_: None)
+    monkeypatch.setattr(runtime, "fix_thread_counts", lambda: None)
 
     def run(command, *arguments):
         capsys.readouterr()

@@ -10,10 +10,11 @@ cd "$copy"
 rm -f dnc/_kernel/*.so
 
 include=$(python -c 'import jax; print(jax.ffi.include_dir())')
+digest=$(python dnc/_kernel/sources.py)
 build() {
   g++ -std=c++17 -O1 -g1 -fPIC -shared -pthread -fsanitize=address,undefined -fno-sanitize-recover=all \
-    -Wall -Wextra -Werror -Wno-psabi -isystem "$include" dnc/_kernel/src/kernel.cc \
-    -o "dnc/_kernel/_$1.sanitized.so" "${@:2}"
+    -Wall -Wextra -Werror -Wno-psabi -isystem "$include" -DDNC_SOURCES="$digest" \
+    dnc/_kernel/src/kernel.cc -o "dnc/_kernel/_$1.sanitized.so" "${@:2}"
 }
 # Plain vector code stands in for the wide builds, whose masked loads the sanitizer cannot see.
 builds=()

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import zipfile
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_FLAGS, short
+from helpers import TINY_FLAGS, TINY_LSTM, Echo, assert_same, random_params, short
 
 import dnc
 from dnc.tasks import ArrayFile, Arrays
@@ -135,3 +136,49 @@ def test_bad_files_are_refused_unread():
     for name, message in cases.items():
         with pytest.raises(ValueError, match=message):
             ArrayFile(data=f"{name}.npz")
+
+
+def with_a_gap(array, filler=9999):
+    """Returns an array whose sequences each end in a masked filler."""
+    gappy = np.ma.array(array, copy=True)
+    gappy[:, -1] = filler
+    gappy[:, -1] = np.ma.masked
+    return gappy
+
+
+@pytest.mark.parametrize("arrange", [lambda x: x, list, lambda x: [*x[:-1], x[-1, 1:]]])
+@pytest.mark.parametrize("name", ["inputs", "targets", "mask"])
+def test_a_value_under_a_numpy_mask_is_refused(name, arrange):
+    arrays = dict.fromkeys(("inputs", "targets", "mask"), np.full((6, 4), 0.5))
+    arrays[name] = with_a_gap(arrays[name])
+    with pytest.raises(ValueError, match=rf"{name}\[0, 3\] is 9999.0, but it is under a NumPy"):
+        Arrays(**{key: arrange(array) for key, array in arrays.items()})
+
+
+def test_masked_labels_and_lengths_are_refused():
+    inputs, counts = np.ones((3, 4)), np.ma.masked_equal([1, 2, 3], 2)
+    with pytest.raises(ValueError, match=r"targets\[1, 0\].*NumPy mask"):
+        Arrays(inputs, counts)
+    with pytest.raises(ValueError, match=r"lengths.*NumPy mask"):
+        Arrays(inputs, inputs, lengths=counts)
+
+
+def test_a_numpy_mask_may_hide_what_does_not_count():
+    inputs, targets = np.random.default_rng(0).normal(size=(2, 6, 4, 1))
+    for hidden, options in [
+        ((with_a_gap(inputs), with_a_gap(targets)), dict(lengths=[3] * 6)),
+        ((inputs, with_a_gap(targets)), dict(mask=np.tile([1, 1, 1, 0], (6, 1)))),
+    ]:
+        tasks = (Arrays(*arrays, **options) for arrays in (hidden, (inputs, targets)))
+        assert_same(*(task.sample(np.random.default_rng(0), 4) for task in tasks))
+
+
+@pytest.mark.parametrize("name", ["inputs", "targets", "mask"])
+def test_a_task_of_ones_own_cannot_give_masked_values(name):
+    class Gappy(Echo):
+        def sample(self, rng, batch_size):
+            batch = super().sample(rng, batch_size)
+            return dataclasses.replace(batch, **{name: with_a_gap(getattr(batch, name), 1)})
+
+    with pytest.raises(ValueError, match=f"{name} of Gappy.*NumPy mask"):
+        dnc.evaluate(TINY_LSTM, random_params(TINY_LSTM), Gappy())

@@ -1,8 +1,14 @@
+import contextlib
 import dataclasses
 import errno
+import itertools
 import json
+import math
 import os
 import shutil
+import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import filelock
@@ -13,6 +19,7 @@ from helpers import DATA, SHIPPED, TINY_LSTM, TINY_TASK, assert_close, assert_sa
 
 import dnc
 from dnc._storage import checkpoint, files
+from dnc._storage.folder import Folder
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +92,13 @@ def test_a_flipped_bit_in_the_zips_directory_hides_no_array(folder):
         checkpoint.Stored(bytes(data), folder)
 
 
+def test_nor_does_it_in_a_checkpoint_of_the_release_which_has_no_list():
+    data = bytearray((DATA / "format_1" / "checkpoint.npz").read_bytes())
+    data[data.rindex(b"PK\x01\x02", 0, data.rindex(b"params/")) + 33] ^= 0x80
+    with pytest.raises(ValueError, match=r"damaged.*arrays are missing"):
+        checkpoint.Stored(bytes(data), Path())
+
+
 @pytest.mark.parametrize("keep", [0, 1, 500, -1])
 def test_a_damaged_checkpoint_is_refused_and_left_alone(folder, keep):
     file = folder / "checkpoint.npz"
@@ -119,6 +133,67 @@ def test_contradictions_are_refused_and_nothing_changes(folder):
         with pytest.raises(ValueError, match=f"{name} contradicts"):
             resume(folder, **changes)
     assert contents(folder) == before
+
+
+@pytest.fixture(params=["ENOSYS", "ENOLCK", "EOPNOTSUPP"])
+def without_flock(request, monkeypatch):
+    def flock(*_):
+        raise OSError(getattr(errno, request.param), "no locks here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+
+
+def test_without_flock_a_folder_still_has_one_trainer(folder, without_flock):
+    with contextlib.ExitStack() as stack:
+        Folder(folder, stack).open()
+        with pytest.raises(ValueError, match=r"Another trainer.*delete run.\.in_use"):
+            Folder(folder, stack).open()
+    assert not (folder / ".in_use").exists()
+
+
+@pytest.mark.parametrize("without_flock", ["ENOSYS"], indirect=True)
+def test_without_flock_a_run_resumes_after_a_kill(folder, without_flock):
+    killed = "import filelock, os; lock = filelock.SoftFileLock('.in_use').acquire(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", killed], cwd=folder, check=True)
+    assert (folder / ".in_use").exists() and resume(folder).step == 30
+
+
+def test_the_folder_is_synced_after_the_rename(monkeypatch):
+    synced = []
+
+    def fsync(descriptor):
+        synced.append((stat.S_ISDIR(os.fstat(descriptor).st_mode), Path("file").exists()))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    files.write_atomically(Path("file"), b"new")
+    assert synced == [(False, False), (True, True)][: 2 if os.name == "posix" else 1]
+
+
+def hold_open(monkeypatch, refusals):
+    """Refuses to replace the checkpoint so many times, as Windows does while it is being read."""
+    real, tries = Path.replace, itertools.count()
+
+    def replace(source, target):
+        if target.name == "checkpoint.npz" and next(tries) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return real(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr(files, "_SECONDS_BETWEEN_TRIES", 0)
+
+
+def test_a_checkpoint_that_is_held_open_is_replaced_later(folder, monkeypatch):
+    hold_open(monkeypatch, files._TRIES_TO_REPLACE + 3)
+    with pytest.warns(UserWarning, match="close any program") as warned:
+        resume(folder, checkpoint_interval=5)
+    assert len(warned) == 1 and dnc.load(folder).step == 30
+
+
+def test_a_last_checkpoint_that_cannot_take_its_place_is_kept(folder, monkeypatch):
+    hold_open(monkeypatch, math.inf)
+    with pytest.raises(OSError, match=r"newer one is run.\.checkpoint\.npz\.tmp"):
+        resume(folder)
+    assert (dnc.load(folder).step, dnc.load(folder / ".checkpoint.npz.tmp").step) == (20, 30)
 
 
 def test_a_second_trainer_is_refused(folder):

@@ -7,7 +7,7 @@ import pytest
 from helpers import SHIPPED, TINY_FLAGS, logged
 
 import dnc
-from dnc._cli import command
+from dnc._cli import command, train
 
 BAD = {
     "--task=kopy": "--task=kopy is unknown; choose from copy, repeat_copy",
@@ -47,8 +47,8 @@ def test_a_bad_flag_is_refused_in_one_line(flags, cli):
 
 
 def test_defaults_are_deepminds():
-    config, task, train = dnc.recipe()
-    assert (config, task, train.batch_size) == (dnc.DNCConfig(), dnc.tasks.RepeatCopy(), 16)
+    config, task, settings = dnc.recipe()
+    assert (config, task, settings.batch_size) == (dnc.DNCConfig(), dnc.tasks.RepeatCopy(), 16)
 
 
 def test_a_resume_keeps_the_stored_flags(cli):
@@ -122,3 +122,37 @@ def test_flags_come_from_resolved_hints():
     made.add("Spelt", [Spelt])
     kinds = [made.flags[field.name].flag_type() for field in dataclasses.fields(Spelt)]
     assert kinds == ["int", "float", "bool", "float", "string", "string"]
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [
+        ("--task=Repeat-Copy", "repeat_copy"),
+        ("--task=AssociativeRecall", "associative_recall"),
+        ("--task=N-Grams", "ngrams"),
+        ("--controller=Feed-Forward", "feedforward"),
+        ("--optimizer=RMS_prop", "rmsprop"),
+        ("--device=GPU:1", "gpu:1"),
+        ("--device=gpu:-1", "gpu:-1"),
+        *((f"--{name}=Paper", "paper") for name in ("preset", "lessons")),
+        *((f"--{name}=AUTO", "auto") for name in ("kernel", "target_kind")),
+        *((f"--{name}=My-Run", "My-Run") for name in ("checkpoint_dir", "data", "graph")),
+    ],
+)
+def test_words_may_differ_in_case_and_hyphens_but_paths_are_as_typed(typed, meant):
+    assert list(train.make_command().parse([typed]).values()) == [meant]
+
+
+@pytest.mark.parametrize(
+    "action", ["--json", "--story=Who?", "--question=a,b", "--predict=out", "--export=out"]
+)
+def test_every_action_heeds_the_device(action, cli):
+    flags = "--checkpoint_dir", SHIPPED / "dnc_copy.npz", "--device=gpu:99", action
+    code, _, error = cli("evaluate", *flags)
+    assert code == 2 and "--device=gpu:99" in error
+
+
+def test_sequences_that_outgrow_the_memory_point_to_it(cli):
+    flags = "--checkpoint_dir", SHIPPED / "dnc_copy.npz", "--num_sequences=2", "--memory_size=24"
+    assert cli("evaluate", *flags)[2] == ""
+    assert "24 slots; try --memory_size=41" in cli("evaluate", *flags, "--lengths=40")[2]

@@ -6,10 +6,13 @@ import dataclasses
 import functools
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +21,7 @@ import pytest
 from helpers import MODELS, ROOT, assert_close, assert_same, normal, random_params
 
 import dnc
-from dnc._kernel import library, primitives
+from dnc._kernel import library, primitives, sources
 from dnc._models import __main__ as recorder
 from dnc._models import equations
 
@@ -114,12 +117,37 @@ def test_another_type_falls_back_or_says_why(x64):
 
 
 def test_without_a_build_the_core_runs(monkeypatch):
-    monkeypatch.setattr(library, "_path", lambda name: None)
+    monkeypatch.setattr(library, "_files", lambda name: [])
     monkeypatch.setattr(library, "_load", library._load.__wrapped__)
     arrays = random_params(DNC), normal(1, 2, 3)
     assert_same(dnc.apply(DNC, *arrays), dnc.apply(DNC, *arrays, kernel="jax"))
     with pytest.raises(ValueError, match="not built"):
         dnc.apply(DNC, *arrays, kernel="fused")
+
+
+def test_a_build_from_other_sources_is_set_aside_with_a_message(monkeypatch):
+    edited = Path(shutil.copytree(sources.FOLDER, "src"))
+    (edited / ".#link.h").write_text("an editor's lock")
+    assert sources.digest(edited) == sources.digest()
+    (edited / "link.h").write_text("// newer")
+    monkeypatch.setattr(sources, "digest", functools.partial(sources.digest, edited))
+    monkeypatch.setattr(library, "_load", library._load.__wrapped__)
+    arrays = random_params(DNC), normal(1, 2, 3)
+    with pytest.warns(UserWarning, match="built from other sources.*pip install"):
+        assert_same(dnc.apply(DNC, *arrays), dnc.apply(DNC, *arrays, kernel="jax"))
+
+
+@pytest.mark.parametrize(
+    "pythons, users, target", [("10.9", "", "11.0"), (14, "", "14"), ("10.13", "12.3", "12.3")]
+)
+def test_the_target_on_macos_is_raised_and_never_lowered(pythons, users, target, monkeypatch):
+    monkeypatch.setitem(sys.modules, "setuptools", mock.Mock())
+    monkeypatch.setitem(sys.modules, "setuptools.command.build_ext", mock.Mock(build_ext=object))
+    set_target = runpy.run_path(str(ROOT / "setup.py"))["set_macos_target"]
+    monkeypatch.setattr(sysconfig, "get_config_var", lambda name: pythons)
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", users)
+    set_target()
+    assert os.environ["MACOSX_DEPLOYMENT_TARGET"] == target
 
 
 def test_the_recorded_digests_are_current():
@@ -148,8 +176,8 @@ extern "C" void divide(volatile float* x) {
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
 def test_the_floating_point_mode_is_left_alone():
     """XLA sets a mode of its own around the kernel, so the kernel's guard is run without it."""
-    sources = Path(library.__file__).with_name("src")
-    build = ["c++", "-std=c++17", "-shared", "-fPIC", "-w", f"-I{sources}", "-xc++", "-", "-oflush"]
+    flags = "-std=c++17", "-shared", "-fPIC", "-w", f"-I{sources.FOLDER}"
+    build = ["c++", *flags, "-xc++", "-", "-oflush"]
     subprocess.run(build, input=FLUSHING, text=True, check=True)
     numbers = np.float32([1e-37, 1000])
     ctypes.CDLL("./flush").divide(numbers.ctypes)

@@ -176,3 +176,17 @@ def test_wrong_shapes_name_the_right_ones():
     with pytest.raises(ValueError, match="does not fit the state"):
         larger = dataclasses.replace(config, memory_size=9)
         dnc.step(config, params, dnc.initial_state(larger, params), normal(3))
+
+
+def test_float16_parameters_have_the_gradient_of_float32():
+    config, batch = MODELS["dnc"], normal(2, 4, 3)
+    halves = jax.tree.map(np.float16, dnc.init(config, jax.random.key(0)))
+
+    def loss(params):
+        state, outputs = dnc.apply_with_state(config, params, batch)
+        state, last = dnc.step(config, params, jax.tree.map(lambda x: x[0], state), batch[0, 0])
+        assert outputs.dtype == last.dtype == state.memory.dtype == params["output"]["w"].dtype
+        return (outputs.astype(np.float32) ** 2).sum() + last.astype(np.float32).sum()
+
+    found, wanted = (jax.jit(jax.grad(loss))(p) for p in (halves, jax.tree.map(np.float32, halves)))
+    assert_close(found, wanted, 0.01)

@@ -15,6 +15,7 @@ from helpers import ROOT, TINY_FLAGS, assert_close, assert_same, logged
 import dnc
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 ENDLESS = [
     *TINY_FLAGS,
     "--noearly_stop",
@@ -27,8 +28,9 @@ ENDLESS = [
 def start():
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, script=ROOT / "train.py", **environment):
-            command = [sys.executable, script, *flags]
+        def start(*flags, script=ROOT / "train.py", cores=(), **environment):
+            pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
+            command = [*pinned, sys.executable, script, *flags]
             log = stack.enter_context(Path(f"output-{time.monotonic_ns()}").open("w"))
             process = subprocess.Popen(
                 command, stdout=log, stderr=log, env=os.environ | environment
@@ -89,6 +91,18 @@ def test_a_kill_loses_at_most_one_interval_and_no_bits(start, cli):
     assert_same(dnc.load("run").params, dnc.load("whole").params)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores, and a way to choose them")
+def test_sync_gives_the_same_bits_on_fewer_cores(start):
+    """The model is large enough for XLA and OpenBLAS to share out their sums."""
+    flags = "--model=lstm", "--hidden_size=200", "--kernel=jax", "--optimizer=soap", "--device=cpu"
+    flags += "--strategy=sync", "--workers=2", "--batch_size=256", "--num_training_iterations=3"
+    processes = [start(*flags, f"--checkpoint_dir=on{n}", cores=CORES[:n]) for n in (1, 2)]
+    for process in processes:
+        assert process.wait(120) == 0 and "over 2 devices" in process.output(), process.output()
+    assert_same(dnc.load("on1").params, dnc.load("on2").params)
+
+
 def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -101,9 +115,11 @@ def two_hosts(start, *flags, slurm=False):
     for i in range(2):
         # Only process 0 may use its folder: hosts need not share a disk.
         own = [*flags, address, f"--checkpoint_dir=host{i}", "--strategy=sync"]
-        if slurm:
+        if slurm:  # these hosts also have unequal numbers of cores
+            own.append("--workers=2")
             step = dict(SLURM_JOB_ID="1", SLURM_STEP_NODELIST="127.0.0.1", SLURM_NTASKS="2")
-            processes.append(start(*own, **step, SLURM_PROCID=str(i), SLURM_LOCALID=str(i)))
+            step |= dict(SLURM_PROCID=str(i), SLURM_LOCALID=str(i))
+            processes.append(start(*own, cores=CORES[: i + 1], **step))
         else:
             processes.append(start(*own, "--num_processes=2", f"--process_id={i}"))
     return processes

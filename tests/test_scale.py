@@ -124,6 +124,7 @@ def test_an_unusable_gpu_says_why(environment, plugin, driver, cause, monkeypatc
         raise RuntimeError("it is on fire")
 
     monkeypatch.setattr(devices.os, "environ", environment)
+    monkeypatch.setattr(devices, "_first_failure", [])
     monkeypatch.setattr(devices, "_has_plugin", lambda: plugin)
     monkeypatch.setattr(devices, "_has_driver", lambda: driver)
     monkeypatch.setattr(jax, "local_devices", local_devices)

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _running
+from dnc import _checks
 from dnc._checks import SettingError, UserError
-from dnc._cli import display
-from dnc._cli.pictures import Pictures
+from dnc._cli import display, terminal, trying
+from dnc._cli.pictures import Pictures, trace
+from dnc._models import MemoryConfig
 from dnc._scoring import evaluation
 from dnc._storage import checkpoint, files
 from dnc._storage.run import Run, Snapshot
@@ -26,7 +27,7 @@ Result = tuple[dict[str, Any], str]
 
 
 def _new_file(name: str, *sources: Path) -> Path:
-    path = Path(name).expanduser()
+    path = _checks.path(name)
     if any(path.exists() and source.exists() and path.samefile(source) for source in sources):
         raise UserError(f"{path} is an input of this command; write to another file.")
     return files.writable(path)
@@ -59,7 +60,7 @@ def predict(run: Run, name: str, source: Path, kernel: str) -> Result:
 def _story_text(story: str) -> str:
     if story == "-":
         if sys.stdin.isatty():
-            print("Type a story with questions, then Ctrl-D (Ctrl-Z on Windows).", file=sys.stderr)
+            terminal.note("Type a story with questions, then Ctrl-D (Ctrl-Z on Windows).")
         return _stories.decode(sys.stdin.buffer.read(), "The story")
     if os.path.isfile(story):  # noqa: PTH113 (Path.is_file raises for text as long as a story)
         return _stories.read_text(Path(story))
@@ -74,11 +75,11 @@ def answer(run: Run, story: str, kernel: str, pictures: Pictures | None) -> Resu
     if not isinstance(task, Babi):
         raise SettingError("@story needs a model trained with @task=babi.")
     symbols, inputs = task.encode(_story_text(story))
-    outputs = _running.apply(run.config, run.params, inputs[None], kernel=kernel)[0]
-    pairs = task.answers(symbols, np.asarray(outputs))
+    outputs = trying.outputs(run, inputs[None], kernel)[0]
+    pairs = task.answers(symbols, outputs)
     lines = [f"{question} {answer}" for question, answer in pairs]
     if pictures:
-        pictures.of_reading(_running.trace(run.config, run.params, inputs), inputs, task)
+        pictures.of_reading(trace(run, inputs), inputs, task)
         lines.append(pictures.write())
     return {"answers": [{"question": q, "answer": a} for q, a in pairs]}, "\n".join(lines)
 
@@ -89,9 +90,8 @@ def ask(run: Run, text: str, seed: int, kernel: str, pictures: Pictures | None) 
         raise SettingError("@question needs a model of traversal, shortest_path or inference.")
     names = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
     question = run.task.ask(*names, seed=seed)
-    played = evaluation.play(run.config, run.params, question.task, question.batch, kernel=kernel)
-    outputs = _running.apply(run.config, run.params, played.inputs, kernel=kernel)
-    answer = question.answer(played, np.asarray(outputs))
+    played = trying.play(run, question.task, question.batch, kernel)
+    answer = question.answer(played, trying.outputs(run, played.inputs, kernel))
     lines = display.route(answer.steps)
     if answer.correct:
         lines.append("That is right.")
@@ -103,6 +103,23 @@ def ask(run: Run, text: str, seed: int, kernel: str, pictures: Pictures | None) 
     return answer._asdict(), "\n".join(lines)
 
 
+def _note_crowding(run: Run, scored: list[tuple[Any, dict[str, Any]]]) -> None:
+    """Points to `--memory_size` if a generator's sequences outgrow the memory, and some fail."""
+    if not isinstance(run.config, MemoryConfig):
+        return
+    most = 0
+    for task, scores in scored:
+        adapted = Adapted(task)
+        if hasattr(task, adapted.length_settings[-1]) and scores.get("sequence_accuracy", 1) < 1:
+            batch = next(adapted.scored("test", 64))
+            most = max(most, int((batch.mask != 0).argmax(1).max()))
+    if most > run.config.memory_size:
+        terminal.note(
+            f"Some sequences have {most} steps before their first answer, and the memory has "
+            f"{run.config.memory_size} slots; try --memory_size={most}."
+        )
+
+
 def score(
     run: Run, lengths: list[int], trained: dict[str, Any], pictures: Pictures | None, **options: Any
 ) -> Result:
@@ -112,11 +129,14 @@ def score(
     names = adapted.length_settings
     if lengths and not set(names) <= set(recipes.settable(type(task))):
         raise SettingError("@lengths does not apply to a data set.")
+    if pictures:  # first, since it may be refused
+        pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
     swept = {n: dataclasses.replace(task, **dict.fromkeys(names, n)) for n in lengths}
     by_length = {
         n: evaluation.evaluate(run.config, run.params, t, **options) for n, t in swept.items()
     }
     result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
+    _note_crowding(run, [(task, result), *zip(swept.values(), by_length.values(), strict=True)])
     lines = [task.describe()] if isinstance(task, Babi) else []
     lines.append(display.scores(result))
     if isinstance(task, GraphTask) and task.graph:
@@ -126,7 +146,6 @@ def score(
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]
     if pictures:
-        pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
         if by_length and "sequence_accuracy" in result:
             pictures.of_sweep(by_length, trained[names[-1]])
         lines.append(pictures.write())

@@ -1,7 +1,6 @@
 """What both commands share: flags made from dataclasses, and errors without tracebacks."""
 
 import inspect
-import os
 import re
 import sys
 import types
@@ -12,7 +11,9 @@ from typing import Any
 from absl import flags
 
 from dnc._checks import SettingError, UserError
+from dnc._cli import terminal
 from dnc._training import recipes
+from dnc.tasks import TASKS
 
 Settings = dict[str, Any]
 _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
@@ -21,6 +22,20 @@ _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
     frozenset([float]): flags.DEFINE_float,
     frozenset([int, float]): flags.DEFINE_float,
 }
+# The flags that take one of a few words. Paths and free text are left as they are typed.
+_WORDS = {
+    *("task", "model", "preset", "lessons", "target_kind", "controller", "split"),
+    *("optimizer", "device", "strategy", "kernel"),
+}
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"(?<=[a-z])[-_ ](?=[a-z])", "", word.strip().lower())
+
+
+def _as_spelt(word: str) -> str:
+    """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
+    return next((name for name in TASKS if _plain(name) == _plain(word)), _plain(word))
 
 
 def _definer(hint: Any) -> Callable[..., Any]:
@@ -83,23 +98,23 @@ class Command:
                 f"Unexpected argument {left[0]!r}. "
                 "Write --name=value, and --name or --noname for a switch."
             )
-        return {name: self.flags[name].value for name in self.flags if self.flags[name].present}
+        given = {name: self.flags[name].value for name in self.flags if self.flags[name].present}
+        return given | {name: _as_spelt(str(given[name])) for name in _WORDS & given.keys()}
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""
-        try:
-            settings = self.parse(sys.argv[1:])
-            if settings.pop("help", False):
-                say(self.help())
-            else:
-                body(settings)
-        except KeyboardInterrupt:
-            sys.exit(130)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (UserError, OSError, FloatingPointError, MemoryError) as error:
-            complain(error)
-            sys.exit(2 if isinstance(error, UserError) else 1)
+        with terminal.in_use():
+            try:
+                settings = self.parse(sys.argv[1:])
+                if settings.pop("help", False):
+                    terminal.say(self.help())
+                else:
+                    body(settings)
+            except KeyboardInterrupt:
+                sys.exit(130)
+            except (UserError, OSError, FloatingPointError, MemoryError) as error:
+                complain(error)
+                sys.exit(2 if isinstance(error, UserError) else 1)
 
 
 def take(kind: type, settings: Settings) -> Any:
@@ -107,12 +122,7 @@ def take(kind: type, settings: Settings) -> Any:
     return kind(**{name: settings.pop(name) for name in recipes.among(kind, settings)})
 
 
-def say(text: str) -> None:
-    """Prints a line at once, also into a pipe."""
-    print(text, flush=True)
-
-
 def complain(error: BaseException | str) -> None:
     """Prints an error, with its settings spelt as flags."""
     text = error.for_flags if isinstance(error, SettingError) else str(error) or "Out of memory."
-    print(f"Error: {text}", file=sys.stderr, flush=True)
+    terminal.note(f"Error: {text}")

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _running
+from dnc._cli import trying
+from dnc._machine import NoRoomError
 from dnc._storage.run import Run
 from dnc._training import callbacks
 from dnc.tasks import Babi, Task, _base
@@ -23,9 +24,11 @@ def sample(run: Run, task: Task) -> str:
         return ""
     batch = next(adapted.scored("validation", 8))
     row = int(batch.mask.sum(1).argmax())
-    kernel = run.train_config.kernel
-    inputs, lengths = batch.inputs[row, None], _base.lengths_of(batch.mask)[row, None]
-    outputs = np.asarray(_running.apply(run.config, run.params, inputs, lengths, kernel))
+    inputs = batch.inputs[row, None, : _base.lengths_of(batch.mask)[row]]
+    try:
+        outputs = trying.outputs(run, inputs, run.train_config.kernel)
+    except NoRoomError:  # the run has ended well, and this is only a glimpse of it
+        return ""
     steps = np.flatnonzero(batch.mask[row])[:_WIDTH]
     targets, outputs = batch.targets[row, steps], outputs[0, steps]
     kind = adapted.target_kind

@@ -7,17 +7,22 @@ Task flags and --memory_size override the stored settings, but cannot change the
 
 import dataclasses
 import json
-import sys
+import re
+
+import jax
 
 from dnc import _checks
-from dnc._cli import actions, command, runtime
+from dnc._cli import actions, command, runtime, terminal
 from dnc._cli.pictures import Pictures
 from dnc._models import MemoryConfig
+from dnc._scoring import devices
 from dnc._storage import checkpoint, files, log
 from dnc._storage.run import Run
 from dnc._storage.settings import check_device
 from dnc._training import recipes
 from dnc.tasks import TASKS
+
+_NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,9 +84,7 @@ class Request:
             raise _checks.SettingError(
                 f"@{asked[0]} does not go with @{asked[1]}; run them in turn."
             )
-        if self.lengths is not None and not all(
-            n.strip().isdecimal() for n in self.lengths.split(",")
-        ):
+        if self.lengths is not None and not re.fullmatch(_NUMBERS, self.lengths):
             raise _checks.SettingError(
                 f"@lengths={self.lengths} must be numbers, such as 20,40,80."
             )
@@ -122,7 +125,7 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
     run = _open(request, stored, given)
     scores = not (request.export or request.predict or request.story or request.question)
     if "loss" in stored.own and scores:
-        print("The run had a loss of your own; `loss` here is the default one.", file=sys.stderr)
+        terminal.note("The run had a loss of your own; `loss` here is the default one.")
     if request.export:
         return actions.export(run, request.export, stored.path)
     if request.predict:
@@ -141,8 +144,9 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
     runtime.start(request.device)
-    result, text = _perform(request, given)
-    command.say(json.dumps(log.finite(result)) if request.json else text)
+    with jax.default_device(devices.find(request.device)[0]):
+        result, text = _perform(request, given)
+    terminal.say(json.dumps(log.finite(result)) if request.json else text)
 
 
 def main() -> None:

@@ -1,19 +1,36 @@
 """The pictures of `evaluate.py --plots`."""
 
-from pathlib import Path
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 
-from dnc import _checks, _running
+from dnc import _checks, _running, _trees
 from dnc._checks import SettingError
+from dnc._cli import trying
 from dnc._models import MemoryConfig
-from dnc._scoring import evaluation
+from dnc._scoring import footprint
 from dnc._storage.run import Run
 from dnc.tasks import Babi, Batch, _base
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._graph_questions import Answer, Question
+
+# What matplotlib takes: for its canvases, and for each value in an image.
+_CANVAS_BYTES = 100e6
+_BYTES_A_VALUE = 48
+
+
+def trace(run: Run, inputs: np.ndarray) -> _running.History:
+    """Returns every step of a sequence, unless that and its pictures would not fit."""
+    function = functools.partial(_running.trace, run.config)
+    parts = _trees.named_leaves(jax.eval_shape(function, run.params, inputs))
+    drawn = sum(part.size for name, part in parts.items() if not name.endswith(("link", "memory")))
+    drawing = _CANVAS_BYTES + _BYTES_A_VALUE * (drawn + inputs.size)
+    needed = footprint.of(function, run.params, inputs).plus(drawing)
+    advice = footprint.advice(run.config, Adapted(run.task))  # type: ignore[arg-type]
+    footprint.require(needed, f"Drawing {len(inputs):,} steps", f"{advice}, or drop @plots")
+    return function(run.params, inputs)
 
 
 class Pictures:
@@ -27,19 +44,19 @@ class Pictures:
             from dnc import plot
         except ImportError:
             raise SettingError("@plots needs matplotlib: pip install '.[plot]'.") from None
-        self._plot, self._folder = plot, Path(location).expanduser()
+        self._plot, self._folder = plot, _checks.path(location)
         self._figures: dict[str, Any] = {}
 
     def of_run(self, run: Run, batch: Batch) -> None:
         """Draws the learning curve, and what the model does with a batch's longest sequence."""
         plot, figures, task = self._plot, self._figures, Adapted(run.task)  # type: ignore[arg-type]
-        batch = jax.tree.map(np.asarray, evaluation.play(run.config, run.params, task, batch))
+        batch = jax.tree.map(np.asarray, trying.play(run, task, batch))
         lengths = _base.lengths_of(batch.mask)
         row = int(lengths.argmax())
         inputs, targets, mask = (
             array[row, : lengths[row]] for array in (batch.inputs, batch.targets, batch.mask)
         )
-        history = _running.trace(run.config, run.params, inputs)
+        history = trace(run, inputs)
         if (kind := task.target_kind) != "custom":
             figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, kind)
         if isinstance(run.config, MemoryConfig):
@@ -65,7 +82,7 @@ class Pictures:
         """Draws a graph with the model's route, and the edges that it reads on the way."""
         self._figures["route"] = self._plot.route(question, answer)
         if isinstance(run.config, MemoryConfig):
-            history = _running.trace(run.config, run.params, played.inputs[0])
+            history = trace(run, played.inputs[0])
             self._figures["edges_read"] = self._plot.edges_read(history, question, played)
 
     def of_sweep(self, by_length: dict[int, Any], trained_length: int) -> None:

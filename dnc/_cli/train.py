@@ -11,10 +11,14 @@ import itertools
 import time
 from pathlib import Path
 
-from dnc import _checks, _machine
-from dnc._cli import command, display, runtime
+import jax
+
+from dnc import _checks
+from dnc._cli import command, display, runtime, terminal
+from dnc._cli.cluster import Cluster, joined
 from dnc._models import MODELS
 from dnc._models.base import Params
+from dnc._scoring import devices
 from dnc._storage import checkpoint, files
 from dnc._storage.settings import TrainConfig
 from dnc._training import hosts, recipes
@@ -60,7 +64,7 @@ def make_command() -> command.Command:
     made.add("Tasks", TASKS.values())
     made.add("Models", MODELS.values())
     made.add("Training", [TrainConfig])
-    made.add("Several hosts", [runtime.Cluster])
+    made.add("Several hosts", [Cluster])
     return made
 
 
@@ -68,7 +72,7 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
     """Returns the checkpoint to resume from: the folder's own, or its first seed's."""
     if not request.checkpoint_dir:
         return None
-    folder = Path(request.checkpoint_dir).expanduser()
+    folder = _checks.path(request.checkpoint_dir)
     single, several = (
         list(folder.glob(checkpoint.FILE)),
         list(folder.glob(f"seed_*/{checkpoint.FILE}")),
@@ -83,7 +87,7 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
         )
     if not single + several:
         return None
-    command.say(f"Opening {folder}.")
+    terminal.say(f"Opening {folder}.")
     return files.read(min(single or several, key=lambda path: (len(str(path)), path)))
 
 
@@ -116,7 +120,7 @@ def _preset_to_resume(name: str | None, stored: checkpoint.Stored) -> command.Se
     optimizer = stored.train_config.optimizer
     if preset.get("optimizer", optimizer) == optimizer:
         return preset
-    command.say(f"The run keeps {optimizer} and its own training settings, not the preset's.")
+    terminal.say(f"The run keeps {optimizer} and its own training settings, not the preset's.")
     settings = stored.task["settings"] | stored.model["settings"]
     return {key: value for key, value in preset.items() if settings.get(key) is not None}
 
@@ -163,26 +167,28 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
             result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds, params=params))
         else:
             run = train(*recipe, folder, params=params)
-            result = f"{display.sample(run, recipe[1])}\n{display.ending(run)}".lstrip("\n")
+            with jax.default_device(devices.find(run.train_config.device)[0]):
+                sample = display.sample(run, recipe[1])
+            result = f"{sample}\n{display.ending(run)}".lstrip("\n")
     finally:
         if is_new and not any(folder.iterdir()):  # refused before it began
             folder.rmdir()
     if leader:
-        command.say(f"{result}\nSaved in {folder}")
+        terminal.say(f"{result}\nSaved in {folder}")
 
 
 def _main(given: command.Settings) -> None:
-    request, cluster = command.take(Request, given), command.take(runtime.Cluster, given)
+    request, cluster = command.take(Request, given), command.take(Cluster, given)
     if request.list_devices:
         runtime.list_devices()
         return
     if given.get("data"):
-        command.say(f"Reading {given['data']}.")
+        terminal.say(f"Reading {given['data']}.")
     # Hosts need not share a disk, so each must be able to tell the settings from its flags alone.
     stored = _earlier(request) if cluster.size == 1 else None
     source = None
     if request.init_from is not None and stored and not request.seeds:
-        command.say("The run resumes, so --init_from is not used.")
+        terminal.say("The run resumes, so --init_from is not used.")
     elif request.init_from is not None:  # with more seeds than before, some are new
         source = files.read(request.init_from)
     if stored:
@@ -195,13 +201,14 @@ def _main(given: command.Settings) -> None:
     config, task, settings = recipe
     task_name = next(name for name, kind in TASKS.items() if isinstance(task, kind))
     model_name = next(name for name, kind in MODELS.items() if isinstance(config, kind))
-    command.say(f"Training {model_name} on {task_name}. Compiling.")
+    terminal.say(f"Training {model_name} on {task_name}. Compiling.")
 
     shards = (settings.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
     workers = settings.workers or 1
-    workers = workers if settings.oversubscribe else min(workers, _machine.usable_cores())
     runtime.start(settings.device, workers if shards else 1, cluster.size)
-    with runtime.joined(cluster):
+    runtime.fix_thread_counts()
+    with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
+        devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:
             source.check_equations(config, refuse=True)
         params = source.run(config, task).params if source else None

@@ -80,8 +80,8 @@ class Program:
         state = [(size, *shape) for shape in self.state_shapes] if self.keep_state else []
         return [(size, time, int(self.settings["output_size"])), *state]
 
-    def floats(self, operands: Operands) -> tuple[int, int]:
-        """Returns the floats in a gradient's tape, and in its scratch."""
+    def floats(self, operands: Operands) -> library.Floats:
+        """Returns the memory that a call takes."""
         return self.build.floats(self._attributes(operands))
 
     def _attributes(self, operands: Operands) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class Program:
 
     def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
         """Returns the tape for `backward`, which is empty unless asked for, and the results."""
-        tape = jax.ShapeDtypeStruct((self.floats(operands)[0] if taped else 0,), jnp.uint32)
+        tape = jax.ShapeDtypeStruct((self.floats(operands).tape if taped else 0,), jnp.uint32)
         arrays = operands.inputs, *jax.tree.leaves(operands.weights), *operands.state
         shapes = map(_floats, self.result_shapes(operands))
         made, *results = self._call("forward", operands, arrays, [tape, *shapes])

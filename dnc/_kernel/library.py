@@ -8,12 +8,13 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from dnc._checks import UserError
+from dnc._kernel import sources
 
 # Each build, by the floats in its vectors. setup.py makes those that suit the platform.
 BUILDS = {"avx512": 16, "avx2": 8, "portable": 4}
@@ -26,8 +27,17 @@ LIMITS = {
     "memory_size": 2**16,
     "word_size": 2**16,
 }
+OUTDATED = "it was built from other sources than these; rebuild it with `pip install -e .`"
 _SETTING_BY_NAME = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)
 _LOCK = threading.Lock()
+
+
+class Floats(NamedTuple):
+    """The floats that a call takes, beside its arguments and its results."""
+
+    tape: int
+    gradient_scratch: int
+    outputs_scratch: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,21 +67,27 @@ class Library:
         whole = {name: np.int64(settings.get(name, 0)) for name in self.settings}
         return whole | {"clip_value": np.float64(clip_value)}
 
-    def floats(self, attributes: Mapping[str, Any]) -> tuple[int, int]:
-        """Returns the floats in a gradient's tape, and in its scratch."""
-        sizes = (ctypes.c_int64 * 2)()
+    def floats(self, attributes: Mapping[str, Any]) -> Floats:
+        """Returns the memory that a call with these attributes takes."""
+        sizes = (ctypes.c_int64 * len(Floats._fields))()
         setting = _SETTING_BY_NAME(lambda name: float(attributes[name.decode()]))
         if not self.handle.dnc_sizes(setting, sizes):
             raise MemoryError("The fused kernel cannot hold a model and a batch of this size.")
-        return sizes[0], sizes[1]
+        return Floats(*sizes)
 
 
-def _path(name: str) -> Path | None:
+def _files(name: str) -> list[Path]:
     folders = [Path(__file__).parent]
     # After `pip install .`, train.py still imports the checkout, where nothing was built.
     for installed in importlib.metadata.distributions(name="dnc-jax"):
         folders.append(Path(str(installed.locate_file("dnc/_kernel"))))
-    return next((path for folder in folders for path in folder.glob(f"_{name}.*so")), None)
+    return [path for folder in folders for path in folder.glob(f"_{name}.*so")]
+
+
+def _path(name: str) -> Path | None:
+    """Returns a build's file, unless it is left from other sources, as after `git pull`."""
+    digest = (sources.digest() or "").encode()
+    return next((path for path in _files(name) if digest in path.read_bytes()), None)
 
 
 def open_library(name: str, path: Path) -> Library:
@@ -100,6 +116,8 @@ def runnable() -> dict[str, Path]:
 def _load(wanted: str) -> Library | str:
     try:
         builds = runnable()
+        if not builds and _files("portable"):
+            return OUTDATED
         if not builds:
             return "it is not built; install GCC or Clang, then run `pip install -e .`"
         name = wanted or next(iter(builds))

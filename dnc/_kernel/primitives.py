@@ -90,7 +90,7 @@ def _nonzero(derivatives: Arrays) -> Places:
 
 
 def _tape_size(arguments: Arrays, model: _Model) -> int:
-    return model.program.floats(model.operands(arguments))[0] if model.fits(arguments) else 0
+    return model.program.floats(model.operands(arguments)).tape if model.fits(arguments) else 0
 
 
 def _define_results(*leaves: Array, model: _Model) -> list[Array]:
@@ -297,3 +297,13 @@ def calls_in(jaxpr: Any) -> Iterator[tuple[Program, Operands]]:
             yield model.program, model.operands([variable.aval for variable in equation.invars])
     for inner in jax.extend.core.subjaxprs(jaxpr):
         yield from calls_in(inner)
+
+
+def scratch_bytes(equation: Any) -> int:
+    """Returns the memory that an equation of a traced function takes out of XLA's sight."""
+    if equation.primitive not in (_results, _taped, _backward):
+        return 0
+    model, types = equation.params["model"], [variable.aval for variable in equation.invars]
+    floats = model.program.floats(model.operands(model.split(types)[0]))
+    for_outputs = equation.primitive is _results
+    return 4 * (floats.outputs_scratch if for_outputs else floats.gradient_scratch)

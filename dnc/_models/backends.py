@@ -30,7 +30,7 @@ class Backend(NamedTuple):
         model: The package's own model that the kernel runs, which a subclass may stand for.
         demanded: Whether falling back later, as for a second derivative, is an error.
         reason: Why the kernel does not run.
-        stale: Whether that is a change to the package's equations, which the user may not expect.
+        stale: Whether that is a change to the package's sources, which the user may not expect.
     """
 
     build: library.Library | None = None
@@ -97,7 +97,7 @@ def _best(
     config: ModelConfig, build: library.Library | str, params: Params, inputs: Any
 ) -> Backend:
     if isinstance(build, str):
-        return Backend(reason=build)
+        return Backend(reason=build, stale=build.endswith(library.OUTDATED))
     stock, name = equations.stock_of(config), type(config).__name__
     if stock is None:
         return Backend(reason=f"the fused kernel does not have the model {name}")

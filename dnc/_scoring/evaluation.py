@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import types
 from typing import Any
 
@@ -9,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dnc import _arguments, _checks, _encoding, _machine, _running, _trees, losses
-from dnc._models import MemoryConfig, backends, shapes
+from dnc import _arguments, _checks, _encoding, _running, _trees, losses
+from dnc._models import MemoryConfig, backends
 from dnc._models.base import ModelConfig, Params
-from dnc._scoring import devices
+from dnc._scoring import devices, footprint
 from dnc._scoring.feedback import Feedback, fields_of
 from dnc._scoring.objective import Objective
 from dnc._scoring.packing import Packing, round_up
@@ -84,20 +85,14 @@ def evaluate(
     _checks.integers(given, "seed", least=0)
     _checks.integers(given, "num_sequences")
     _checks.choice("split", split or "test", ("validation", "test"))
+    chosen = devices.find(device)[0]
     adapted = fitted(config, task)
     _arguments.params(config, params)
-    chosen = devices.find(device)[0]
     data = adapted.scored(split, num_sequences, seed)
     first = next(data)
     rows, time = first.mask.shape
     model = Runner(config, kernel, chosen.platform, (rows, round_up(time)))
     model.backend.warn_if_stale(stacklevel=2)
-    _machine.require_memory(
-        3 * (16 if model.backend.build else 64) * shapes.state_bytes(config),
-        "Scoring this model",
-        "lower @memory_size",
-        devices.free_memory(chosen),
-    )
     packing = Packing(first, adapted.target_kind, loss is not None or adapted.reads_added_fields)
     # Training does not pad a task of one length, so a user's loss may count on that length.
     exact = None if loss is None else _base.lengths_of(first.mask).max()
@@ -159,10 +154,17 @@ def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto")
             "Predictions need a model trained on arrays; use dnc.apply for others."
         )
 
+    apply = functools.partial(_running.apply, run.config, kernel=kernel)
+    advice = footprint.advice(run.config, None)
+    accepted: set[tuple[int, ...]] = set()
+
     def model(batch: np.ndarray, steps: np.ndarray) -> np.ndarray:
         padding = (0, 0), (0, round_up(batch.shape[1]) - batch.shape[1]), (0, 0)
-        return np.asarray(
-            _running.apply(run.config, run.params, np.pad(batch, padding), steps, kernel)
-        )
+        arguments = run.params, np.pad(batch, padding), steps
+        if (shape := arguments[1].shape) not in accepted:
+            outputs = 32.0 * math.prod(shape[:2]) * run.config.output_size  # turned to predictions
+            footprint.require(footprint.of(apply, *arguments).plus(outputs), "Predicting", advice)
+            accepted.add(shape)
+        return np.asarray(apply(*arguments))
 
     return _arrays.predict(encoding, model, inputs, lengths)

@@ -1,9 +1,8 @@
-"""A model as the trainer runs it: through which code, on how many cores, in how much memory."""
+"""A model as the trainer runs it: through which code, and on how many cores."""
 
 import contextlib
 import copy
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -71,25 +70,12 @@ class Runner:
         smaller.config = dataclasses.replace(config, memory_size=min(config.memory_size, slots))
         return smaller
 
-    @functools.cached_property
-    def _calls(self) -> list[tuple[calls.Program, calls.Operands]]:
-        traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)
-        return list(primitives.calls_in(traced.jaxpr))
-
     def _backend_of_parts(self) -> backends.Backend:
-        if self._calls:
-            return backends.Backend(self._calls[0][0].build)
+        traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)
+        if found := list(primitives.calls_in(traced.jaxpr)):
+            return backends.Backend(found[0][0].build)
         reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
         return backends.Backend(reason=reason)
-
-    def gradient_bytes(self) -> float:
-        """Returns about how much memory the gradient of the largest batch takes."""
-        if self.backend.build:
-            with contextlib.suppress(MemoryError):
-                return 4.0 * sum(sum(program.floats(arrays)) for program, arrays in self._calls)
-        rows, time, _ = self._example[1].inputs.shape
-        # The JAX path keeps each step's state, and about as much again.
-        return 2.0 * rows * time * shapes.state_bytes(self.config)
 
 
 def _example(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:

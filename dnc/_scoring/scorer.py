@@ -1,6 +1,7 @@
 """From a model's outputs on held-out batches to its scores."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,12 +12,19 @@ from jax import Array
 
 from dnc import losses
 from dnc._checks import UserError
+from dnc._machine import NoRoomError
+from dnc._models import shapes
 from dnc._models.base import Params
+from dnc._scoring import footprint
 from dnc._scoring.compiling import OncePerShape
 from dnc._scoring.feedback import Fields, fields_of
+from dnc._scoring.footprint import Footprint
 from dnc._scoring.objective import Objective
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import Adapted
+
+# For each output, NumPy holds a padded copy, and errors in float64.
+_TALLY_BYTES = 32
 
 
 class Scores(dict[str, Any]):
@@ -61,17 +69,41 @@ def _summarise(kind: str, totals: dict[str, float]) -> dict[str, float]:
     }
 
 
+def _rows_of(batch: Batch, rows: slice) -> Batch:
+    """Returns some of a batch's sequences. A field that a task adds may hold anything."""
+    count = len(batch.mask)
+    if rows.stop - rows.start >= count:
+        return batch
+
+    def cut(value: Any) -> Any:
+        has_rows = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        return value[rows] if has_rows and len(value) == count else value
+
+    if not dataclasses.is_dataclass(batch):
+        return Batch(cut(batch.inputs), cut(batch.targets), cut(batch.mask))
+    return _base.unchecked(type(batch), {n: cut(value) for n, value in fields_of(batch).items()})
+
+
 class Scorer:
-    """Scores parameters on one device. It compiles once for each shape of batch.
+    """Scores parameters on one device. It takes as much of a batch at a time as fits.
 
     The score `loss` is the objective's. All others, and the total `loss` that a task summarises,
     come from the default loss, so they mean the same under any loss of a user's.
     """
 
     def __init__(
-        self, objective: Objective, task: Adapted, device: jax.Device, padded: Callable[[int], int]
+        self,
+        objective: Objective,
+        task: Adapted,
+        device: jax.Device,
+        padded: Callable[[int], int],
+        reserved: float | None = None,
     ) -> None:
-        """`padded` gives the steps to run, from those up to a batch's last target."""
+        """`padded` gives the steps to run, from those up to a batch's last target.
+
+        In training, `reserved` is the memory to leave to the workers. A run that has begun is not
+        refused for want of more: it is scored one sequence at a time.
+        """
         has_none = task.target_kind == "custom" and task.default_loss is None
         default = objective.loss if has_none else losses.for_task(task)
 
@@ -81,27 +113,61 @@ class Scorer:
             played = fields_of(batch) if objective.feedback else None
             return [outputs, objective.losses(outputs, batch), default(outputs, batch)], played
 
-        self._run, self._packing = OncePerShape(jax.jit(run)), objective.packing
-        self._device, self._padded = device, padded
+        self._jitted, self._config = jax.jit(run), objective.model.config
+        self._run, self._packing = OncePerShape(self._jitted), objective.packing
+        self._task, self._device, self._padded, self._reserved = task, device, padded, reserved
+        self._rows_that_fit: dict[tuple[int, int], int] = {}
+
+    def require_room(self, params: Params, rows: int, steps: int) -> None:
+        """Refuses a batch of this shape, if it does not fit."""
+        advice = footprint.advice(self._config, self._task)
+        what = f"Scoring a sequence of {steps:,} steps"
+        # The model's sizes may be past what can even be traced.
+        footprint.require(Footprint(shapes.state_bytes(self._config)), what, advice, self._device)
+        packed = jax.ShapeDtypeStruct((rows, steps, self._packing.channels), np.float32)
+        tallies = _TALLY_BYTES * rows * steps * self._config.output_size
+        needed = footprint.of(self._jitted, params, packed).plus(footprint.size(packed) + tallies)
+        if self._rows_that_fit or self._reserved is not None:  # the compiler has its memory by now
+            needed = needed._replace(compiling=footprint.KEPT_BY_A_PROGRAM)
+        footprint.require(needed.plus(self._reserved or 0), what, advice, self._device)
+
+    def _fitting(self, params: Params, rows: int, steps: int) -> int:
+        """Returns the rows, halved until they fit. It keeps its answers: each shape is compiled."""
+        if (rows, steps) not in self._rows_that_fit:
+            fitting = rows
+            try:
+                self.require_room(params, rows, steps)
+            except NoRoomError:
+                if rows == 1 and self._reserved is None:
+                    raise
+                fitting = self._fitting(params, rows // 2, steps) if rows > 1 else 1
+            self._rows_that_fit[rows, steps] = fitting
+        return self._rows_that_fit[rows, steps]
+
+    def _counts(
+        self, params: Params, task: Adapted, batch: Batch, rows: int, steps: int
+    ) -> dict[str, Any]:
+        count, time = batch.mask.shape
+        results, played = self._run(params, self._packing.pack(batch, rows, steps))
+        outputs, minimised, loss = (np.asarray(x)[:count] for x in results)
+        if played:
+            batch = self._packing.as_played(batch, played)
+        outputs = np.pad(outputs[:, :time], ((0, 0), (0, max(0, time - steps)), (0, 0)))
+        counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
+        return counts | _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
-        params, rows = jax.device_put(params, self._device), 0
+        params, most = jax.device_put(params, self._device), 0
         totals: dict[str, float] = collections.defaultdict(float)
         for batch in data:
-            count, time = batch.mask.shape
-            rows = max(rows, count)
+            most = max(most, len(batch.mask))
             steps = self._padded(_base.lengths_of(batch.mask).max(initial=1))
-            packed = self._packing.pack(batch, rows, steps)
-            results, played = self._run(params, packed)
-            outputs, minimised, loss = (np.asarray(x)[:count] for x in results)
-            if played:
-                batch = self._packing.as_played(batch, played)
-            outputs = np.pad(outputs[:, :time], ((0, 0), (0, max(0, time - steps)), (0, 0)))
-            counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
-            counts |= _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
-            for name, value in counts.items():
-                totals[name] += float(value)
-        if not rows:
+            rows = self._fitting(params, max(most, 1), steps)
+            for start in range(0, len(batch.mask), rows):
+                part = _rows_of(batch, slice(start, start + rows))
+                for name, value in self._counts(params, task, part, rows, steps).items():
+                    totals[name] += float(value)
+        if not most:
             raise UserError(f"{task.name}.held_out gave no sequences.")
         scores = _summarise(task.target_kind, totals) | task.summarise(totals)
         return Scores(scores, num_sequences=int(totals["sequences"]))

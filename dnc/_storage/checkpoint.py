@@ -15,12 +15,11 @@ from dnc import _trees
 from dnc._checks import SettingError, UserError
 from dnc._models import MODELS, shapes
 from dnc._models.base import ModelConfig
-from dnc._storage import log, provenance
+from dnc._storage import archive, log, provenance
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._storage.settings import TrainConfig
-from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _arrays, _base
+from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _arrays
 
-FORMAT_VERSION = 1
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
@@ -62,7 +61,7 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     # What is not in use is left out, so that only a run that needs a newer version asks for one.
     train = dataclasses.asdict(run.train_config) | {"own": run.own or None}
     metadata = {
-        "format_version": FORMAT_VERSION,
+        "format_version": archive.FORMAT_VERSION,
         "model": _in_use(describe(run.config), MODELS),
         "equations": provenance.record(run.config),
         "task": _in_use(describe(run.task), TASKS),
@@ -86,31 +85,7 @@ class Stored:
 
     def __init__(self, data: bytes, path: Path) -> None:
         self.path = path
-        try:
-            if not data.startswith(b"PK"):
-                raise ValueError("it is not an .npz file")
-            with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-                if damaged := archive.zip.testzip():
-                    raise ValueError(f"{damaged} fails its checksum")
-                self.arrays = dict(archive)
-            if "metadata" not in self.arrays:
-                raise ValueError("it has no metadata")
-            self.metadata = json.loads(self.arrays["metadata"].tobytes())
-            if lost := set(self.metadata.get("arrays", ())) - self.arrays.keys():
-                raise ValueError(f"{min(lost)} is missing")
-            version = self.metadata["format_version"]
-            if version == FORMAT_VERSION and not {"model", "task"} <= self.metadata.keys():
-                raise ValueError("it names no model or no task")
-        except _base.NPZ_ERRORS as error:
-            raise UserError(
-                f"{path} is damaged, or is not a checkpoint ({error}). It was left as it is; "
-                "restore it from a copy, or use another folder."
-            ) from error
-        if version != FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version}, and this dnc-jax reads up to "
-                f"{FORMAT_VERSION}; upgrade dnc-jax."
-            )
+        self.arrays, self.metadata = archive.read(data, path)
         count = sum(name.startswith("optimizer/") for name in self.arrays)
         self.optimizer = [self.arrays.get(f"optimizer/{i}", np.zeros(0)) for i in range(count)]
         self._read_settings()
@@ -119,10 +94,11 @@ class Stored:
         """Fills in the defaults of absent fields, and refuses those that this version lacks."""
         self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
         for part, kinds in (self.model, MODELS), (self.task, TASKS):
+            part.setdefault("settings", {})
             if part["name"] in kinds:
-                part["settings"] = self._complete(kinds[part["name"]], part.get("settings", {}))
+                part["settings"] = self._complete(kinds[part["name"]], part["settings"])
         if self.task["name"] == "arrays":
-            self._complete(_arrays.Encoding, self.task["settings"]["encoding"] or {})
+            self._make(_arrays.Encoding, self.task["settings"]["encoding"] or {})
         self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
         train = dict(self.metadata.get("train", {}))
         self.own = train.pop("own", {})
@@ -146,9 +122,10 @@ class Stored:
         return {n: v for n, v in (defaults | settings).items() if v is not dataclasses.MISSING}
 
     def _make(self, kind: Any, settings: dict[str, Any]) -> Any:
+        complete = self._complete(kind, settings)
         try:
-            return kind(**self._complete(kind, settings))
-        except SettingError as error:
+            return kind(**complete)
+        except (SettingError, TypeError) as error:
             raise UserError(
                 f"{self.path} has a setting that this code refuses. If a newer version wrote it, "
                 f"upgrade dnc-jax. {error}"
@@ -232,7 +209,8 @@ class Stored:
         for name, value in changes.items():
             if name in ("num_bits", "num_classes"):
                 self.refuse_change(name, value, kept[name])
-        return TASKS[self.task["name"]](**kept | changes)
+        kind = TASKS[self.task["name"]]
+        return kind(**kept | changes) if changes else self._make(kind, kept)
 
     def run(self, config: ModelConfig, task: Task | None) -> Run:
         """Returns the run, with its parameters as NumPy arrays."""

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import os
+import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dnc import _arguments
+from dnc import _arguments, _checks
 from dnc._checks import SettingError, UserError
 from dnc._models import ModelConfig
 from dnc._storage import log
@@ -18,6 +19,34 @@ from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
 
 Location = str | os.PathLike[str]
+_TRIES_TO_REPLACE = 50
+_SECONDS_BETWEEN_TRIES = 0.1
+
+
+class HeldOpenError(OSError):
+    """A file cannot be replaced. On Windows that is so while another program has it open."""
+
+
+def _replace(temporary: Path, path: Path) -> bool:
+    """Renames a file over another, and tells whether that was allowed within a few seconds."""
+    for _ in range(_TRIES_TO_REPLACE):
+        try:
+            temporary.replace(path)
+        except PermissionError:  # a reader, a virus scanner or a sync client soon lets go
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+        else:
+            return True
+    return False
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename outlast a power cut, on the systems that let a folder be synced."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -28,17 +57,23 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        replaced = _replace(temporary, path)
     except OSError as error:
         with contextlib.suppress(OSError):
             temporary.unlink()
         kept = " The earlier file is intact." if path.is_file() else ""
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
+    if not replaced:
+        raise HeldOpenError(
+            f"Cannot replace {path}; close any program that has it open. It is intact, and the "
+            f"newer one is {temporary}."
+        )
+    _sync_folder(path.parent)
 
 
 def read(location: Location, best: bool = False) -> Stored:
     """Returns the checkpoint in a file, or a folder's last or best one."""
-    path = Path(location).expanduser()
+    path = _checks.path(location)
     if path.is_dir():
         if not (path / FILE).is_file():
             below = sorted(str(found.parent) for found in path.glob(f"*/{FILE}"))
@@ -88,7 +123,7 @@ def save(run: Run, location: Location) -> None:
 
 def writable(location: Location) -> Path:
     """Returns the path of a file that is no run's own, having made its folder."""
-    path = Path(location).expanduser()
+    path = _checks.path(location)
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
     if path.name in (FILE, BEST_FILE, log.FILE) and (path.parent / log.FILE).exists():

@@ -10,7 +10,7 @@ BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3, "muon": 3e-3, "soap": 3e-3}
 
 def check_device(device: object) -> None:
     """Requires a device's name."""
-    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", str(device)):
+    if not re.fullmatch(r"auto|cpu|gpu(:\d{1,9})?", str(device)):
         raise _checks.SettingError(f"@device={device} is unknown; choose cpu, gpu, gpu:N or auto.")
 
 
@@ -50,7 +50,7 @@ class TrainConfig:
         workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
             Each takes one core. By default there is one worker, which uses all cores, or a seed
             for each core.
-        oversubscribe: Run all the workers even on fewer cores, to study staleness.
+        oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.
         kernel: The code that runs the model: auto, jax or fused.

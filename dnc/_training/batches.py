@@ -43,6 +43,7 @@ class Feed:
 
     Attributes:
         largest: The sequences and the steps of the largest batch that the probe foresees.
+        longest: The steps of the longest batch that there may be.
         mean_rows: The sequences in an average batch.
     """
 
@@ -57,10 +58,10 @@ class Feed:
         """`bound` is the model's largest output, and `extras` is as for `Packing`."""
         rng, lengths = np.random.default_rng(PROBE), []
         for _ in range(32):
-            batch = task.sample(rng, 16)
-            _check_values(task, batch, bound)
-            lengths.append(_base.lengths_of(batch.mask))
-        if not np.any(lengths):
+            for batch in task.sample_in_parts(rng, 16):
+                _check_values(task, batch, bound)
+                lengths.append(_base.lengths_of(batch.mask))
+        if not any(map(np.any, lengths)):
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
         probed = np.maximum(np.concatenate(lengths), 1)
         self.edges, self.stages = choose_edges(probed), stages
@@ -72,6 +73,9 @@ class Feed:
             )
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
+        # If the probe met its longest length only once or twice, there are likely longer ones.
+        is_rare = int((probed == probed.max()).sum() < 3)
+        self.longest = self.time(task.longest_length() or int(probed.max()) + is_rare)
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])

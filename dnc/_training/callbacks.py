@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
+import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from dnc._checks import SettingError, UserError
-from dnc._storage.checkpoint import BEST_FILE
+from dnc._storage.checkpoint import BEST_FILE, FILE
+from dnc._storage.files import HeldOpenError
 from dnc._storage.folder import Folder
 from dnc._storage.log import Row
 from dnc._storage.run import Run, Snapshot, on_device
@@ -81,13 +84,24 @@ class _Checkpoints:
         self._best: Snapshot | None = None
 
     def __call__(self, report: Report) -> None:
+        outcome = report.snapshot.run.outcome
         if report.best:
             self._best = report.snapshot
-        if self._best and (report.save or report.snapshot.run.outcome == "diverged"):
-            self._folder.save(self._best, BEST_FILE)
-            self._best = None
+        if self._best and (report.save or outcome == "diverged"):
+            self._best = None if self._save(self._best, BEST_FILE, outcome) else self._best
         if report.save:
-            self._folder.save(report.snapshot)
+            self._save(report.snapshot, FILE, outcome)
+
+    def _save(self, snapshot: Snapshot, name: str, outcome: str) -> bool:
+        """A file that is held open fails a run only at its end, when no later save can mend it."""
+        try:
+            self._folder.save(snapshot, name)
+        except HeldOpenError as error:
+            if name == FILE and outcome != "running":
+                raise
+            warnings.warn(str(error), stacklevel=1)
+            return False
+        return True
 
 
 def _write_row(folder: Folder, report: Report) -> None:
@@ -130,20 +144,25 @@ class Progress:
     def say(self, text: str) -> None:
         """Writes a line."""
         if text and not self._quiet:
-            # A closed pipe, as after `| head`, must not end a run.
-            with contextlib.suppress(BrokenPipeError):
-                tqdm.write(text + "\n", end="")
-                sys.stdout.flush()
+            # A closed pipe, a terminal that has gone or a full log must not end a run.
+            with contextlib.suppress(OSError), tqdm.external_write_mode():
+                print(text + "\n", end="", flush=True)  # in one piece, as seeds share the stream
 
     def open_bar(self, step: int, total: int) -> tqdm:
         """Returns the bar, for the caller to move and to close."""
+        # tqdm would draw nothing on a terminal that gives its size as zero.
+        has_size = False
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            has_size = all(os.get_terminal_size(sys.stdout.fileno()))
         self._bar = tqdm(
             initial=step,
             total=total,
             file=sys.stdout,
             bar_format="{n_fmt}/{total_fmt} |{bar}| {elapsed}  {desc}",
-            dynamic_ncols=True,
-            disable=self._quiet or None,  # None: unless it is a terminal
+            dynamic_ncols=has_size,
+            ncols=100,
+            nrows=24,
+            disable=self._quiet or not sys.stdout or None,  # None: unless it is a terminal
         )
         return self._bar
 

@@ -7,7 +7,6 @@ thread sleeps until a worker leaves it a copy of the parameters to score and sav
 import collections
 import itertools
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -85,7 +84,7 @@ class Race:
             result = np.asarray(result)
             np.add(shared, result[:-1], out=shared)
             staleness = max(0, self.latest - seen)
-            self.landed.append(_Landed(float(result[-1]), len(packed), staleness, time.monotonic()))
+            self.landed.append(_Landed(float(result[-1]), len(packed), staleness, monitor.clock()))
             self.latest = step = next(self.finished)
             self.optimizer = carry.optimizer
             if monitor.next_pause(step - 1) == step:

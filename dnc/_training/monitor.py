@@ -5,7 +5,6 @@ import functools
 import math
 import statistics
 import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from dnc._storage import log
 from dnc._storage.run import Run, Snapshot
 from dnc._training import hosts
 from dnc._training.callbacks import Callback, Report
+from dnc._training.clock import Clock
 from dnc._training.schedule import Position, Schedule
 
 _OUTCOMES = ("running", "solved", "finished", "stalled", "stopped", "interrupted", "diverged")
@@ -27,6 +27,7 @@ class Monitor:
         score: Scores parameters, on a stage and on so many sequences.
         callbacks: Each is given every report.
         stop: Set to interrupt the run.
+        clock: What the run's seconds are counted on.
         ask: The user's callbacks, as one: given the run at each report, it tells whether to stop.
     """
 
@@ -37,6 +38,7 @@ class Monitor:
         score: Callable[..., dict[str, Any]],
         callbacks: Sequence[Callback],
         stop: threading.Event,
+        clock: Clock,
         ask: Callable[[Run], bool] | None = None,
     ) -> None:
         self.start, self.run, self.next_pause = start, start.run, schedule.next_pause
@@ -45,14 +47,14 @@ class Monitor:
         stage = min(run.stage, schedule.stages - 1)
         self._at = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
         self._ask, self.needs_every_report = ask, bool(ask or run.train_config.patience)
-        self.saved_step = run.step
+        self.clock, self.saved_step = clock, run.step
         self.error: BaseException | None = None
         self._losses: list[float] = []
         self._staleness: list[int] = []
 
     def begin(self) -> None:
         """Starts the clock, and ends the run at once if there is nothing left to do."""
-        self._origin = time.monotonic() - self.run.seconds
+        self._origin = self.clock() - self.run.seconds
         score = functools.partial(self._score, self.run.params)
         out_of_time = bool(hosts.gather(self._out_of_time()).max())
         self._move(self._schedule.begin(self._at, score, self.run.outcome == "solved", out_of_time))
@@ -78,7 +80,7 @@ class Monitor:
 
         `sequences` counts those in all the updates. Without the weights, it can only log them.
         """
-        seconds = max(self.run.seconds, (when or time.monotonic()) - self._origin)
+        seconds = max(self.run.seconds, (when or self.clock()) - self._origin)
         sequences += self.run.sequences
         params, optimizer = weights or (self.run.params, [])
         score = functools.partial(self._score, params) if weights else None
@@ -118,7 +120,7 @@ class Monitor:
             self._move(self._at._replace(outcome="interrupted" if failed else "stopped"))
 
     def _out_of_time(self) -> bool:
-        return time.monotonic() - self._origin >= (self.run.train_config.max_seconds or math.inf)
+        return self.clock() - self._origin >= (self.run.train_config.max_seconds or math.inf)
 
     def _move(self, at: Position, **fields: Any) -> None:
         """Hosts may round their scores differently, so all take the leader's decision."""

@@ -5,8 +5,8 @@ import dataclasses
 import jax
 
 from dnc import _machine
-from dnc._checks import SettingError
-from dnc._scoring.devices import find
+from dnc._checks import SettingError, UserError
+from dnc._scoring.devices import broken_gpu, find
 from dnc._storage.settings import TrainConfig
 
 
@@ -18,7 +18,7 @@ class Placement:
         strategy: "hogwild" or "sync".
         devices: Those that share each batch, on all hosts.
         threads: Hogwild workers, or seeds that run at once on a CPU.
-        note: Why there are fewer workers than were asked for.
+        note: How it differs from what was asked for, and why.
         by_tokens: Whether batches are sized by tokens, and so differ in their rows.
     """
 
@@ -75,23 +75,46 @@ def place(train: TrainConfig, seeds: int) -> Placement:
     if not on_cpu and seeds > 1 and wanted > 1:
         raise SettingError("@seeds shares one GPU; drop @workers, and pick it with @device=gpu:N.")
 
-    count, note, by_tokens = wanted, "", bool(train.batch_tokens)
-    if on_cpu and wanted > cores and not train.oversubscribe:
-        count = cores
-        note = (
-            f"Running {cores} of the {wanted} workers, one for each usable core; "
-            "--oversubscribe runs them all."
+    by_tokens, fits = bool(train.batch_tokens), wanted <= cores or train.oversubscribe
+    races = train.strategy == "hogwild" or (not train.strategy and wanted > 1 and hosts == 1)
+    notes = []
+    if on_cpu and train.device == "auto" and (reason := broken_gpu()):
+        notes.append(f"Training on the CPU, with no GPU: {reason}.")
+    if on_cpu and (seeds > 1 or races):
+        count = wanted if fits else cores
+        if not fits:
+            notes.append(
+                f"Running {cores} of the {wanted} workers, one for each usable core; "
+                "--oversubscribe runs them all."
+            )
+        if seeds > 1:
+            return Placement("sync", (local[0],), min(count, seeds), " ".join(notes), by_tokens)
+        return Placement("hogwild", (local[0],), count, " ".join(notes))
+
+    # Shards do not follow the cores: results would, and hosts may have unequal numbers of them.
+    if wanted > len(local):
+        notes.append(
+            f"Sharding over {len(local)} of the {wanted} devices asked for: JAX has no more."
         )
-    if on_cpu and seeds > 1:
-        return Placement("sync", (local[0],), min(count, seeds), note, by_tokens)
-    if train.strategy == "hogwild" or (not train.strategy and on_cpu and wanted > 1 and hosts == 1):
-        return Placement("hogwild", (local[0],), count, note)
-    if count > len(local):
-        note = f"Sharding over {len(local)} of the {wanted} devices asked for: JAX has no more."
         if on_cpu:
-            note += f" Set jax_num_cpu_devices to {count} before JAX starts."
-    everywhere = (
-        jax.local_devices(host, local[0].platform) if hosts > 1 else local for host in range(hosts)
-    )
-    devices = tuple(d for own in everywhere for d in own[:count])
-    return Placement("sync", devices, 1, note, by_tokens)
+            notes.append(f"Set jax_num_cpu_devices to {wanted} before JAX starts.")
+    elif on_cpu and not fits:
+        notes.append(
+            f"The {wanted} shards have {cores} usable cores between them, so "
+            f"--workers={cores} would be faster."
+        )
+    devices = tuple(device for own in _on_each_host(local) for device in own[:wanted])
+    return Placement("sync", devices, 1, " ".join(notes), by_tokens)
+
+
+def _on_each_host(local: list[jax.Device]) -> list[list[jax.Device]]:
+    """Returns each process's devices of the kind that this one has."""
+    if jax.process_count() == 1:
+        return [local]
+    found = [jax.local_devices(host, local[0].platform) for host in range(jax.process_count())]
+    if len(set(map(len, found))) > 1:
+        raise UserError(
+            f"The processes have {', '.join(str(len(own)) for own in found)} devices; "
+            "give each the same --workers, and as many GPUs."
+        )
+    return found

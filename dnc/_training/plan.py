@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from dnc import _encoding, _machine, losses
+from dnc import losses
 from dnc._checks import SettingError
 from dnc._models import ControllerConfig, MemoryConfig, ModelConfig, shapes
-from dnc._scoring import devices, evaluation
+from dnc._scoring import devices, evaluation, footprint
 from dnc._scoring.feedback import Feedback
+from dnc._scoring.footprint import Footprint
 from dnc._scoring.objective import Objective
 from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
@@ -34,6 +35,7 @@ class Plan(NamedTuple):
     Attributes:
         own: What a checkpoint records of the user's optimizer and loss.
         lines: What to say before training.
+        reserved: The bytes that workers may take while the run is being scored.
     """
 
     placement: Placement
@@ -42,6 +44,7 @@ class Plan(NamedTuple):
     schedule: Schedule
     own: dict[str, Any]
     lines: list[str]
+    reserved: float
 
 
 def make(
@@ -53,6 +56,7 @@ def make(
     loss: losses.Loss | None = None,
 ) -> Plan:
     """Returns the plan for so many seeds, or refuses the request."""
+    devices.find(train.device)  # JAX's first start must be here, where a failure is named
     if train.tensorboard:
         callbacks.tensorboard_writer()
     whole = evaluation.fitted(config, task)
@@ -80,20 +84,7 @@ def make(
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
     update = Update(objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh)
 
-    # Parameters, gradient, change and optimizer state, each old and new.
-    weights = 4.0 * (size + sum(leaf.size for leaf in chosen.shapes))
-    each = model.gradient_bytes() + 2 * (8.0 * size + weights) + 3.0 * feed.batch_bytes
-    each += 2.0 * feed.pool_bytes
-    if feed.gives_tokens:  # they become vectors, or else are made one-hot, and get a gradient
-        each += 8.0 * math.prod(feed.largest) * _encoding.step_size(config)
-    sized_by = "batch_tokens" if train.batch_tokens else "batch_size"
-    _machine.require_memory(
-        # Each seed also keeps its first, its latest and its best weights.
-        each * (seeds if placement.vmapped else placement.threads) + 3 * weights * seeds,
-        "Training this model",
-        f"lower @memory_size, @hidden_size, @{sized_by} or the sequences' length",
-        devices.free_memory(placement.local),
-    )
+    reserved = _require_room(update, feed, placement, seeds, train)
     own: dict[str, Any] = {}
     if isinstance(chosen, optimizers.Own):
         own["optimizer"] = chosen.names
@@ -110,7 +101,39 @@ def make(
         f"{model.backend}; {placement.describe(seeds)}; {chosen.description}."
     )
     schedule = Schedule(train, len(stages), whole.goal)
-    return Plan(placement, feed, update, schedule, own, [whole.describe(), placement.note, summary])
+    lines = [whole.describe(), placement.note, summary]
+    return Plan(placement, feed, update, schedule, own, lines, reserved)
+
+
+def _require_room(
+    update: Update, feed: Feed, placement: Placement, seeds: int, train: TrainConfig
+) -> float:
+    """Refuses a run that does not fit. Returns the bytes that must stay free while it is scored."""
+    config, shards = update.objective.model.config, len(placement.devices)
+    sizes = ["hidden_size"] if isinstance(config, ControllerConfig) else []
+    sizes.append("batch_tokens" if train.batch_tokens else "batch_size")
+    at_once = seeds if placement.vmapped else placement.threads
+    if at_once > 1:
+        sizes.append("seeds" if placement.vmapped else "workers")
+    advice = footprint.advice(config, feed.stages[-1], *sizes)
+
+    weights = footprint.size((update.shapes, update.optimizer.shapes))
+    # Each seed keeps its first, its latest and its best weights, and each shard has its own.
+    copies = 3 * seeds + (0 if placement.accelerated else 4 * (shards - 1) // jax.process_count())
+    data = 3.0 * feed.batch_bytes + 2.0 * feed.pool_bytes
+
+    def require(one: Footprint) -> None:
+        needed = Footprint((one.running + data) * at_once + copies * weights, one.compiling)
+        footprint.require(needed, "Training this model", advice, placement.local)
+
+    # The sizes may be past what can even be traced.
+    require(Footprint(0 if train.grow_memory else shapes.state_bytes(config)))
+    sharing = shards if placement.accelerated else jax.process_count()
+    batches = {feed.largest, (feed.rows(feed.longest), feed.longest)}
+    one = max(update.footprint_of(math.ceil(rows / sharing), time) for rows, time in batches)
+    programs = footprint.KEPT_BY_A_PROGRAM * len(feed.edges)
+    require(one._replace(compiling=one.compiling + programs))
+    return (one.running + data) * placement.threads if placement.threads > 1 else 0
 
 
 def _runner(

@@ -7,36 +7,47 @@ from collections.abc import Iterator
 
 from dnc._storage.run import Run
 
+_REQUESTS = signal.SIGINT, signal.SIGTERM
+_HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
+
 
 @contextlib.contextmanager
 def stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
-    """Turns the first Ctrl-C or SIGTERM into a request to stop. A second one acts as usual."""
+    """Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, and lists those that came.
+
+    A second Ctrl-C or SIGTERM acts as usual. A second SIGHUP does not: a terminal that closes often
+    sends two. A signal that is being ignored, as under `nohup`, stays so.
+    """
     caught: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
+    handlers = {n: signal.getsignal(n) for n in (*_REQUESTS, _HANGUP) if n and in_main}
+    before = {n: handler for n, handler in handlers.items() if handler != signal.SIG_IGN}
 
-    def restore() -> None:
+    def restore(*numbers: int) -> None:
         for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            if number in numbers:
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def handle(number: int, _: object) -> None:
         caught.append(number)
         stop.set()
-        restore()
+        if number in _REQUESTS:
+            restore(*_REQUESTS)
 
     for number in before:
         signal.signal(number, handle)
     try:
         yield caught
     finally:
-        restore()
+        restore(*before)
 
 
 def ending(error: BaseException | None, caught: list[int], runs: list[Run]) -> BaseException:
     """Returns what to raise once the runs are saved: a callback's error, or any host's signal."""
     if error is None:
+        number = caught[0] if caught else signal.SIGTERM  # or else another host got one
         # Python exits with 130 for KeyboardInterrupt itself, but not for a subclass of it.
-        error = KeyboardInterrupt() if signal.SIGINT in caught else SystemExit(128 + signal.SIGTERM)
+        error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
     with contextlib.suppress(AttributeError):  # a user's class may be frozen
         error.runs = runs  # type: ignore[attr-defined]
     return error

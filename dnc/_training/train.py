@@ -18,7 +18,7 @@ from dnc._models.base import Params
 from dnc._scoring.scorer import Scorer, Scores
 from dnc._storage.run import Run, on_device
 from dnc._storage.settings import TrainConfig
-from dnc._training import hogwild, hosts, plan, signals, start, sync
+from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
 from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
@@ -45,7 +45,7 @@ def _train(
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
     ask, task = of_user(callbacks), task if params is None else _arrays.for_fine_tuning(task)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
-    placement, feed, update, schedule, own, lines = made
+    placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)
     progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
     progress.say("\n".join(filter(None, lines)))
@@ -53,9 +53,10 @@ def _train(
         update.objective.model.backend.warn_if_stale(stacklevel=3)
     # The last stage is scored as `dnc.evaluate` would score it, with the whole memory.
     whole = dataclasses.replace(update.objective, grow_memory=False)
-    early = last = Scorer(whole, feed.stages[-1], placement.local, feed.time)
+    early = last = Scorer(whole, feed.stages[-1], placement.local, feed.time, reserved)
     if train.grow_memory:
-        early = Scorer(update.objective, feed.stages[-1], placement.local, feed.time)
+        early = Scorer(update.objective, feed.stages[-1], placement.local, feed.time, reserved)
+        last.require_room(update.shapes, 1, feed.longest)
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
         scorer = last if stage == len(feed.stages) - 1 else early
@@ -66,6 +67,7 @@ def _train(
     starts, monitors = [], []
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(signals.stop_on_signals(stop))
+        awake = stack.enter_context(clock.running())
         for seed, path in paths.items():  # every seed is checked before any folder is changed
             settings = dataclasses.replace(train, seed=seed)
             run = dataclasses.replace(asked, train_config=settings, directory=path)
@@ -77,7 +79,7 @@ def _train(
             snapshot = start.begin(found, found.resumed or params is not None, schedule, score)
             told = for_folder(found.folder, train.tensorboard, stack) if found.folder else []
             told.append(functools.partial(progress.show, label))
-            monitors.append(Monitor(snapshot, schedule, score, told, stop, ask))
+            monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
             if placement.strategy == "hogwild":
@@ -96,7 +98,7 @@ def _train(
 
 
 def _path(location: Location, *below: str) -> Path | None:
-    return None if location is None else Path(location, *below).expanduser()
+    return None if location is None else _checks.path(location).joinpath(*below)
 
 
 def train(
@@ -131,7 +133,7 @@ def train(
         ValueError: A setting, the task or the folder is unfit. The message says why.
         FloatingPointError: Too many updates in a row were not finite.
         KeyboardInterrupt: After Ctrl-C, once the run is saved. Its `runs` holds the run so far.
-            SIGTERM raises SystemExit in the same way.
+            SIGTERM and SIGHUP raise SystemExit in the same way.
     """
     settings = train_config or TrainConfig()
     paths = {settings.seed: _path(checkpoint_dir)}

@@ -1,8 +1,9 @@
 """One optimizer update, on parameters held as one flat vector."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from dnc import _trees
 from dnc._models.base import Params
+from dnc._scoring import footprint
 from dnc._scoring.objective import Objective
 from dnc._training.optimizers import Optimizer
 
@@ -27,7 +29,7 @@ class Carry(NamedTuple):
     step: Array
 
 
-def start(optimizer: Sequence[np.ndarray], seed: int, worker: int, step: int) -> Carry:
+def start(optimizer: Sequence[Any], seed: int, worker: int, step: int) -> Carry:
     """Returns a worker's carry, from a checkpoint's optimizer state."""
     key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
     return Carry(list(optimizer), key, count)  # type: ignore[arg-type]
@@ -64,11 +66,26 @@ class Update:
         means = loss / self.mean_rows, _trees.ravel(gradients) / self.mean_rows
         return jax.lax.psum(means, AXIS) if self.mesh else means
 
+    def footprint_of(self, rows: int, time: int) -> footprint.Footprint:
+        """Returns about how much memory an update on a batch of this shape takes, on one device."""
+        flat = jax.eval_shape(_trees.ravel, self.shapes)
+        packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
+        whole = dataclasses.replace(self, mesh=None) if self.mesh else self
+        return footprint.of(whole._traced_once, flat, start(self.optimizer.shapes, 0, 0, 0), packed)
+
+    @functools.cached_property
+    def _traced_once(self) -> Any:
+        """The estimate and the strategy then share one trace."""
+        return jax.jit(self._update, inline=True)
+
     def __call__(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
         """Returns the change to the parameters, the next carry, and the mean loss.
 
         If anything is not finite, the loss is NaN, and neither parameters nor optimizer move.
         """
+        return self._traced_once(flat, carry, packed)
+
+    def _update(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
         gradient_of = self._gradient
         if self.mesh:
             whole, shard = PartitionSpec(), PartitionSpec(AXIS)

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from dnc import _checks
 from dnc._checks import UserError
 from dnc._storage import checkpoint, files
 from dnc._storage.log import Row
@@ -27,7 +27,7 @@ def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
         return [group.metrics]
     if not isinstance(group, str | os.PathLike):
         return [rows for member in group for rows in _logs(member)]
-    folder = Path(group).expanduser()
+    folder = _checks.path(group)
     found = [*folder.glob(checkpoint.FILE)] or sorted(folder.glob(f"seed_*/{checkpoint.FILE}"))
     return [files.read(each).metrics() for each in found or [folder]]
 

@@ -154,7 +154,7 @@ def link(
     if getattr(history.state, "link", None) is None:
         raise UserError("This model has no link matrix to draw.")
     links = np.asarray(history.state.link)[:, head]
-    step = int((links**2).sum((1, 2)).argmax()) if step is None else step
+    step = int(np.einsum("tij,tij->t", links, links).argmax()) if step is None else step
     slots = _slots(*head_weights(history), by_first_write=True)
     figure, (axes,) = _panels.make(ax, [3.5], 4.6)
     _panels.image(

@@ -242,13 +242,15 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_backward, dnc::backward,
 
 extern "C" {
 
-// Gives the floats of the tape, and of the backward pass's scratch. False if they cannot be had.
-// `setting` returns the value of a setting by its name.
+// Gives the floats of a gradient's tape and scratch, and of the scratch for the outputs alone.
+// False if they cannot be had. `setting` returns the value of a setting by its name.
 bool dnc_sizes(double (*setting)(const char*), int64_t* floats) {
   auto read = [&](const char* name, auto& field) { field = setting(name); };
   return dnc::guarded([&] {
-           const dnc::Plan plan(dnc::in_range(dnc::Config::from(read)), dnc::kBackward);
-           floats[0] = plan.tape_floats(), floats[1] = plan.scratch_floats();
+           const dnc::Config config = dnc::in_range(dnc::Config::from(read));
+           const dnc::Plan gradient(config, dnc::kBackward), outputs(config, dnc::kOutputsOnly);
+           floats[0] = gradient.tape_floats(), floats[1] = gradient.scratch_floats();
+           floats[2] = outputs.scratch_floats();
          })
       .success();
 }
@@ -260,6 +262,13 @@ const char* dnc_settings() {
 }
 
 const char* dnc_equations() { return dnc::kEquations; }
+
+// The digest of these files, which the loader looks for in a build before it opens one.
+const char* dnc_sources() {
+#define DNC_QUOTED(word) #word
+#define DNC_TEXT_OF(macro) DNC_QUOTED(macro)
+  return DNC_TEXT_OF(DNC_SOURCES);
+}
 
 // The widest vectors that this processor and its operating system run, in floats.
 int dnc_widest_lanes() {

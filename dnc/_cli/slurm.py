@@ -1,0 +1,48 @@
+"""What SLURM's variables say of this process, where JAX's own reading of them would be wrong."""
+
+import os
+
+from dnc._checks import SettingError
+
+# JAX finds the coordinator and this process's number only if all of these are set.
+_OF_A_STEP = "SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID"
+# From here up, a step's number stands for no srun: the batch script, or the shell of salloc.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+
+
+def in_a_step() -> bool:
+    """Tells whether this process has a step's variables. A batch script alone has only some."""
+    return all(name in os.environ for name in _OF_A_STEP)
+
+
+def is_interactive() -> bool:
+    """Tells whether those variables are a shell's, so that nobody started this command's peers."""
+    if int(os.environ.get("SLURM_STEP_ID", 0)) >= _FIRST_SPECIAL_STEP:
+        return True
+    # The tasks of an srun that is typed into such a shell inherit its terminal's variables.
+    is_a_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    return "SLURM_PTY_PORT" in os.environ and not is_a_task
+
+
+def tasks() -> int:
+    """Returns the tasks of the step. SLURM_NTASKS may be the whole job's."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ["SLURM_NTASKS"])
+
+
+def own_gpus(wanted: int) -> list[int]:
+    """Returns the GPUs that are this task's, as places among those that it can see.
+
+    JAX would take the one at the task's place on its host. That is one too few for a task that
+    wants two, and is not there if SLURM shows each task only its own.
+    """
+    visible = len(list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
+    per_task = os.environ.get("SLURM_TRES_PER_TASK", "")
+    if "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in per_task or 0 < visible <= wanted:
+        return list(range(visible or wanted))
+    first = int(os.environ["SLURM_LOCALID"]) * wanted
+    if 0 < visible < first + wanted:
+        raise SettingError(
+            f"The tasks on this host share {visible} GPUs, too few for {wanted} each; "
+            "lower @workers, or give srun --gpus-per-task."
+        )
+    return list(range(first, first + wanted))

@@ -1,0 +1,50 @@
+"""Printing for a reader who may have gone, as after `| head` or a dropped connection."""
+
+import contextlib
+import errno
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+# A pipe or a socket that was closed, a terminal that hung up, and Windows' word for a closed pipe.
+_NO_READER = errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EINVAL
+
+
+def _silence(stream: TextIO) -> None:
+    """Sends what is left in a stream, and all that follows, nowhere."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def say(text: str) -> None:
+    """Prints a line at once. With no reader the work goes on, but a full disk is an error."""
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        _silence(sys.stdout)
+        if error.errno not in _NO_READER:
+            raise
+
+
+def note(text: str) -> None:
+    """Prints a line that is no part of the result, on standard error."""
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def in_use() -> Iterator[None]:
+    """Keeps the terminal from deciding how a command ends."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it may lack the letters of a user's names
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and then exit with 120
+                _silence(stream)

@@ -1,0 +1,108 @@
+"""Opening a checkpoint's file, and making sure that it is whole and of a format that we read."""
+
+import io
+import json
+import types
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnc import _machine
+from dnc._checks import UserError
+from dnc.tasks import _base
+
+FORMAT_VERSION = 1
+
+_NUMBER = int | float
+_ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
+    name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")
+}
+_TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING}
+_ROW = {"step": int, "seconds": _NUMBER, "sequences": int}
+_TEXTS = {"*": str}
+# The type of each entry of the metadata that is there. "*" stands for every key.
+_LAYOUT = {
+    "arrays": [str],
+    "model": {"name": str, "settings": dict},
+    "task": {"name": str, "settings": _TASK},
+    "equations": {
+        "classes": {"*": {"name": str, "module": str, "methods": _TEXTS}},
+        "replaced": _TEXTS,
+        "edited": _TEXTS,
+    },
+    "train": {"own": {"optimizer": [str], "loss": {"shape": [int], "value": _NUMBER}}},
+    "progress": dict.fromkeys(("step", "sequences", "dropped", "stage"), int)
+    | {"seconds": _NUMBER, "outcome": str, "scores": dict},
+    "last_row": _ROW,
+    "rows": [_ROW],
+    "record": {"step": int, "rank": [_NUMBER], "loss_rank": [_NUMBER], "waited": int},
+}
+# Entries that have no default, wherever the layout has a place for them.
+_REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", "value"}
+
+
+def _check(value: Any, layout: Any, path: str) -> None:
+    kind: Any = layout if isinstance(layout, type | types.UnionType) else type(layout)
+    if not isinstance(value, kind):
+        raise ValueError(f"its {path} is {json.dumps(value)[:40]}")
+    if isinstance(layout, list):
+        for index, item in enumerate(value):
+            _check(item, layout[0], f"{path}/{index}")
+    elif isinstance(layout, dict):
+        required = {"step"} if layout is _ROW else _REQUIRED & layout.keys()
+        if lacking := required - value.keys():
+            raise ValueError(f"its {path} has no {min(lacking)}")
+        for name, item in value.items():
+            if (name, item) != ("last_row", None):
+                _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
+
+
+def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
+    if not data.startswith(b"PK"):
+        raise ValueError("it is not an .npz file")
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        if damaged := archive.zip.testzip():
+            raise ValueError(f"{damaged} fails its checksum")
+        size = sum(member.file_size for member in archive.zip.infolist())
+        _machine.require_memory(size, f"Opening {path}", "use a machine with more")
+        return {name: np.asarray(archive[name]) for name in archive}
+
+
+def _require_all(arrays: dict[str, np.ndarray], metadata: dict[str, Any], data: bytes) -> None:
+    """A zip's directory has no checksum, so one flipped bit there can hide the later arrays."""
+    if "arrays" in metadata:
+        if lost := set(metadata["arrays"]) - arrays.keys():
+            raise ValueError(f"{min(lost)} is missing")
+    else:  # version 0.1.0 made no list, but the zip's last record counts its members
+        count = data.rindex(b"PK\x05\x06") + 10
+        if len(arrays) < int.from_bytes(data[count : count + 2], "little"):
+            raise ValueError("some of its arrays are missing")
+
+
+def read(data: bytes, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns a checkpoint's arrays and its metadata."""
+    try:
+        arrays = _arrays_in(data, path)
+        if "metadata" not in arrays:
+            raise ValueError("it has no metadata")
+        metadata = json.loads(arrays["metadata"].tobytes())
+        _check(version := metadata["format_version"], int, "format_version")
+        if version == FORMAT_VERSION:
+            _check(metadata, _LAYOUT, "metadata")
+            _require_all(arrays, metadata, data)
+            if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
+                raise ValueError(f"{odd[0]} holds no numbers")
+    except UserError:
+        raise
+    except _base.NPZ_ERRORS as error:
+        raise UserError(
+            f"{path} is damaged, or is not a checkpoint ({error}). It was left as it is; "
+            "restore it from a copy, or use another folder."
+        ) from error
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this dnc-jax reads up to "
+            f"{FORMAT_VERSION}; upgrade dnc-jax."
+        )
+    return arrays, metadata
