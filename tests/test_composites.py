@@ -10,7 +10,7 @@ import pytest
 from helpers import TINY_TASK, assert_close, assert_same, normal, random_params, short
 
 import dnc
-from dnc._kernel import calls
+from dnc._kernel import calls, primitives
 from dnc._training import plan
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,8 @@ def test_workers_keep_to_one_core_even_inside_a_composite(
 ):
     monkeypatch.setattr(calls, "_usable_cores", lambda: 5)
     model = plan.make(WRAPPED, TINY_TASK, short(1, **settings), seeds).update.objective.model
-    assert [program.cores for program, _ in model._calls] == [threads]
+    traced = jax.make_jaxpr(model.__call__)(*model._example)
+    assert [program.cores for program, _ in primitives.calls_in(traced.jaxpr)] == [threads]
 
 
 def test_a_composite_with_no_part_on_the_kernel_says_so(kernel):
