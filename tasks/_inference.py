@@ -169,17 +169,22 @@ def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
     """Returns where each relation leads from each node: [graphs, queries, nodes, relations]."""
     count, places = graphs.node_labels.shape
     sources, names, targets = graphs.edges.transpose(2, 0, 1)
-    following = np.full((count, places, _STAY + 1), NOTHING)
-    following[np.arange(count)[:, None], sources, each(graphs.edge_labels, names)] = targets
-    following[:, :NOTHING, _STAY] = np.arange(places - 1)
-    # This is most of the task's time, and one flat index is several times faster than three.
-    offsets = np.arange(0, following.size, _STAY + 1).reshape(count, places)
-    following_offset = each(offsets, following)
-    at = offsets[:, None, :NOTHING, None]
-    *earlier, last = np.moveaxis(_padded_relations()[lengths, None, :, : lengths.max()], -1, 0)
-    for labels in earlier:
-        at = following_offset.take(at + labels)
-    return following.take(at + last)
+    following = np.full((count, _STAY + 1, places), NOTHING, np.int16)
+    following[np.arange(count)[:, None], each(graphs.edge_labels, names), sources] = targets
+    following[:, _STAY, :NOTHING] = np.arange(places - 1)
+    labels = _padded_relations()[lengths]
+    first = each(following, labels[..., 0])
+    # Most walks end at their first edge, so only the others are followed, by flat indices.
+    walks = np.flatnonzero(first != NOTHING)
+    at = first.take(walks)
+    rows = (labels + (_STAY + 1) * np.arange(count)[:, None, None, None]).reshape(-1, _LONGEST)
+    for step in range(1, lengths.max()):
+        at = following.take((places * rows[:, step]).take(walks // places) + at)
+        going = np.flatnonzero(at != NOTHING)
+        walks, at = walks.take(going), at.take(going)
+    ends = np.full_like(first, NOTHING)
+    ends.put(walks, at)
+    return ends[..., :NOTHING].swapaxes(2, 3)
 
 
 def _spell(rng: np.random.Generator, walk: np.ndarray, labels: np.ndarray) -> int | None:
