@@ -46,10 +46,11 @@ class Adapted(BaseTask):
                 setattr(self, name, getattr(owner, name))
         _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
         _checks.integers(self, "feedback_steps", "least_slots", least=0)
-        if not callable(self.default_loss):  # a task may have used the name for something else
+        # A task may have used these names for something else.
+        if not callable(self.default_loss):
             self.default_loss = None
         if not callable(self.longest_length):
-            del self.longest_length
+            del self.longest_length  # which leaves the default
         self.length_flag = _base.length_flag(task)
         feeds_back = getattr(self.feed_back, "__func__", None) is not BaseTask.feed_back
         if feeds_back and not self.feedback_steps:

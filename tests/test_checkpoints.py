@@ -314,3 +314,12 @@ def test_save_writes_what_load_reads(trained, folder):
         with pytest.raises(ValueError, match=message):
             dnc.save(*arguments)
     assert contents(folder) == before and not Path("other.npz").exists()
+
+
+def test_what_is_saved_from_a_loop_of_ones_own_opens_again(trained):
+    own = dict(metrics=[{"epoch": 1}, {"step": 1.0, "sequences": None}], sequences=1e6)
+    dnc.save(dataclasses.replace(trained, **own), "own.npz")
+    assert {name: getattr(dnc.load("own.npz"), name) for name in own} == own
+    with pytest.raises(ValueError, match=r"could not be opened again.*step is null"):
+        dnc.save(dataclasses.replace(trained, step=None), "other.npz")
+    assert not Path("other.npz").exists()

@@ -48,7 +48,7 @@ def test_the_processes_that_slurm_started(variables, size, slurm):
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_an_interactive_shell_trains_alone_unless_told_otherwise(shell, slurm, cli):
-    slurm(**SHELLS[shell])
+    slurm(**SHELLS[shell], PROCID=0)
     code, output, _ = cli("train", *TINY_FLAGS, "--num_training_iterations=0")
     assert code == 0 and "pass --num_processes=4" in output
     assert Cluster(num_processes=4).arguments(gpus=1)["local_device_ids"] == [1]
@@ -72,6 +72,7 @@ def test_another_number_of_processes_than_tasks_needs_every_flag(slurm):
         (dict(visible="0", GPUS_PER_TASK=1), 1, [0]),
         (dict(visible="2,3", GPUS_PER_TASK=2), 1, [0, 1]),
         (dict(visible="2,3", TRES_PER_TASK="cpu=4,gres/gpu=2"), 1, [0, 1]),
+        (dict(visible="0,1,2,3", GPUS_PER_TASK="h100:2"), 1, [2, 3]),  # with --gpu-bind=none
         ({}, 1, [1]),
     ],
 )

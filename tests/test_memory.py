@@ -18,6 +18,7 @@ import dnc
 from dnc import _machine
 from dnc._models import shapes
 from dnc._scoring import footprint, scorer
+from dnc._training import plan
 from dnc.tasks._adapter import Adapted
 
 MB = 10**6
@@ -155,6 +156,16 @@ def test_one_long_sequence_among_many_is_foreseen(free):
     assert not Path("run").exists()
 
 
+def test_rows_that_are_added_to_divide_a_batch_are_counted(free):
+    config = dataclasses.replace(MODELS["dnc"], memory_size=512)
+    task = dnc.tasks.Copy(num_bits=2, min_length=200, max_length=200)
+    settings = dict(batch_size=1, strategy="sync", kernel="jax")
+    free(1500)
+    plan.make(config, task, short(1, **settings), 1)
+    with pytest.raises(ValueError, match="workers"):
+        plan.make(config, task, short(1, workers=3, **settings), 1)
+
+
 def test_predictions_are_the_same_in_batches_that_fit(free):
     inputs = normal(40, 100, 1)
     task = dnc.tasks.Arrays(inputs, np.zeros((40, 100), int), num_classes=2000)
@@ -163,6 +174,10 @@ def test_predictions_are_the_same_in_batches_that_fit(free):
     whole = dnc.predict(run, inputs)
     free(250)
     np.testing.assert_array_equal(dnc.predict(run, inputs), whole)
+    dnc.predict(run, inputs[:1])
+    free(50)  # too little to compile in, but that is done
+    np.testing.assert_array_equal(dnc.predict(run, inputs[:1]), whole[:1])
+    free(250)
     with pytest.raises(ValueError, match=r"Predicting needs about [\d.]+ GB.*250 MB is free"):
         dnc.predict(run, normal(1, 30_000, 1))
 

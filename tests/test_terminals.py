@@ -45,6 +45,15 @@ def test_an_ignored_signal_stays_ignored(name):
         assert signal.signal(signal.Signals[name], before) == signal.SIG_IGN
 
 
+def test_a_programs_own_use_of_a_hangup_is_kept():
+    heard = []
+    before = signal.signal(signal.SIGHUP, lambda number, _: heard.append(number))
+    try:
+        assert train_while_sending("SIGHUP").outcome == "finished" and heard == [signal.SIGHUP]
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("connect, seen", [("pipe", b"Training"), ("openpty", b"/3000")])
 def test_a_run_that_loses_its_reader_trains_to_its_end(connect, seen):

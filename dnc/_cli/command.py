@@ -13,7 +13,7 @@ from absl import flags
 from dnc._checks import SettingError, UserError
 from dnc._cli import terminal
 from dnc._training import recipes
-from dnc.tasks import TASKS
+from dnc.tasks import TASKS, _adapter
 
 Settings = dict[str, Any]
 _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
@@ -35,7 +35,8 @@ def _plain(word: str) -> str:
 
 def _as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
-    return next((name for name in TASKS if _plain(name) == _plain(word)), _plain(word))
+    names = [*TASKS, *(preset for kind in TASKS.values() for preset in _adapter.presets(kind))]
+    return next((name for name in names if _plain(name) == _plain(word)), _plain(word))
 
 
 def _definer(hint: Any) -> Callable[..., Any]:

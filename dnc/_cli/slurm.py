@@ -1,6 +1,7 @@
 """What SLURM's variables say of this process, where JAX's own reading of them would be wrong."""
 
 import os
+import re
 
 from dnc._checks import SettingError
 
@@ -29,6 +30,15 @@ def tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ["SLURM_NTASKS"])
 
 
+def _gpus_a_task() -> int:
+    """Returns what `--gpus-per-task` asked for, as in `2` or `h100:2`, or else 0."""
+    asked = os.environ.get("SLURM_GPUS_PER_TASK", "")
+    found = re.search(r"(\d+)$", asked) or re.search(
+        r"gpu[^,]*[:=](\d+)(,|$)", os.environ.get("SLURM_TRES_PER_TASK", "")
+    )
+    return int(found[1]) if found else 0
+
+
 def own_gpus(wanted: int) -> list[int]:
     """Returns the GPUs that are this task's, as places among those that it can see.
 
@@ -36,13 +46,13 @@ def own_gpus(wanted: int) -> list[int]:
     wants two, and is not there if SLURM shows each task only its own.
     """
     visible = len(list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
-    per_task = os.environ.get("SLURM_TRES_PER_TASK", "")
-    if "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in per_task or 0 < visible <= wanted:
-        return list(range(visible or wanted))
-    first = int(os.environ["SLURM_LOCALID"]) * wanted
-    if 0 < visible < first + wanted:
+    each = _gpus_a_task() or wanted
+    if 0 < visible <= each:
+        return list(range(visible))
+    first = int(os.environ["SLURM_LOCALID"]) * each
+    if 0 < visible < first + each:
         raise SettingError(
-            f"The tasks on this host share {visible} GPUs, too few for {wanted} each; "
+            f"The tasks on this host share {visible} GPUs, too few for {each} each; "
             "lower @workers, or give srun --gpus-per-task."
         )
-    return list(range(first, first + wanted))
+    return list(range(first, first + each))

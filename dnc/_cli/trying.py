@@ -1,7 +1,5 @@
 """Trying a run's model on a few sequences, where they fit in memory."""
 
-import functools
-
 import numpy as np
 
 from dnc import _running
@@ -12,9 +10,7 @@ from dnc.tasks._adapter import Adapted
 
 
 def _require_room(run: Run, inputs: np.ndarray, kernel: str, copies: int = 1) -> None:
-    needed = footprint.of(
-        functools.partial(_running.apply_with_state, run.config, kernel=kernel), run.params, inputs
-    )
+    needed = footprint.of_model(run.config, run.params, inputs, kernel)
     needed = needed._replace(running=copies * needed.running)
     footprint.require(needed, "Running this model", footprint.advice(run.config, None))
 

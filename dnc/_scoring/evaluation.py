@@ -154,17 +154,12 @@ def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto")
             "Predictions need a model trained on arrays; use dnc.apply for others."
         )
 
-    apply = functools.partial(_running.apply, run.config, kernel=kernel)
-    advice = footprint.advice(run.config, None)
-    accepted: set[tuple[int, ...]] = set()
-
     def model(batch: np.ndarray, steps: np.ndarray) -> np.ndarray:
         padding = (0, 0), (0, round_up(batch.shape[1]) - batch.shape[1]), (0, 0)
-        arguments = run.params, np.pad(batch, padding), steps
-        if (shape := arguments[1].shape) not in accepted:
-            outputs = 32.0 * math.prod(shape[:2]) * run.config.output_size  # turned to predictions
-            footprint.require(footprint.of(apply, *arguments).plus(outputs), "Predicting", advice)
-            accepted.add(shape)
-        return np.asarray(apply(*arguments))
+        batch = np.pad(batch, padding)
+        outputs = 32.0 * math.prod(batch.shape[:2]) * run.config.output_size  # made predictions
+        needed = footprint.of_model(run.config, run.params, batch, kernel).plus(outputs)
+        footprint.require(needed, "Predicting", footprint.advice(run.config, None))
+        return np.asarray(_running.apply(run.config, run.params, batch, steps, kernel))
 
     return _arrays.predict(encoding, model, inputs, lengths)

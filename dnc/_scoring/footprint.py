@@ -3,16 +3,18 @@
 It is read off the traced program, so it holds for any model and loss, and allocates nothing.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
 
-from dnc import _machine
+from dnc import _machine, _running
 from dnc._kernel import primitives
-from dnc._models.base import ModelConfig
+from dnc._models import cache_key
+from dnc._models.base import ModelConfig, Params
 from dnc._scoring import devices
 from dnc.tasks._adapter import Adapted
 
@@ -23,6 +25,8 @@ _MARGIN = 1.25
 _COMPILER_BYTES = 100e6
 _BYTES_AN_EQUATION = 0.3e6
 KEPT_BY_A_PROGRAM = 30e6
+_MOST_REMEMBERED = 256
+_met: dict[Hashable, float] = {}
 
 
 class Footprint(NamedTuple):
@@ -72,6 +76,17 @@ def of(function: Callable[..., Any], *arguments: Any) -> Footprint:
     return Footprint(_MARGIN * _peak(jaxpr) + size(arguments), compiling)
 
 
+def of_model(config: ModelConfig, params: Params, inputs: Any, kernel: str) -> Footprint:
+    """Returns what it takes to run a batch. A call that was met before has been compiled since."""
+    key = cache_key.of(config), config, kernel, inputs.shape
+    if key[0] is not None and key in _met:
+        return Footprint(_met[key])
+    found = of(functools.partial(_running.apply_with_state, config, kernel=kernel), params, inputs)
+    if key[0] is not None and len(_met) < _MOST_REMEMBERED:
+        _met[key] = found.running
+    return found
+
+
 def advice(config: ModelConfig, task: Adapted | None, *others: str) -> str:
     """Says which settings to lower: the model's, the task's, and these others."""
     slots = ["memory_size"] if hasattr(config, "memory_size") else []
@@ -82,8 +97,10 @@ def advice(config: ModelConfig, task: Adapted | None, *others: str) -> str:
 
 def require(needed: Footprint, what: str, advice: str, device: jax.Device | None = None) -> None:
     """Refuses work that does not fit on a device: by default, where JAX now puts its arrays."""
+    if needed.running < _machine.NEGLIGIBLE_BYTES:
+        advice = "that is for compiling, so give it more"
     if (free := devices.free_memory(device or devices.default())) is None:
         _machine.require_memory(sum(needed), what, advice)
     else:
         _machine.require_memory(needed.running, f"{what} on the GPU", advice, free)
-        _machine.require_memory(needed.compiling, what, "give the job more memory")
+        _machine.require_memory(needed.compiling, what, "give it more")

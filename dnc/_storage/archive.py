@@ -19,7 +19,6 @@ _ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "chec
     name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")
 }
 _TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING}
-_ROW = {"step": int, "seconds": _NUMBER, "sequences": int}
 _TEXTS = {"*": str}
 # The type of each entry of the metadata that is there. "*" stands for every key.
 _LAYOUT = {
@@ -32,10 +31,10 @@ _LAYOUT = {
         "edited": _TEXTS,
     },
     "train": {"own": {"optimizer": [str], "loss": {"shape": [int], "value": _NUMBER}}},
-    "progress": dict.fromkeys(("step", "sequences", "dropped", "stage"), int)
-    | {"seconds": _NUMBER, "outcome": str, "scores": dict},
-    "last_row": _ROW,
-    "rows": [_ROW],
+    "progress": dict.fromkeys(("step", "sequences", "seconds", "dropped"), _NUMBER)
+    | {"stage": int, "outcome": str, "scores": dict},
+    "last_row": dict | None,
+    "rows": [dict],
     "record": {"step": int, "rank": [_NUMBER], "loss_rank": [_NUMBER], "waited": int},
 }
 # Entries that have no default, wherever the layout has a place for them.
@@ -50,12 +49,15 @@ def _check(value: Any, layout: Any, path: str) -> None:
         for index, item in enumerate(value):
             _check(item, layout[0], f"{path}/{index}")
     elif isinstance(layout, dict):
-        required = {"step"} if layout is _ROW else _REQUIRED & layout.keys()
-        if lacking := required - value.keys():
+        if lacking := (_REQUIRED & layout.keys()) - value.keys():
             raise ValueError(f"its {path} has no {min(lacking)}")
         for name, item in value.items():
-            if (name, item) != ("last_row", None):
-                _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
+            _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
+
+
+def check_layout(metadata: Any) -> None:
+    """Raises a ValueError that names the first entry of the wrong type."""
+    _check(metadata, _LAYOUT, "metadata")
 
 
 def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
@@ -89,7 +91,7 @@ def read(data: bytes, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]
         metadata = json.loads(arrays["metadata"].tobytes())
         _check(version := metadata["format_version"], int, "format_version")
         if version == FORMAT_VERSION:
-            _check(metadata, _LAYOUT, "metadata")
+            check_layout(metadata)
             _require_all(arrays, metadata, data)
             if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
                 raise ValueError(f"{odd[0]} holds no numbers")

@@ -76,6 +76,10 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     metadata["arrays"] = list(arrays)  # a zip's own directory has no checksum
     buffer = io.BytesIO()
     text = json.dumps(metadata, default=lambda value: np.asarray(value).tolist())
+    try:
+        archive.check_layout(json.loads(text))
+    except ValueError as error:
+        raise UserError(f"This run could not be opened again if it were saved: {error}.") from None
     np.savez(buffer, metadata=np.frombuffer(text.encode(), np.uint8), **arrays)
     return buffer.getvalue()
 

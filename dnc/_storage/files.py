@@ -65,8 +65,8 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
     if not replaced:
         raise HeldOpenError(
-            f"Cannot replace {path}; close any program that has it open. It is intact, and the "
-            f"newer one is {temporary}."
+            f"Permission to replace {path} was denied; close any program that has it open. It is "
+            f"intact, and the newer one is {temporary}."
         )
     _sync_folder(path.parent)
 

@@ -33,5 +33,5 @@ def read(folder: Path, step: int, last: list[Row]) -> list[Row]:
                 rows[row["step"]] = row
         except (ValueError, KeyError, TypeError):  # a line cut short by a crash
             continue
-    rows |= {row["step"]: row for row in last}
+    rows |= {row["step"]: row for row in last if isinstance(row.get("step"), int | float)}
     return [rows[key] for key in sorted(rows)]

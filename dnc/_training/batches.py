@@ -74,8 +74,9 @@ class Feed:
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
         # If the probe met its longest length only once or twice, there are likely longer ones.
-        is_rare = int((probed == probed.max()).sum() < 3)
-        self.longest = self.time(task.longest_length() or int(probed.max()) + is_rare)
+        seen = int(probed.max())
+        likely = seen if (probed == seen).sum() > 2 else seen + 1
+        self.longest = self.time(task.longest_length() or likely)
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])

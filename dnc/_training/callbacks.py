@@ -5,15 +5,13 @@ import functools
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from dnc._checks import SettingError, UserError
-from dnc._storage.checkpoint import BEST_FILE, FILE
-from dnc._storage.files import HeldOpenError
+from dnc._storage.checkpoint import BEST_FILE
 from dnc._storage.folder import Folder
 from dnc._storage.log import Row
 from dnc._storage.run import Run, Snapshot, on_device
@@ -84,24 +82,15 @@ class _Checkpoints:
         self._best: Snapshot | None = None
 
     def __call__(self, report: Report) -> None:
-        outcome = report.snapshot.run.outcome
         if report.best:
             self._best = report.snapshot
-        if self._best and (report.save or outcome == "diverged"):
-            self._best = None if self._save(self._best, BEST_FILE, outcome) else self._best
-        if report.save:
-            self._save(report.snapshot, FILE, outcome)
-
-    def _save(self, snapshot: Snapshot, name: str, outcome: str) -> bool:
-        """A file that is held open fails a run only at its end, when no later save can mend it."""
         try:
-            self._folder.save(snapshot, name)
-        except HeldOpenError as error:
-            if name == FILE and outcome != "running":
-                raise
-            warnings.warn(str(error), stacklevel=1)
-            return False
-        return True
+            if self._best and (report.save or report.snapshot.run.outcome == "diverged"):
+                self._folder.save(self._best, BEST_FILE)
+                self._best = None
+        finally:  # another program may hold the one file open, and not the other
+            if report.save:
+                self._folder.save(report.snapshot)
 
 
 def _write_row(folder: Folder, report: Report) -> None:

@@ -5,10 +5,12 @@ import functools
 import math
 import statistics
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnc._storage import log
+from dnc._storage.files import HeldOpenError
 from dnc._storage.run import Run, Snapshot
 from dnc._training import hosts
 from dnc._training.callbacks import Callback, Report
@@ -103,7 +105,13 @@ class Monitor:
         save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
         snapshot = Snapshot(self.run, optimizer, self._at.record)
         for callback in self._callbacks:
-            callback(Report(snapshot, row, save, best))
+            try:
+                callback(Report(snapshot, row, save, best))
+            except HeldOpenError as error:
+                if not self.running:
+                    raise
+                warnings.warn(str(error), stacklevel=1)
+                save = False  # so the next pause tries again
         if save:
             self.saved_step = self.run.step
 

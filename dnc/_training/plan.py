@@ -113,7 +113,7 @@ def _require_room(
     sizes = ["hidden_size"] if isinstance(config, ControllerConfig) else []
     sizes.append("batch_tokens" if train.batch_tokens else "batch_size")
     at_once = seeds if placement.vmapped else placement.threads
-    if at_once > 1:
+    if at_once > 1 or (shards > 1 and not placement.accelerated):
         sizes.append("seeds" if placement.vmapped else "workers")
     advice = footprint.advice(config, feed.stages[-1], *sizes)
 
@@ -128,9 +128,10 @@ def _require_room(
 
     # The sizes may be past what can even be traced.
     require(Footprint(0 if train.grow_memory else shapes.state_bytes(config)))
-    sharing = shards if placement.accelerated else jax.process_count()
+    # Rows are added to divide a batch. A host's CPU shards share its memory, and GPUs do not.
+    sharing = 1 if placement.accelerated else shards // jax.process_count()
     batches = {feed.largest, (feed.rows(feed.longest), feed.longest)}
-    one = max(update.footprint_of(math.ceil(rows / sharing), time) for rows, time in batches)
+    one = max(update.footprint_of(sharing * math.ceil(n / shards), time) for n, time in batches)
     programs = footprint.KEPT_BY_A_PROGRAM * len(feed.edges)
     require(one._replace(compiling=one.compiling + programs))
     return (one.running + data) * placement.threads if placement.threads > 1 else 0

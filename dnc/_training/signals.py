@@ -16,11 +16,13 @@ def stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
     """Turns Ctrl-C, SIGTERM and SIGHUP into a request to stop, and lists those that came.
 
     A second Ctrl-C or SIGTERM acts as usual. A second SIGHUP does not: a terminal that closes often
-    sends two. A signal that is being ignored, as under `nohup`, stays so.
+    sends two. A signal that is being ignored, as under `nohup`, stays so, and a program that has
+    a use of its own for SIGHUP keeps it.
     """
     caught: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
-    handlers = {n: signal.getsignal(n) for n in (*_REQUESTS, _HANGUP) if n and in_main}
+    hangup = [_HANGUP] if _HANGUP and signal.getsignal(_HANGUP) == signal.SIG_DFL else []
+    handlers = {n: signal.getsignal(n) for n in (*_REQUESTS, *hangup) if in_main}
     before = {n: handler for n, handler in handlers.items() if handler != signal.SIG_IGN}
 
     def restore(*numbers: int) -> None:
