@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from dnc.tasks import _base
 
 _RANGES = "min_nodes", "max_nodes", "min_degree", "max_degree", "min_length", "max_length"
-# A lesson that goes past one of the task's first settings is left out. It is cut to the second.
+# A lesson with more of one of these than the task has is left out.
 _SIZES = "max_nodes", "max_degree"
+# Each of these settings of a lesson is cut to that setting of the task.
 _CUT_TO = dict(min_length="max_length", max_length="max_length", planning_steps="planning_steps")
 
 # The settings in which a lesson differs from the task.

@@ -110,7 +110,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
         for noun, names, limit in limits:
             if len(names) > limit:
                 raise UserError(
-                    f"{file.name} has {len(names):,} {noun}, but there are labels for {limit:,}."
+                    f"{file.name} has {len(names):,} {noun}, but there are labels for {limit:,} "
+                    f"in the task {type(self).__name__}; use a part of the graph."
                 )
         return file
 

@@ -40,6 +40,7 @@ _PAPER = [
 ]
 # A model first learns to look up a relation's last edge alone. Loops lead it on from there: they
 # make most edges of a walk idle, so each further edge that it follows is rewarded at once.
+# The six numbers are the least and the most nodes, then degree, then length.
 _QUICK = [
     lesson(3, 5, 2, 3, 2, 2, planning_steps=3, min_edge_labels=2, loop_share=0.7),
     lesson(4, 6, 2, 4, 2, 2, planning_steps=5, min_edge_labels=2, loop_share=0.3),
@@ -139,9 +140,9 @@ class Inference(_graphs.PlanningTask):
         return self._asking(graphs, np.stack(answers, -1)), spelt & (chosen != NOTHING).all(1)
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
+        if not _SHORTEST <= (count := len(names[1:])) <= _LONGEST:
+            raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {count}.")
         walk, graphs = self._walk_named(names), self._graphs(rng, 1)
-        if not _SHORTEST <= len(walk) <= _LONGEST:
-            raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {len(walk)}.")
         if (label := _spell(rng, walk[:, 1], graphs.edge_labels[0, :-1])) is None:
             raise UserError(
                 f"None of the {_OF_EACH_LENGTH} relations of {len(walk)} edges repeats its edges "
@@ -173,13 +174,15 @@ def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
     following[np.arange(count)[:, None], each(graphs.edge_labels, names), sources] = targets
     following[:, _STAY, :NOTHING] = np.arange(places - 1)
     labels = _padded_relations()[lengths]
-    first = each(following, labels[..., 0])
+    first = each(following, labels[..., 0])  # [graphs, queries, relations, nodes]
     # Most walks end at their first edge, so only the others are followed, by flat indices.
     walks = np.flatnonzero(first != NOTHING)
     at = first.take(walks)
-    rows = (labels + (_STAY + 1) * np.arange(count)[:, None, None, None]).reshape(-1, _LONGEST)
+    graph_rows = (_STAY + 1) * np.arange(count).reshape(-1, 1, 1)
     for step in range(1, lengths.max()):
-        at = following.take((places * rows[:, step]).take(walks // places) + at)
+        row_starts = places * (graph_rows + labels[..., step])  # [graphs, queries, relations]
+        relation_of_walk = walks // places
+        at = following.take(row_starts.take(relation_of_walk) + at)
         going = np.flatnonzero(at != NOTHING)
         walks, at = walks.take(going), at.take(going)
     ends = np.full_like(first, NOTHING)

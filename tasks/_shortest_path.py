@@ -39,6 +39,7 @@ _PAPER = [
 ]
 # Near neighbours mostly point at each other, so a model can guess the second ring around the goal
 # from the goal's own edges, and stall there. In a rewired graph it has to search.
+# The six numbers are the least and the most nodes, then degree, then length.
 _QUICK = [
     lesson(5, 8, 1, 2, 1, 4, planning_steps=4, rewired_share=1, hint_weight=1),
     lesson(6, 10, 2, 3, 2, 4, planning_steps=5, rewired_share=0.3, hint_weight=1),
@@ -286,7 +287,9 @@ class ShortestPath(_graphs.PlanningTask):
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         file = self._file
         if len(names) != 2:
-            raise UserError(f"A question is two nodes, a start and a goal, not {len(names)} names.")
+            raise UserError(
+                f"A question is two nodes, a start and a goal, but this has {len(names)}."
+            )
         start, goal = map(file.node, names)
         graphs, distances = self._graphs(rng, 1), self._file_distances
         if start == goal:

@@ -48,8 +48,9 @@ def _layout(edges: list[Triple], nodes: list[str]) -> dict[str, np.ndarray]:
 def _arrow(axes: Axes, start: np.ndarray, end: np.ndarray, text: str, colour: str) -> None:
     bend = 0.15  # so that a step and its reverse can both be seen
     style = dict(arrowstyle="-|>", color=colour, linewidth=2, connectionstyle=f"arc3,rad={bend}")
-    axes.annotate("", tuple(end), tuple(start), arrowprops=style)
     across, up = end - start
+    style["shrinkB"] = 18 if up < -abs(across) / 2 else 2  # a node's name is above it
+    axes.annotate("", tuple(end), tuple(start), arrowprops=style)
     x, y = (start + end) / 2 + bend / 2 * np.array([up, -across])
     box = dict(boxstyle="circle,pad=0.15" if text.isdigit() else "round,pad=0.2", color=colour)
     axes.text(x, y, text, color="white", size=8, ha="center", va="center", bbox=box, zorder=5)
@@ -116,5 +117,8 @@ def edges_read(
         axes.axvline(due[0] - steps.start - 0.5, color="0.3", linewidth=1)
         ticks = [str(t - due[0] + 1) if t in due else "" for t in steps]
         axes.set_xticks(range(len(steps)), ["query", *ticks[1:]])
-    panels[-1].set_xlabel("Step of the answer")
+    is_planned = not np.asarray(played.inputs[0, due[0] - 1]).any()
+    panels[-1].set_xlabel(
+        "Planning, then each step of the answer" if is_planned else "Step of the answer"
+    )
     return figure
