@@ -77,12 +77,14 @@ def closed_pipe():
         yield stream
 
 
-def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(cli, closed_pipe, monkeypatch):
+@pytest.mark.parametrize("iterations, code", [(2, 0), (-1, 2)])
+def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(
+    iterations, code, cli, closed_pipe, monkeypatch
+):
     monkeypatch.setattr(sys, "stdout", closed_pipe)
     monkeypatch.setattr(sys, "stderr", closed_pipe)
-    assert cli("train", "--hidden_size=0")[0] == 2
-    assert cli("train", *TRAIN[2:], "--num_training_iterations=2")[0] == 0
-    assert dnc.load("run").step == 2
+    assert cli("train", *TRAIN[2:], f"--num_training_iterations={iterations}")[0] == code
+    assert code or dnc.load("run").step == 2
 
 
 def test_a_run_needs_no_standard_output(cli, monkeypatch):
