@@ -114,12 +114,13 @@ def test_rewired_edges_lead_to_any_other_node():
 
 def test_a_graph_can_have_fewer_labels_than_a_node_has_neighbours():
     task = Inference(min_nodes=20, min_degree=4, max_length=2, min_edge_labels=2)
-    counts = set()
+    counts, among_few = set(), set()
     for seen in episodes(sample(task, 100)):
         used = {key for _, _, key in seen.graph.edges}
+        among_few |= used if len(used) < 5 else set()
         counts.add(len(used))
         assert {degree for _, degree in seen.graph.out_degree} == {min(4, len(used))}
-    assert counts == set(range(2, 11))
+    assert counts == set(range(2, 11)) and among_few == set(range(10))
 
 
 def test_edges_go_to_the_nearest_neighbours():
@@ -355,3 +356,14 @@ def test_the_shipped_model_rides_the_underground():
     scores = dnc.evaluate(run.config, run.params, task, num_sequences=256)
     assert scores["sequence_accuracy"] >= 0.988
     assert (SHIPPED / "dnc_traversal.npz").stat().st_size < 5e6
+
+
+@pytest.mark.parametrize(
+    "name, graph, least", [("inference", "family", 0.86), ("shortest_path", "underground", 0.56)]
+)
+def test_the_other_shipped_models_keep_their_scores_at_four_steps(name, graph, least):
+    file = SHIPPED / f"dnc_{name}.npz"
+    run = dnc.load(file)
+    task = dataclasses.replace(run.task, graph=GRAPHS / f"{graph}.csv", min_length=4, max_length=4)
+    assert dnc.evaluate(run.config, run.params, task, num_sequences=1024).sequence_accuracy > least
+    assert file.stat().st_size < 5e6
