@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -rL dnc tests pyproject.toml "$copy"
+cp -rL dnc tests pyproject.toml setup.py "$copy"
 cd "$copy"
 rm -f dnc/_kernel/*.so
 
