@@ -15,7 +15,7 @@ from helpers import MEMORY, MODELS, REPAIRS, assert_close, normal, random_params
 from jax.test_util import check_grads
 
 import dnc
-from dnc._models import controller, layers, memory, scan
+from dnc._models import controller, layers, memory, scan, shapes
 
 every_model = pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 TRANSCRIBED = {
@@ -190,3 +190,10 @@ def test_float16_parameters_have_the_gradient_of_float32():
 
     found, wanted = (jax.jit(jax.grad(loss))(p) for p in (halves, jax.tree.map(np.float32, halves)))
     assert_close(found, wanted, 0.01)
+
+
+def test_the_remembered_shapes_follow_the_precision():
+    config = dnc.LSTMConfig(hidden_size=3)
+    for wide, name in (True, "float64"), (False, "float32"):
+        with jax.enable_x64(wide):
+            assert shapes.of_params(config)["output"]["w"].dtype == name

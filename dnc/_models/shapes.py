@@ -18,12 +18,17 @@ def _of_params(config: ModelConfig) -> Params:
     return jax.eval_shape(lambda: config.init(jax.random.key(0)))
 
 
-_known_params = functools.lru_cache(maxsize=64)(_of_params)
+@functools.lru_cache(maxsize=64)
+def _known_params(config: ModelConfig, float_type: object) -> Params:
+    """The type is part of the key, since `jax.enable_x64` changes it."""
+    return _of_params(config)
 
 
 def of_params(config: ModelConfig) -> Params:
     """Returns the parameters' pytree, with a shape and a type for each leaf."""
-    return (_known_params if equations.is_stock(config) else _of_params)(config)
+    if not equations.is_stock(config):
+        return _of_params(config)
+    return _known_params(config, jax.dtypes.canonicalize_dtype(float))
 
 
 def of_state(config: ModelConfig) -> State:
