@@ -129,12 +129,12 @@ def score(
     names = adapted.length_settings
     if lengths and not set(names) <= set(recipes.settable(type(task))):
         raise SettingError("@lengths does not apply to a data set.")
-    if pictures:  # first, since it may be refused
-        pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
     try:
         swept = {n: dataclasses.replace(task, **dict.fromkeys(names, n)) for n in lengths}
     except SettingError as error:
         raise SettingError(f"@lengths has one that the task refuses: {error.for_flags}") from None
+    if pictures:  # before scoring, since it may be refused
+        pictures.of_run(run, next(adapted.scored(options["split"], 8, options["seed"])))
     by_length = {
         n: evaluation.evaluate(run.config, run.params, t, **options) for n, t in swept.items()
     }
