@@ -14,7 +14,9 @@ from dnc import _pickles, addressing, losses, tasks  # noqa: F401
 from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
 from dnc._models.sonnet import from_sonnet
 from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
-from dnc._scoring.evaluation import evaluate, play, predict
+from dnc._scoring.evaluation import evaluate, play
+from dnc._scoring.generation import generate
+from dnc._scoring.prediction import predict
 from dnc._storage.files import load, save
 from dnc._storage.run import Run
 from dnc._storage.settings import TrainConfig
@@ -35,6 +37,7 @@ __all__ = [
     "apply_with_state",
     "evaluate",
     "from_sonnet",
+    "generate",
     "init",
     "initial_state",
     "load",

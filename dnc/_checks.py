@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 
@@ -15,12 +16,25 @@ class UserError(ValueError):
     """A mistake in what the caller supplied. The command line shows it without a traceback."""
 
 
-class SettingError(UserError):
-    """A bad setting. The template marks each setting's name with `@`, to be spelt as a flag."""
+class AboutSettings(Exception):
+    """A message whose template marks each setting's name with `@`, to be spelt as a flag."""
 
     def __init__(self, template: str) -> None:
         super().__init__(_MARK.sub("", template))
         self.for_flags = _MARK.sub("--", template)
+
+
+class SettingError(AboutSettings, UserError):
+    """A bad setting."""
+
+
+class SettingWarning(AboutSettings, UserWarning):
+    """A doubt about the data, which a setting may end."""
+
+
+def warn(template: str) -> None:
+    """Gives a `SettingWarning`."""
+    warnings.warn(SettingWarning(template), stacklevel=2)
 
 
 def integers(owner: object, *names: str, least: int = 1, most: int = _LARGEST) -> None:

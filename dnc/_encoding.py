@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from dnc import _machine
 from dnc._checks import UserError
 from dnc._models import ControllerConfig, LSTMConfig, scan
 from dnc._models.base import ModelConfig, Params
@@ -25,6 +26,16 @@ def takes_tokens(config: ModelConfig) -> bool:
 def are_tokens(config: ModelConfig, inputs: Any) -> bool:
     """Tells whether a model reads these inputs as tokens, which have no axis of channels."""
     return takes_tokens(config) and jnp.issubdtype(inputs.dtype, jnp.integer)
+
+
+def for_model(config: ModelConfig, batch: Any) -> Any:
+    """Returns a task's inputs as a model takes them: tokens are one-hot if it has no embedding."""
+    if batch.ndim != 2 or takes_tokens(config):
+        return batch
+    if not isinstance(batch, jax.core.Tracer):
+        needed = 8.0 * batch.size * config.input_size
+        _machine.require_memory(needed, "Making tokens one-hot", "set @token_embedding_size")
+    return jax.nn.one_hot(batch, config.input_size)
 
 
 def steps_shape(config: ModelConfig, inputs: Any) -> tuple[int, ...]:

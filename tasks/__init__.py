@@ -10,6 +10,8 @@ from dnc.tasks._recall import AssociativeRecall
 from dnc.tasks._repeat_copy import RepeatCopy
 from dnc.tasks._shortest_path import ShortestPath
 from dnc.tasks._sort import PrioritySort
+from dnc.tasks._table import Table
+from dnc.tasks._text import Text
 from dnc.tasks._traversal import Traversal
 
 __all__ = [
@@ -26,7 +28,9 @@ __all__ = [
     "PrioritySort",
     "RepeatCopy",
     "ShortestPath",
+    "Table",
     "Task",
+    "Text",
     "Traversal",
 ]
 
@@ -42,4 +46,6 @@ TASKS: dict[str, type] = {
     "shortest_path": ShortestPath,
     "inference": Inference,
     "arrays": ArrayFile,
+    "table": Table,
+    "text": Text,
 }

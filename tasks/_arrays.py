@@ -1,87 +1,107 @@
 """A task made from the user's own sequences."""
 
-import copy
 import dataclasses
 import functools
-import math
 import os
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _sequences
+from dnc.tasks import (
+    _array_doubts,
+    _array_encoding,
+    _array_split,
+    _array_targets,
+    _base,
+    _npz,
+    _sequences,
+)
+from dnc.tasks._array_encoding import Encoding
+from dnc.tasks._dataset import DataSet
 
-_MOST_CLASSES = 65_536
-_HELD_OUT_BATCH = 64
-_Floats = tuple[float, ...]
+_WORDS = {
+    "input_kind": ("real", "token"),
+    "targets_per": ("step", "sequence"),
+    "padding": ("right", "left", "none"),
+}
+# The settings that version 0.1.0 lacked.
+_LATER = (*_WORDS, "num_tokens", "pad_value", "class_weights")
 
 
-@dataclasses.dataclass(frozen=True)
-class Encoding:
-    """What training learned of the data, and predictions need again. A checkpoint stores it."""
+def _check_settings(task: Any) -> None:
+    _checks.choice("target_kind", task.target_kind, ("auto", *_base.TARGET_KINDS))
+    for name, words in _WORDS.items():
+        if getattr(task, name) is not None:
+            _checks.choice(name, getattr(task, name), words)
+    _checks.number(task, "validation_share", below=1)
+    _checks.switches(task, "split_in_order")
+    for name in "num_classes", "num_tokens":
+        if getattr(task, name) is not None:
+            _checks.integers(task, name, least=2, most=_array_targets.MOST_CLASSES)
+    if task.num_tokens and task.input_kind == "real":
+        raise SettingError("@num_tokens does not apply to real inputs.")
+    if task.pad_value is not None:
+        if not isinstance(task.pad_value, int | float | np.number) or task.padding == "none":
+            raise SettingError("@pad_value must be a number, and does not go with @padding=none.")
+        object.__setattr__(task, "pad_value", float(task.pad_value))
+    object.__setattr__(task, "class_weights", _array_targets.as_text(task.class_weights))
 
-    target_kind: str
-    output_size: int
-    per_sequence: bool
-    input_shift: _Floats
-    input_scale: _Floats
-    target_shift: _Floats
-    target_scale: _Floats
-    checksum: int
 
-    def inputs(self, steps: _sequences.Steps) -> np.ndarray:
-        """Returns checked inputs as the model sees them."""
-        if steps.values.shape[1] != len(self.input_shift):
-            raise UserError(
-                f"inputs has {steps.values.shape[1]} channels, "
-                f"but the model was trained with {len(self.input_shift)}."
-            )
-        steps.floats()
-        return ((steps.values - self.input_shift) / self.input_scale).astype(np.float32)
+class _Scored(DataSet):
+    """The scores of arrays, which need nothing but their encoding."""
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        """Returns bits, labels, or values in the targets' own units."""
+    class_weights: Any
+
+    @functools.cached_property
+    def goal(self) -> str | None:
+        return "balanced_accuracy" if self.class_weights else super().goal
+
+    def tally(self, batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
+        """Restates the errors of real targets in their own units, or counts weighted classes."""
         if self.target_kind == "real":
-            return outputs * self.target_scale + self.target_shift
-        return outputs.argmax(-1) if self.target_kind == "class" else (outputs > 0).astype(np.int64)
+            return _base.errors(batch, outputs, self.encoding.target_scale)
+        return _array_targets.tally_classes(batch, outputs) if self.class_weights else {}
+
+    def summarise(self, totals: Mapping[str, float]) -> dict[str, Any]:
+        if not self.class_weights:
+            return {}
+        return {"balanced_accuracy": _array_targets.balanced_accuracy(totals)}
+
+    def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
+        return self.encoding.as_given(values)
 
 
-def _standardising(values: np.ndarray, keep_bits: bool) -> tuple[_Floats, _Floats]:
-    mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
-    bits = ((values == 0) | (values == 1)).all(0) & keep_bits
-    shift, scale = np.where(bits, 0, mean), np.where(bits | (deviation == 0), 1, deviation)
-    return tuple(shift.tolist()), tuple(scale.tolist())
-
-
-def _guess_kind(values: np.ndarray) -> str:
-    if ((values == 0) | (values == 1)).all():
-        return "binary"
-    return "class" if values.dtype.kind in "iu" and values.shape[1] == 1 else "real"
-
-
-class Arrays(_base.BaseTask):
+class Arrays(_Scored):
     """Sequences held in memory, with a share of them held out.
 
-    Inputs other than bits, and real targets, are standardised with the training part's mean and
-    deviation. Scores and predictions are in the original units.
+    Inputs other than bits and tokens, and real targets, are standardised with the training part's
+    mean and deviation. Scores and predictions are in the original units. What is not stated is
+    guessed, with a warning if the data looks otherwise.
 
     Args:
         inputs: A list of [time, channels] arrays, or one [sequences, time, channels] array, or
             [steps, channels] with `lengths`. One channel needs no axis.
         targets: Arranged like the inputs, or one for each sequence, due at its last step.
-        mask: Each step's weight in the loss, or 0 if its target does not count. By default, 1.
-        lengths: The steps in each sequence. Padding past them is ignored.
+        mask: Each target's weight in the loss, or 0 if it does not count. By default, 1.
+        lengths: The steps in each sequence. Padding is ignored.
         target_kind: "binary", "class", "real", or "auto": binary if all targets are 0 or 1, class
-            if they are one column of integers, and otherwise real.
+            if they are one column of integers or of text, and otherwise real.
         num_classes: The number of classes. By default, the largest label plus one.
         validation_share: The share of sequences to hold out.
         split_in_order: Hold out the last sequences, as for a time series, and not random ones.
         encoding: Another `Arrays`' `.encoding`, to score its model on new data.
+        input_kind: "real", which is the default, or "token".
+        num_tokens: The number of tokens. By default, the largest id plus one.
+        targets_per: "step" or "sequence". By default, their shape tells.
+        padding: The side that is padded: "right", which is the default, "left" or "none".
+        pad_value: What the padding of the inputs holds, in place of `lengths`.
+        class_weights: "balanced", or a mapping from labels to their weights in the loss.
     """
+
+    _source = 0
 
     def __init__(
         self,
@@ -92,241 +112,276 @@ class Arrays(_base.BaseTask):
         *,
         target_kind: str = "auto",
         num_classes: int | None = None,
-        validation_share: float = 0.1,
+        validation_share: float = _array_split.DEFAULT_SHARE,
         split_in_order: bool = False,
         encoding: Encoding | None = None,
+        input_kind: str | None = None,
+        num_tokens: int | None = None,
+        targets_per: str | None = None,
+        padding: str | None = None,
+        pad_value: float | None = None,
+        class_weights: Any = None,
     ) -> None:
-        _checks.choice("target_kind", target_kind, ("auto", *_base.TARGET_KINDS))
+        self.target_kind, self.num_classes, self.targets_per = target_kind, num_classes, targets_per
+        self.input_kind, self.num_tokens, self.encoding = input_kind, num_tokens, encoding
         self.validation_share, self.split_in_order = validation_share, split_in_order
-        self.num_classes = num_classes
-        _checks.number(self, "validation_share", below=1)
-        _checks.switches(self, "split_in_order")
-        if num_classes is not None:
-            _checks.integers(self, "num_classes", least=2, most=_MOST_CLASSES)
+        self.padding, self.pad_value, self.class_weights = padding, pad_value, class_weights
+        _check_settings(self)
 
-        layout = _sequences.Layout(inputs, lengths)
+        layout = _sequences.Layout(inputs, lengths, padding, self.pad_value, mask)
         self._lengths, self._starts = layout.lengths, np.cumsum(layout.lengths) - layout.lengths
-        self._checksum = zlib.crc32(np.ascontiguousarray(layout.inputs.floats()).data)
-        per_sequence = layout.is_per_sequence(targets)
-        answers, counted = self._targets_and_mask(layout, targets, mask, per_sequence)
-        self._split(needs_training=encoding is None)
-        answers.floats(counted[:, None])
+        answers = self._read_targets(layout, targets, mask)
+        due = self._starts + self._lengths - 1 if answers.per_sequence else slice(None)
+        self._mask = np.zeros(self._lengths.sum(), np.float32)
+        self._mask[due] = answers.weights
+        record = self._make_splits(layout.inputs)
 
-        kind = encoding.target_kind if encoding else target_kind
-        if kind == "auto":
-            kind = "class" if num_classes else _guess_kind(answers.values[counted])
-        if num_classes and kind != "class":
-            raise SettingError(f"@num_classes does not apply to {kind} targets.")
-        classes = encoding.output_size if encoding else num_classes or _MOST_CLASSES
-        values = self._checked_targets(answers, counted, kind, classes)
-        trained = np.isin(np.arange(len(self._lengths)), self._train)
-        self.encoding = encoding or Encoding(
-            kind,
-            (num_classes or max(2, int(values.max()) + 1)) if kind == "class" else values.shape[1],
-            per_sequence,
-            *_standardising(layout.inputs.values[np.repeat(trained, self._lengths)], True),
-            *_standardising(values[counted & np.repeat(trained, answers.lengths)], False),
-            self._checksum,
-        )
-        self.target_kind, self.output_size = kind, self.encoding.output_size
-        self.input_size = len(self.encoding.input_shift)
-        if kind != "class" and values.shape[1] != self.output_size:
-            raise UserError(f"targets has {values.shape[1]} channels, not {self.output_size}.")
-        if kind == "real":
-            values = (values - self.encoding.target_shift) / self.encoding.target_scale
-        values = values * counted[:, None]
-        self._inputs = self.encoding.inputs(layout.inputs)
-        self._targets = np.zeros((len(self._inputs), values.shape[1]), np.float32)
-        self._targets[self._starts + self._lengths - 1 if per_sequence else ...] = values
-
-    def _targets_and_mask(
-        self, layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool
-    ) -> tuple[_sequences.Steps, np.ndarray]:
-        """Sets the mask for every step. Returns the targets, and which of them count."""
-        self._mask = np.full(self._lengths.sum(), not per_sequence, np.float32)
-        if per_sequence:
-            if mask is not None:
-                raise UserError("mask needs a target for each step; give lengths to mark padding.")
-            self._mask[self._starts + self._lengths - 1] = True
-            ones = np.ones_like(self._lengths)
-            return _sequences.Steps.of("targets", np.ma.asarray(targets), ones), ones > 0
-        if mask is not None:
-            steps = layout.steps("mask", mask)
-            if steps.values.shape[1] != 1:
-                raise UserError(f"mask has {steps.values.shape[1]} channels; it needs one a step.")
-            steps.refuse(steps.floats() < 0, "a mask holds weights, of 0 or more")
-            self._mask = steps.floats()[:, 0]
-        return layout.steps("targets", targets), self._mask > 0
-
-    @staticmethod
-    def _checked_targets(
-        steps: _sequences.Steps, counted: np.ndarray, kind: str, classes: int
-    ) -> np.ndarray:
-        values = np.where(counted[:, None], steps.values, 0).astype(np.float64)
-        if kind == "binary":
-            steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
-        if kind == "class":
-            if values.shape[1] != 1:
-                raise UserError(f"targets has {values.shape[1]} channels; class labels need one.")
-            steps.refuse(
-                (values < 0) | (values >= classes) | (values != np.round(values)),
-                f"class labels are whole numbers from 0 to {classes - 1} "
-                "(for amounts, set target_kind to real)",
+        used = self._up_to_last_targets()[:, None]
+        trained = np.isin(np.arange(len(self._lengths)), self._split.train)
+        taught = answers.counted & np.repeat(trained, answers.steps.lengths)
+        if encoding is None:
+            self.encoding = Encoding(
+                **self._learn_inputs(layout.inputs, used, np.repeat(trained, self._lengths)),
+                **answers.learn(self.target_kind, num_classes, taught),
+                **record,
             )
-        return values
+        elif encoding.target_shape is None:
+            record["target_shape"] = answers.shape
+        self._encoding_to_train = dataclasses.replace(self.encoding, **record)
+        self.input_size, self.output_size = self.encoding.input_size, self.encoding.output_size
+        self._inputs = self.encoding.inputs(layout.inputs, used)
+        self._targets = np.zeros((len(self._inputs), answers.steps.values.shape[1]), np.float32)
+        self._targets[due] = self.encoding.targets(answers.steps.values) * answers.counted[:, None]
+        if self.class_weights:
+            self._mask[due] *= answers.class_weights(self.class_weights, self.encoding, taught)
+        self._lengths = np.add.reduceat(used[:, 0], self._starts, dtype=np.int64).clip(1)
+        _array_doubts.of_frames(inputs, targets, layout)
+        _array_doubts.of_padding(layout, right_matters=answers.per_sequence or mask is None)
 
-    def _split(self, needs_training: bool) -> None:
-        self._scored = np.flatnonzero(np.maximum.reduceat(self._mask, self._starts))
-        if len(self._scored) < 1 + needs_training:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_split" not in state:  # a pickle of version 0.1.0
+            is_new = state["_checksum"] != state["encoding"].checksum
+            test = state["_scored" if is_new else "_validation"]
+            split = _array_split.Split(state["_train"], state["_validation"], test)
+            state |= dict.fromkeys(_LATER) | {"_split": split, "_split_to_train": split}
+            state["_encoding_to_train"] = state["encoding"]
+        vars(self).update(state)
+
+    def _read_targets(
+        self, layout: _sequences.Layout, given: Any, mask: Any
+    ) -> _array_targets.Targets:
+        """Returns the checked targets, and settles their kind."""
+        known = self.encoding
+        per_sequence = self.targets_per == "sequence"
+        if not self.targets_per:
+            expected = known.target_shape if known and known.per_sequence else None
+            per_sequence = layout.is_per_sequence(given, expected)
+        targets = _array_targets.read(layout, given, mask, per_sequence)
+        kind = known.target_kind if known else self.target_kind
+        if self.num_classes and kind not in ("auto", "class"):
+            raise SettingError(f"@num_classes does not apply to {kind} targets.")
+        if kind != "auto" or self.num_classes:
+            self.target_kind = "class" if kind == "auto" else kind
+            classes = known.output_size if known else self.num_classes
+            names = known.class_names if known else None
+            return targets.checked(self.target_kind, classes or _array_targets.MOST_CLASSES, names)
+        self.target_kind = kind = targets.guess_kind()
+        targets = targets.checked(kind, _array_targets.MOST_GUESSED_CLASSES, None)
+        if targets.counted.any() and not targets.names:
+            _array_doubts.of_targets(targets.steps.values[targets.counted], kind)
+        if kind == "binary" and not (per_sequence or self.targets_per or targets.shape):
+            _array_doubts.of_step_targets(targets.steps.values, layout.lengths)
+        return targets
+
+    def _make_splits(self, inputs: _sequences.Steps) -> dict[str, Any]:
+        """Sets the split to score by and the one to train by. Returns the record of the latter."""
+        has_target = np.maximum.reduceat(self._mask, self._starts) > 0
+        if has_target.sum() < (1 if self.encoding else 2):
             raise UserError(
-                f"Only {len(self._scored)} of the sequences have a target under the mask. "
+                f"Only {has_target.sum()} of the sequences have a target under the mask. "
                 "Training needs two, to hold one out; cut one long series into windows."
             )
-        count = len(self._scored)
-        held = max(1, min(round(count * self.validation_share), count - 1))
-        order = self._scored
-        order = order if self.split_in_order else np.random.default_rng(0).permutation(order)
-        self._train, self._validation = order[:-held], order[-held:]
+        with np.errstate(over="ignore"):
+            values = np.ascontiguousarray(inputs.values, np.float32)
+        data = _array_split.Data(values, self._lengths, has_target)
+        asked = _array_split.Record(self.validation_share, self.split_in_order, self._source)
+        earlier = (self.encoding.trained_on or asked) if self.encoding else None
+        if earlier and data.begins_with(earlier, self.encoding.checksum):
+            self._split = data.as_recorded(earlier, asked)
+            asked = dataclasses.replace(earlier, source=self._source)
+        elif earlier:
+            self._split = data.as_new(earlier, asked)
+        self._split_to_train, record = data.for_training(asked)
+        if not earlier:
+            self._split = self._split_to_train
+        return {"checksum": data.checksum(), "trained_on": record}
+
+    def _up_to_last_targets(self) -> np.ndarray:
+        """Tells for each step whether it is run. What follows the last target is padding."""
+        counts = np.cumsum(self._mask > 0)
+        in_all = np.repeat(counts[self._starts + self._lengths - 1], self._lengths)
+        return (counts < in_all) | (self._mask > 0)
+
+    def _learn_inputs(
+        self, inputs: _sequences.Steps, used: np.ndarray, trained: np.ndarray
+    ) -> dict[str, Any]:
+        if self.input_kind == "token" or self.num_tokens:
+            ids = _array_encoding.tokens(inputs, used, _array_targets.MOST_CLASSES)
+            count = self.num_tokens or max(2, int(ids.max()) + 1)
+            return {"input_shift": (), "input_scale": (), "num_tokens": count}
+        inputs.floats(used)
+        values = inputs.values[trained & used[:, 0]]
+        if not self.input_kind:
+            _array_doubts.of_inputs(values, self.target_kind)
+        shift, scale = _array_encoding.standardising(values, keep_bits=True)
+        return {"input_shift": shift, "input_scale": scale}
+
+    def for_training(self) -> Self:
+        if self.encoding == self._encoding_to_train:
+            return self
+        if not len(self._split_to_train.train):
+            raise UserError("Fine-tuning needs two sequences with a target, to hold one out.")
+        return self._with(encoding=self._encoding_to_train, _split=self._split_to_train)
+
+    def resuming(self, earlier: Encoding) -> Self:
+        """Returns the task to resume a run with: under its scales, if it is of version 0.1.0."""
+        now, inputs, targets = self.encoding, self._inputs, self._targets
+        if not now.is_successor_of(earlier):
+            return self
+        names = "input_shift", "input_scale", "target_shift", "target_scale"
+        scaled = dataclasses.replace(now, **{name: getattr(earlier, name) for name in names})
+        inputs = (
+            inputs * now.input_scale + now.input_shift - scaled.input_shift
+        ) / scaled.input_scale
+        if self.target_kind == "real":
+            targets = np.where(self._mask[:, None] > 0, scaled.targets(now.as_given(targets)), 0)
+        members = {"_inputs": np.float32(inputs), "_targets": np.float32(targets)}
+        return self._with(encoding=scaled, _encoding_to_train=scaled, **members)
 
     def _batch(self, chosen: np.ndarray) -> _base.Batch:
-        batch = _base.blank(self, len(chosen), int(self._lengths[chosen].max()))
+        time, tokens = int(self._lengths[chosen].max()), bool(self.encoding.num_tokens)
+        batch = _base.blank(self, len(chosen), time, tokens)
         rows, positions = _base.ragged(self._lengths[chosen])
         steps = self._starts[chosen][rows] + positions
         targets = self._targets[steps]
-        batch.inputs[rows, positions], batch.mask[rows, positions] = (
-            self._inputs[steps],
-            self._mask[steps],
-        )
+        batch.inputs[rows, positions] = self._inputs[steps]
+        batch.mask[rows, positions] = self._mask[steps]
         batch.targets[rows, positions] = targets[:, 0] if self.target_kind == "class" else targets
         return batch
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        return self._batch(rng.choice(self._train, batch_size))
+        return self._batch(rng.choice(self._split.train, batch_size))
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
-        """Yields the held-out sequences. Of data that was not trained on, "test" is all of it."""
-        is_new = split == "test" and self._checksum != self.encoding.checksum
-        chosen = self._scored if is_new else self._validation
-        for rows in _by_length(chosen[_base.spread(len(chosen), limit)], self._lengths):
+        """Yields the held-out sequences. "test" adds any that the run has never met."""
+        chosen = self._split.test if split == "test" else self._split.validation
+        for rows in _sequences.by_length(chosen[_base.spread(len(chosen), limit)], self._lengths):
             yield from _machine.in_parts(self._batch, rows)
 
     def longest_length(self) -> int:
-        return int(self._lengths[self._scored].max())
-
-    def tally(self, batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
-        """Restates the errors of real targets in their own units."""
-        if self.target_kind != "real":
-            return {}
-        return _base.errors(batch, outputs, self.encoding.target_scale)
+        return int(self._lengths[np.concatenate(self._split)].max())
 
     def describe(self) -> str:
         """Says how the arrays were understood."""
+        known, split = self.encoding, self._split
+        inputs = f"inputs of size {self.input_size}"
         return (
-            f"{len(self._train):,} training and {len(self._validation):,} held-out sequences; "
-            f"inputs of size {self.input_size}; "
-            f"{self.target_kind} targets of size {self.output_size}."
+            f"{len(split.train):,} training and {len(split.validation):,} held-out sequences of up "
+            f"to {self.longest_length():,} steps; "
+            f"{f'{known.num_tokens:,} tokens' if known.num_tokens else inputs}; "
+            f"{self.target_kind} targets of size {self.output_size}, "
+            f"one for each {'sequence' if known.per_sequence else 'step'}."
         )
 
 
-def _by_length(chosen: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    chosen = chosen[np.argsort(lengths[chosen], stable=True)]
-    return np.split(chosen, range(_HELD_OUT_BATCH, len(chosen), _HELD_OUT_BATCH))
-
-
-def predict(
-    encoding: Encoding,
-    model: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    inputs: Any,
-    lengths: Any,
-) -> Any:
-    """Returns predictions, arranged as the targets were. `model` maps a batch and its lengths."""
-    layout = _sequences.Layout(inputs, lengths)
-    values, ends = encoding.inputs(layout.inputs), np.cumsum(layout.lengths)
-    like = encoding.predictions(np.zeros((0, encoding.output_size), np.float32))
-    needed = 3.0 * len(values) * like.itemsize * math.prod(like.shape[1:])
-    _machine.require_memory(needed, "Predicting", "give fewer sequences at a time")
-    predictions = np.zeros((len(values), *like.shape[1:]), like.dtype)
-
-    def of_some(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, positions = _base.ragged(layout.lengths[chosen])
-        steps = (ends - layout.lengths)[chosen][rows] + positions
-        shape = len(chosen), positions.max() + 1, values.shape[1]
-        _machine.require_memory(12.0 * math.prod(shape), "A batch", "use shorter sequences")
-        batch = np.zeros(shape, np.float32)
-        batch[rows, positions] = values[steps]
-        return steps, encoding.predictions(model(batch, layout.lengths[chosen])[rows, positions])
-
-    for chosen in _by_length(np.arange(len(ends)), layout.lengths):
-        for steps, predicted in _machine.in_parts(of_some, chosen):
-            predictions[steps] = predicted
-    return predictions[ends - 1] if encoding.per_sequence else layout.restore(predictions)
+class _FromFile(Arrays):
+    def __init__(self, data: str, **settings: Any) -> None:
+        self._source = _array_split.source_of(data)
+        super().__init__(**settings, **_npz.read(data, ("inputs", "targets")))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ArrayFile(_base.BaseTask):
+class ArrayFile(_Scored):
     """`Arrays` from an .npz file that holds inputs, targets, and perhaps mask and lengths.
 
     Attributes:
         data: The .npz file.
         target_kind: The targets' kind: binary, class, real, or auto to tell from their values.
         num_classes: The number of classes. By default, the largest label plus one.
-        validation_share: The share of sequences to hold out.
+        validation_share: The share of the data to hold out for validation.
         split_in_order: Hold out the last sequences, as for a time series, and not random ones.
         encoding: What an earlier run learned of the data.
+        input_kind: The inputs' kind: real, which is the default, or token.
+        num_tokens: The number of tokens. By default, the largest id plus one.
+        targets_per: step or sequence. By default, the targets' shape tells.
+        padding: The side that is padded: right, which is the default, left or none.
+        pad_value: What the padding of the inputs holds, in place of an array of lengths.
+        class_weights: balanced, or labels with their weights in the loss, as in 1:5,2:0.5.
     """
 
     data: str | os.PathLike[str] = ""
     target_kind: str = "auto"
     num_classes: int | None = None
-    validation_share: float = 0.1
+    validation_share: float = _array_split.DEFAULT_SHARE
     split_in_order: bool = False
     encoding: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
+    input_kind: str | None = None
+    num_tokens: int | None = None
+    targets_per: str | None = None
+    padding: str | None = None
+    pad_value: float | None = None
+    class_weights: Any = None
 
     presets: ClassVar[_base.Presets] = {
         "default": {"all": dict(optimizer="adam", num_training_iterations=5000, num_read_heads=2)}
     }
 
     def __post_init__(self) -> None:
+        _check_settings(self)
         object.__setattr__(self, "data", _base.absolute(self.data))
         if isinstance(self.encoding, Mapping):
             object.__setattr__(self, "encoding", Encoding(**self.encoding))
-        object.__setattr__(self, "encoding", self.encoding or self._arrays.encoding)
-        if self.target_kind not in ("auto", self.encoding.target_kind):
-            raise SettingError(
-                f"@target_kind={self.target_kind} contradicts the stored run, "
-                f"whose targets are {self.encoding.target_kind}."
-            )
-        if self.num_classes not in (None, self.encoding.output_size):
-            raise SettingError(
-                f"@num_classes={self.num_classes} contradicts the stored run, "
-                f"which has {self.encoding.output_size} outputs."
-            )
-        object.__setattr__(self, "target_kind", self.encoding.target_kind)
+        object.__setattr__(self, "encoding", known := self.encoding or self._arrays.encoding)
+        stored = {
+            "target_kind": known.target_kind,
+            "num_classes": known.output_size,
+            "input_kind": "token" if known.num_tokens else "real",
+            "num_tokens": known.num_tokens,
+        }
+        for name, kept in stored.items():
+            if (given := getattr(self, name)) not in (None, "auto", kept):
+                raise SettingError(f"@{name}={given} contradicts the stored run, which has {kept}.")
+        object.__setattr__(self, "target_kind", known.target_kind)
 
     @classmethod
     def like(cls, arrays: Arrays) -> "ArrayFile":
         """Returns what a checkpoint keeps of arrays that came from no file."""
-        return cls(
-            validation_share=arrays.validation_share,
-            split_in_order=arrays.split_in_order,
-            encoding=arrays.encoding,
-        )
+        names = "validation_share", "split_in_order", "encoding", *_LATER
+        return cls(**{name: getattr(arrays, name) for name in names})
 
     @functools.cached_property
     def _arrays(self) -> Arrays:
         if not self.data:
             raise SettingError("The arrays task needs @data: an .npz file with inputs and targets.")
-        settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
-        arrays = _sequences.read_npz(settings.pop("data"), ("inputs", "targets"))
-        return Arrays(**settings | arrays)
+        return _FromFile(**{f.name: getattr(self, f.name) for f in dataclasses.fields(ArrayFile)})
 
     @property
     def input_size(self) -> int:
-        return len(self.encoding.input_shift)
+        return self.encoding.input_size
 
     @property
     def output_size(self) -> int:
         return self.encoding.output_size
+
+    def _holding(self, arrays: Arrays) -> Self:
+        return self._with(_arrays=arrays, encoding=arrays.encoding)
+
+    def for_training(self) -> Self:
+        return self._holding(self._arrays.for_training())
+
+    def resuming(self, earlier: Encoding) -> Self:
+        """As for `Arrays`."""
+        return self._holding(self._arrays.resuming(earlier))
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         return self._arrays.sample(rng, batch_size)
@@ -337,26 +392,5 @@ class ArrayFile(_base.BaseTask):
     def longest_length(self) -> int:
         return self._arrays.longest_length()
 
-    def tally(self, batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
-        return self._arrays.tally(batch, outputs)
-
     def describe(self) -> str:
         return self._arrays.describe()
-
-
-def for_fine_tuning(task: Any) -> Any:
-    """Returns a task that knows its arrays are now trained on, though its scales are older.
-
-    Otherwise "test" would mean all of them, the training part included.
-    """
-    arrays = task._arrays if isinstance(task, ArrayFile) else task
-    if not isinstance(arrays, Arrays) or arrays.encoding.checksum == arrays._checksum:
-        return task
-    if not len(arrays._train):
-        raise UserError("Fine-tuning needs two sequences with a target, to hold one out.")
-    encoding = dataclasses.replace(arrays.encoding, checksum=arrays._checksum)
-    if isinstance(task, ArrayFile):
-        return dataclasses.replace(task, encoding=encoding)
-    task = copy.copy(task)
-    task.encoding = encoding
-    return task

@@ -1,21 +1,22 @@
 """The bAbI question-answering tasks (Weston et al. 2015), encoded as in the DNC paper."""
 
-import copy
 import dataclasses
 import difflib
 import functools
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from dnc import _machine
+from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _stories
+from dnc.tasks import _babi_files, _base, _stories
+from dnc.tasks._dataset import DataSet
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
@@ -83,24 +84,29 @@ def _weights(text: str | None) -> dict[int, float]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Babi(_base.BaseTask):
+class Babi(DataSet):
     """Stories, one word a step. After each question comes a `-` for each word of the answer.
 
-    A tenth of each training file is held out for validation. Test files are opened only when the
-    "test" split is asked for.
+    A task's valid file is its validation split or, if it has none, a tenth of its training file.
+    Test files are opened only when the "test" split is asked for.
 
     Attributes:
-        data: The bAbI archive or a folder of it; for the arrays task, an .npz file.
+        data: The data: the bAbI archive, or a folder or a file of it; an .npz file of arrays; a
+            table in CSV, TSV or Parquet; or a text file.
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
+        trained_on: For each task of an earlier run, the checksum of the stories trained on.
     """
 
     data: str | os.PathLike[str] = ""
     babi_tasks: str | int | Sequence[int] = "all"
     task_weights: str | None = None
     vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
+    trained_on: Any = dataclasses.field(
+        default=None, metadata=_base.LEARNED, repr=False, compare=False
+    )
 
     target_kind = "class"
     goal = "question_accuracy"
@@ -135,8 +141,14 @@ class Babi(_base.BaseTask):
         object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
         _weights(self.task_weights)
         object.__setattr__(self, "data", _base.absolute(self.data))
+        if (
+            self.babi_tasks == _ALL
+            and Path(self.data).suffix.lower() == ".txt"
+            and not self.vocabulary
+        ):
+            object.__setattr__(self, "babi_tasks", _task_numbers(self._source.only_task))
         if not self.vocabulary:
-            stories = (story for task in self._training_files.values() for story in task)
+            stories = (story for parts in self._parts.values() for part in parts for story in part)
             symbols = {symbol for story in stories for symbol in story.tokens + story.answers}
             object.__setattr__(self, "vocabulary", tuple(sorted(symbols)))
 
@@ -149,16 +161,24 @@ class Babi(_base.BaseTask):
         return len(self.vocabulary)
 
     @functools.cached_property
-    def _source(self) -> _stories.Source:
+    def _source(self) -> _babi_files.Source:
         if not self.data:
             raise SettingError(
                 "The babi task needs @data: tasks_1-20_v1-2.tar.gz or a folder of it."
             )
-        return _stories.Source(os.fspath(self.data))
+        return _babi_files.Source(os.fspath(self.data))
 
     @functools.cached_property
-    def _training_files(self) -> dict[int, list[_stories.Story]]:
-        return self._source.read(_task_numbers(self.babi_tasks), "train")
+    def _parts(self) -> dict[int, tuple[list[_stories.Story], list[_stories.Story]]]:
+        """Each task's stories for training, and for validation."""
+        tasks, source, parts = _task_numbers(self.babi_tasks), self._source, {}
+        valid = source.read([task for task in tasks if source.has(task, "valid")], "valid")
+        for task, stories in source.read(tasks, "train").items():
+            held = max(1, round(len(stories) * _VALIDATION_SHARE))
+            parts[task] = (
+                (stories, valid[task]) if task in valid else (stories[:-held], stories[-held:])
+            )
+        return parts
 
     @functools.cached_property
     def _channels(self) -> dict[str, int]:
@@ -183,15 +203,37 @@ class Babi(_base.BaseTask):
     @functools.cached_property
     def _splits(self) -> dict[str, list[_Encoded]]:
         splits: dict[str, list[_Encoded]] = {"train": [], "validation": []}
-        for task, stories in self._training_files.items():
-            if len(stories) < 2:
+        for task, (training, validation) in self._parts.items():
+            if not training:
                 raise UserError(
                     f"Task {task} needs at least two training stories, to hold one out."
                 )
-            held = max(1, round(len(stories) * _VALIDATION_SHARE))
-            splits["train"] += self._encode(task, stories[:-held])
-            splits["validation"] += self._encode(task, stories[-held:])
+            splits["train"] += self._encode(task, training)
+            splits["validation"] += self._encode(task, validation)
         return splits
+
+    @functools.cached_property
+    def _checksums(self) -> tuple[tuple[int, int], ...]:
+        """Each task, with the checksum of its training stories."""
+        texts = {
+            task: "\n".join(" ".join(s.tokens) for s in parts[0])
+            for task, parts in self._parts.items()
+        }
+        return tuple((task, zlib.crc32(text.encode())) for task, text in texts.items())
+
+    def for_training(self) -> Self:
+        return self._with(trained_on={"stories": self._checksums})
+
+    def _warn_of_changes(self) -> None:
+        earlier = dict((self.trained_on or {}).get("stories", ()))
+        if changed := [str(task) for task, now in self._checksums if earlier.get(task, now) != now]:
+            _checks.warn(
+                f"The training stories of task {', '.join(changed)} are not the same as the run's, "
+                "so the validation stories may have been trained on."
+            )
+
+    def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
+        return np.array([self.vocabulary[label] for label in values])
 
     @functools.cached_property
     def _bands(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
@@ -224,9 +266,7 @@ class Babi(_base.BaseTask):
 
     def as_tokens(self) -> "Babi":
         """Returns the same task, with each word as its number in the vocabulary."""
-        twin = copy.copy(self)  # which shares the files that have been read
-        object.__setattr__(twin, "_gives_tokens", True)
-        return twin
+        return self._with(_gives_tokens=True)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         """Returns stories of similar length. Each story's chance is as its task's weight."""
@@ -241,6 +281,7 @@ class Babi(_base.BaseTask):
             files = self._source.read(_task_numbers(self.babi_tasks), "test")
             stories = [story for item in files.items() for story in self._encode(*item)]
         else:
+            self._warn_of_changes()
             stories = self._splits[split]
         stories = sorted(
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
@@ -295,7 +336,7 @@ class Babi(_base.BaseTask):
         more. Line numbers are ignored, and the answer after a tab only sets the number of blanks.
         """
         symbols: list[str] = []
-        for line in story.splitlines():
+        for line in _stories.unwrapped(story):
             line = re.sub(
                 r"\? *\t\s*([^\W\d][^\d.?]*)(?![^\d]*[.?])",
                 lambda given: "?" + " -" * len(_stories.tokens(given[1])),
@@ -314,7 +355,8 @@ class Babi(_base.BaseTask):
             raise UserError(
                 f"The story has {len(symbols):,} tokens; the limit is {_stories.MOST_TOKENS:,}."
             )
-        return symbols, np.eye(self.input_size, dtype=np.float32)[self._numbers(symbols)]
+        one_hot = self._numbers(symbols)[:, None] == np.arange(self.input_size)
+        return symbols, one_hot.astype(np.float32)
 
     def answers(self, symbols: Sequence[str], outputs: np.ndarray) -> list[tuple[str, str]]:
         """Returns each question among the tokens, with its answer from the model's outputs."""

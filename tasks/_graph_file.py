@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from dnc._checks import UserError
-from dnc.tasks import _stories
+from dnc.tasks import _text_files
 
 # The columns, and the words that a header may have for each.
 _COLUMNS = {
@@ -80,7 +80,7 @@ def _clean(name: str) -> str:
 
 def _rows(path: Path) -> list[_Row]:
     """Returns the rows that have any text, split at the separator that gives most of them three."""
-    text = _stories.read_text(path)
+    text = _text_files.read(path)
 
     def split(separator: str, strict: bool = False) -> list[_Row]:
         lines = io.StringIO(text, newline="")

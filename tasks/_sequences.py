@@ -1,19 +1,15 @@
 """Checking a user's arrays, and laying their sequences end to end."""
 
 import dataclasses
-import difflib
-import math
-import zipfile
-from pathlib import Path
+import operator
 from typing import Any
 
 import numpy as np
 
-from dnc import _machine
-from dnc._checks import UserError
+from dnc._checks import SettingError, UserError
 from dnc.tasks import _base
 
-_KEYS = ("inputs", "targets", "mask", "lengths")
+_HELD_OUT_BATCH = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +20,14 @@ class Steps:
     values: np.ndarray  # [steps, channels]
     lengths: np.ndarray
     hidden: np.ndarray | None = None  # the values that a NumPy masked array marks as missing
+    shape: tuple[int, ...] = ()  # of one step, as it was given
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, lengths: np.ndarray) -> "Steps":
         """Returns the steps along the first axis of an array, which may be masked."""
-        values = values.reshape(len(values), -1)
+        shape, values = values.shape[1:], values.reshape(len(values), -1)
         hidden = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
-        return cls(name, np.asarray(values), lengths, hidden)
+        return cls(name, np.asarray(values), lengths, hidden, shape)
 
     def refuse(self, bad: np.ndarray, rule: str) -> None:
         """Raises for the first value that `bad` marks, with its index in the user's array."""
@@ -56,14 +53,33 @@ class Steps:
         return values
 
 
+def _plain(value: Any) -> Any:
+    """Returns a pandas object as NumPy's. Rows go by their position, never by their index."""
+    value = value.to_numpy() if hasattr(value, "to_numpy") else value
+    return list(value) if _is_list(value) and isinstance(value, np.ndarray) else value
+
+
 def _numeric(name: str, value: Any) -> np.ndarray:
+    """Returns an array of numbers or, for targets, perhaps of text."""
     try:
-        array = np.ma.asarray(value)  # which also keeps the masks of a list's rows
+        array = np.ma.asarray(_plain(value))  # which also keeps the masks of a list's rows
     except ValueError:
         raise UserError(f"{name} has rows of different widths.") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype == object:  # as pandas gives for text, and for columns of several types
+        kinds = set(map(type, array.flat))
+        if kinds == {str} or all(np.dtype(kind).kind in "biuf" for kind in kinds):
+            array = np.ma.asarray(array.tolist())
+        else:
+            found = " and ".join(sorted(kind.__name__ for kind in kinds))
+            raise UserError(f"{name} holds {found}, but must hold numbers, with none missing.")
+    if array.dtype.kind not in ("biufU" if name.startswith("targets") else "biuf"):
         raise UserError(f"{name} holds {array.dtype}, but must hold real numbers or booleans.")
     return array if np.ma.is_masked(array) else np.asarray(array)
+
+
+def holds_only(padded: np.ndarray, value: float) -> np.ndarray:
+    """Tells for each step of [sequences, time, channels] whether all its channels are `value`."""
+    return (np.isnan(padded) if np.isnan(value) else padded == float(value)).all(2)
 
 
 def _checked_lengths(value: Any, count: int | None, most: int) -> np.ndarray:
@@ -85,6 +101,8 @@ def _from_list(name: str, value: Any) -> Steps:
                 f"{name}[{i}] has shape {list(row.shape)}, but each sequence must be [time] or "
                 f"[time, channels], not empty, and as wide as the first, {list(rows[0].shape)}."
             )
+    if len({tuple(row.columns) for row in value if hasattr(row, "columns")}) > 1:
+        raise UserError(f"The DataFrames of {name} must have the same columns, in the same order.")
     values = np.ma.concatenate(rows) if any(map(np.ma.is_masked, rows)) else np.concatenate(rows)
     return Steps.of(name, values, np.array([len(row) for row in rows]))
 
@@ -94,49 +112,113 @@ def _is_list(value: Any) -> bool:
     return (boxed or isinstance(value, list | tuple)) and len(value) > 0 and np.ndim(value[0]) > 0
 
 
+def _is_ragged(rows: Any) -> bool:
+    return len({operator.length_hint(row) for row in rows}) > 1
+
+
 class Layout:
     """How the inputs are arranged, which the targets and the mask must follow.
 
     Sequences come as a list, or padded to [sequences, time, channels], or end to end as
     [steps, channels] with `lengths`. One channel needs no axis of its own.
+
+    Attributes:
+        leading: The shape without channels, unless they are a list.
+        padded: The inputs as [sequences, time, channels], if they are all as long.
     """
 
-    def __init__(self, inputs: Any, lengths: Any = None) -> None:
+    def __init__(
+        self,
+        inputs: Any,
+        lengths: Any = None,
+        padding: str | None = None,
+        pad_value: float | None = None,
+        mask: Any = None,
+    ) -> None:
+        """Without `lengths`, padding is known by its value or, on the left, by a mask of 0."""
         self.leading: tuple[int, ...] = ()
-        if _is_list(inputs) and lengths is None:
-            self.lengths = _from_list("inputs", inputs).lengths
-        else:
-            shape = _numeric("inputs", inputs).shape
-            padded = len(shape) == 3 or (
-                len(shape) == 2 and (lengths is None or np.shape(lengths) == shape[:1])
+        self.padded: np.ndarray | None = None
+        self.padding, inputs = padding, _plain(inputs)
+        may_be_padded = padding == "left" or pad_value is not None
+        if _is_list(inputs) and lengths is None and (_is_ragged(inputs) or not may_be_padded):
+            self.inputs = _from_list("inputs", inputs)
+            self.lengths = self.inputs.lengths
+            if not _is_ragged(inputs):
+                self.padded = self.inputs.values.reshape(len(inputs), self.lengths[0], -1)
+            return
+        array = _numeric("inputs", inputs)
+        shape = array.shape
+        padded = len(shape) == 3 or (
+            len(shape) == 2 and (lengths is None or np.shape(lengths) == shape[:1])
+        )
+        if 0 in shape or not (padded or (len(shape) in (1, 2) and lengths is not None)):
+            raise UserError(
+                f"inputs has shape {list(shape)}, but must be [sequences, time, channels], "
+                "or [steps, channels] with lengths, and not empty."
             )
-            if 0 in shape or not (padded or (len(shape) in (1, 2) and lengths is not None)):
-                raise UserError(
-                    f"inputs has shape {list(shape)}, but must be [sequences, time, channels], "
-                    "or [steps, channels] with lengths, and not empty."
-                )
-            self.leading = shape[: 1 + padded]
-            given = np.full(shape[0], shape[1]) if lengths is None else lengths
-            self.lengths = _checked_lengths(given, shape[0] if padded else None, self.leading[-1])
-            if not padded and self.lengths.sum() != shape[0]:
-                raise UserError(
-                    f"lengths adds up to {self.lengths.sum()}, but inputs has {shape[0]} steps."
-                )
-        self.inputs = self.steps("inputs", inputs)
+        self.leading = shape[: 1 + padded]
+        if padded:
+            self.padded = np.atleast_3d(array)
+            lengths = self._unpadded(self.padded, pad_value, mask) if lengths is None else lengths
+        self.lengths = _checked_lengths(lengths, shape[0] if padded else None, self.leading[-1])
+        if not padded and self.lengths.sum() != shape[0]:
+            raise UserError(
+                f"lengths adds up to {self.lengths.sum()}, but inputs has {shape[0]} steps."
+            )
+        self.inputs = self.steps("inputs", array)
 
-    def is_per_sequence(self, value: Any) -> bool:
-        """Tells whether an array holds one target for each sequence, and not for each step."""
-        if _is_list(value) and len({len(row) for row in value}) > 1:
+    def _unpadded(self, padded: np.ndarray, pad_value: float | None, mask: Any) -> np.ndarray:
+        """Returns the lengths that were not given."""
+        if pad_value is not None:
+            is_data = ~holds_only(np.asarray(padded), pad_value)
+            if not is_data.any(1).all():
+                empty = is_data.any(1).argmin()
+                raise SettingError(f"inputs[{empty}] holds nothing but @pad_value={pad_value:g}.")
+        elif self.padding == "left" and np.shape(mask)[:2] == self.leading:
+            is_data = np.atleast_3d(_numeric("mask", mask))[..., 0] != 0
+        else:
+            return np.full(len(padded), padded.shape[1])
+        return _base.lengths_of(is_data[:, ::-1] if self.padding == "left" else is_data).clip(1)
+
+    def _live(self) -> np.ndarray:
+        live = np.arange(self.leading[1]) < self.lengths[:, None]
+        return live[:, ::-1] if self.padding == "left" else live
+
+    def is_per_sequence(self, value: Any, expected: tuple[int, ...] | None) -> bool:
+        """Guesses whether an array holds one target for each sequence, and not for each step.
+
+        `expected` is the shape of a sequence's target in an earlier run.
+        """
+        value = _plain(value)
+        if _is_list(value) and _is_ragged(value):
             return False
         shape = _numeric("targets", value).shape
-        per_step = shape == self.leading or (len(shape) == 2 and (self.lengths == shape[1]).all())
-        ends_to_end = len(self.leading) == 1 and shape[:1] == self.leading
-        return (
-            len(shape) in (1, 2) and shape[0] == len(self.lengths) and not (per_step or ends_to_end)
-        )
+        if shape[:1] == self.lengths.shape and shape[1:] == expected:
+            return True
+        if len(shape) not in (1, 2, 3) or shape[0] != len(self.lengths):
+            return False
+        if self.leading and shape[: len(self.leading)] == self.leading:
+            return False
+        if len(shape) > 1 and (self.lengths == shape[1]).all():
+            return False
+        # A step more or less is likelier a slip than a horizon, and is left to be refused.
+        widths = self.leading[1:]
+        near = len(shape) == 3 and shape[1] > 1
+        return not (near and any(abs(shape[1] - n) <= 1 for n in (*widths, self.lengths.max())))
+
+    def one_each(self, name: str, value: Any) -> Steps:
+        """Returns an array that has an entry, of any shape, for each sequence."""
+        array = _numeric(name, value)
+        if array.shape[:1] != self.lengths.shape or not array.size:
+            raise UserError(
+                f"{name} has shape {list(array.shape)}, "
+                f"but inputs has {len(self.lengths)} sequences."
+            )
+        return Steps.of(name, array, np.ones_like(self.lengths))
 
     def steps(self, name: str, value: Any) -> Steps:
         """Returns an array that has an entry for each step of the inputs."""
+        value = _plain(value)
         if not self.leading and (_is_list(value) or np.ndim(value) > 1) and len(value):
             steps = _from_list(name, value)
             if len(steps.lengths) != len(self.lengths):
@@ -161,9 +243,10 @@ class Layout:
             raise UserError(
                 f"{name} has shape {list(array.shape)}, but to match inputs it must be {needed}, "
                 "with or without a last axis of channels."
+                + (" For one target each, set targets_per." if name == "targets" else "")
             )
         if axes == 2:
-            array = array[np.arange(array.shape[1]) < self.lengths[:, None]]
+            array = array[self._live()]
         return Steps.of(name, array, self.lengths)
 
     def restore(self, values: np.ndarray) -> Any:
@@ -173,50 +256,11 @@ class Layout:
         if len(self.leading) == 1:
             return values
         padded = np.zeros(self.leading + values.shape[1:], values.dtype)
-        padded[np.arange(self.leading[1]) < self.lengths[:, None]] = values
+        padded[self._live()] = values
         return padded
 
 
-def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dtype]:
-    with archive.open(key + ".npy") as file:
-        old = np.lib.format.read_magic(file) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read(file)
-    return shape, dtype
-
-
-def read_npz(path: str, required: tuple[str, ...]) -> dict[str, Any]:
-    """Returns the known arrays of an .npz file, having checked their headers first."""
-    if not Path(path).is_file():
-        raise UserError(f"{path} is not a file; expected an .npz with {' and '.join(required)}.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            found = [name.removesuffix(".npy") for name in archive.namelist()]
-            if missing := [key for key in required if key not in found]:
-                raise UserError(
-                    f"{path} has no array named {missing[0]}; it has {', '.join(found) or 'none'}."
-                )
-            for name in set(found) - set(_KEYS):
-                # Training on without a misspelt mask would be quietly wrong.
-                if (meant := difflib.get_close_matches(name.lower(), _KEYS, 1, 0.8)) and meant[
-                    0
-                ] not in found:
-                    raise UserError(f"{path} has an array named {name}; name it {meant[0]}.")
-            headers = {key: _header(archive, key) for key in _KEYS if key in found}
-        for key, (_, dtype) in headers.items():
-            if dtype.hasobject:
-                raise UserError(
-                    f"{key} in {path} holds pickled objects, which are never loaded. Save ragged "
-                    "sequences padded or end to end, with an array named lengths."
-                )
-        # Each array is read, copied without its padding, and copied twice as float32.
-        needed = sum(math.prod(s) * (2.0 * dtype.itemsize + 8) for s, dtype in headers.values())
-        _machine.require_memory(needed, path, "use fewer sequences, or write a Task that streams")
-        with np.load(path, allow_pickle=False) as arrays:
-            return {key: arrays[key] for key in headers}
-    except UserError:
-        raise
-    except _base.NPZ_ERRORS as error:
-        raise UserError(
-            f"{path} is not a whole .npz file ({error}); save it with np.savez."
-        ) from error
+def by_length(chosen: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """Returns the chosen sequences in batches of like length."""
+    chosen = chosen[np.argsort(lengths[chosen], stable=True)]
+    return np.split(chosen, range(_HELD_OUT_BATCH, len(chosen), _HELD_OUT_BATCH))

@@ -125,3 +125,9 @@ def write_graph(rows):
     with Path("graph.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("source", "edge", "target"), *rows])
     return "graph.csv"
+
+
+def untrained(task):
+    """Returns a run of a small model that fits a task."""
+    config = dnc.LSTMConfig(input_size=task.input_size, output_size=task.output_size, hidden_size=4)
+    return dnc.Run(config=config, params=random_params(config), task=task, train_config=short(0))

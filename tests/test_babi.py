@@ -1,6 +1,8 @@
 import dataclasses
 import json
+import shutil
 import tarfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +97,7 @@ def test_files_as_people_save_them(save):
         "3 Where is Bo?\t\t1",
         "7 Bo ran.",
         "3 Bo ran to",
-        "3 " + "far " * 2000 + ".",
+        "3 " + "far " * 4000 + ".",
     ],
 )
 def test_a_malformed_line_is_reported_with_its_place(line):
@@ -277,3 +279,65 @@ def test_only_the_bidirectional_preset_reads_ahead(tree):
     )
     assert joint.backward_size is None
     assert both_ways == dataclasses.replace(joint, backward_size=64)
+
+
+def test_a_zip_and_one_file_are_read_like_their_folder(tree):
+    shutil.make_archive("babi", "zip", "top")
+    wanted = Babi(data="top", babi_tasks=2)
+    one_file = Babi(data="top/tasks/en-10k/qa2_what_train.txt")
+    for task in Babi(data="babi.zip", babi_tasks=2), one_file:
+        assert (words(task), words(task, "test")) == (words(wanted), words(wanted, "test"))
+    write("cut.zip", Path("babi.zip").read_bytes()[:-30])
+    write("stories.txt")
+    for path, message in ("cut.zip", "not a whole"), ("stories.txt", "a name that gives its task"):
+        with pytest.raises(ValueError, match=message):
+            Babi(data=path)
+
+
+def test_a_valid_file_is_the_validation_split():
+    for folder, place in ("en-valid", "mill"), ("en-valid-10k", "barn"):
+        write(f"top/{folder}/qa1_train.txt", STORIES * 10 + "1 Cy ran.\n2 Who ran?\tCy\t1\n")
+        write(f"top/{folder}/qa1_valid.txt", f"1 Di left.\n2 Where is Di?\t{place}\t1\n")
+    task = Babi(data="top", babi_tasks=1)
+    assert words(task) == [("di left . where is di ? -", "barn")]
+    drawn = [task.sample(np.random.default_rng(seed), 4).targets for seed in range(100)]
+    assert any((targets == task.vocabulary.index("cy")).any() for targets in drawn)
+    for folder in "mine", "yours":
+        write(f"others/{folder}/qa1_train.txt")
+    with pytest.raises(ValueError, match="mine, yours; choose one"):
+        Babi(data="others")
+
+
+def test_hindi_in_either_script():
+    latin = "1 Ravi bhed hai ?.\n2 Ravi kahan hai? \trasoi ghar\t1\n"
+    write("top/hn/qa1_train.txt", latin * 2)
+    write("top/hn-10k/qa2_train.txt", "1 सीता गई।\n2 कौन गई?\tसीता\t1\n" * 2)
+    assert words(Babi(data="top", babi_tasks="1,2")) == [
+        ("सीता गई . कौन गई ? -", "सीता"),
+        ("ravi bhed hai . ravi kahan hai ? - -", "rasoi ghar"),
+    ]
+
+
+def test_other_training_stories_are_not_validated_on_in_silence(tree):
+    task = Babi(data="top", babi_tasks="1,2").for_training()
+    assert words(dataclasses.replace(task, data="babi.tar.gz", babi_tasks=2))
+    with pytest.warns(UserWarning, match="task 1, 2 are not the same as the run's"):
+        words(dataclasses.replace(task, data="top/tasks/en"))
+
+
+def test_a_story_reads_alike_wherever_its_lines_are_wrapped():
+    task = dnc.load(SHIPPED / "dnc_babi.npz").task
+    for story in TYPED:
+        wanted = task.encode(story)[0]
+        for width in range(12, 60):
+            assert task.encode(textwrap.fill(story, width))[0] == wanted, width
+    unstopped = "mary went to the garden\njohn moved to the office\nwhere is john?"
+    assert task.encode(unstopped)[0] == task.encode(unstopped.replace("\n", ". "))[0]
+
+
+def test_each_numbered_story_starts_from_an_empty_memory(cli):
+    first = "1 Mary took the apple there.\n2 How many objects is Mary carrying?\tone\t1\n"
+    second = first.replace("apple", "milk")
+    ask = "evaluate", "--checkpoint_dir", SHIPPED / "dnc_babi.npz", "--story"
+    assert cli(*ask, first + second)[1].split()[6::7] == ["one", "one"]
+    assert cli(*ask, first + second.replace("1 M", "3 M"))[1].split()[6::7] == ["one", "two"]

@@ -13,14 +13,16 @@ import dnc
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    ["what_is_a_dnc", "own_loop", "variants", "own_training", "tasks", "tokens", "plots", "graphs"],
+    [
+        *("what_is_a_dnc", "own_loop", "variants", "own_training", "tasks", "tokens", "plots"),
+        *("graphs", "arrays", "tables", "text"),
+    ],
 )
 def test_a_pages_examples_run_in_order(page):
     shutil.copytree(SHIPPED, "notebooks/checkpoints")
     shutil.copytree(GRAPHS, "notebooks/graphs")
     text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
-    blocks = blocks[1:] if page == "tasks" else blocks  # its first saves arrays of the reader's
     assert blocks
     scope = {"__name__": __name__}
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):

@@ -187,7 +187,7 @@ def test_predictions_are_the_same_in_batches_that_fit(free):
     [
         ("copy", "--memory_size=8000", "Scoring.*lower --memory_size or --max_length"),
         ("copy", "--memory_size=2000 --plots=out", "Drawing.*lower --memory_size.*drop --plots"),
-        ("babi1", "--memory_size=8000 --story=where?", "Running.*lower --memory_size"),
+        ("babi1", "--memory_size=8000 --story=where?", "Predicting.*lower --memory_size"),
     ],
 )
 def test_what_does_not_fit_names_the_flag(model, flags, message, free, cli):

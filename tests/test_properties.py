@@ -19,7 +19,7 @@ from dnc._cli import evaluate, pictures, train
 from dnc._scoring import scorer
 from dnc._storage import checkpoint
 from dnc._storage.run import Snapshot
-from dnc.tasks import TASKS, _stories
+from dnc.tasks import TASKS, _stories, _text_files
 
 seeded = settings(
     max_examples=150,
@@ -138,7 +138,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=10).map
 @example(b"9" * 5000 + b" Mary went home.")
 def test_any_babi_file_is_read_or_refused(data):
     try:
-        stories = _stories.parse(_stories.decode(data, "qa1"), "qa1")
+        stories = _stories.parse(_text_files.decode(data, "qa1"), "qa1")
     except UserError as refusal:
         assert str(refusal).startswith("qa1")
     else:

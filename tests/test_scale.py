@@ -22,7 +22,7 @@ import dnc
 from dnc import _trees
 from dnc._scoring import devices
 from dnc._scoring.runner import Runner
-from dnc._training import placement, plan, sync, update
+from dnc._training import placement, plan, sync
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
@@ -33,7 +33,7 @@ def test_the_training_step_lowers_for_cuda(config):
     one = plan.make(config, TINY_TASK, short(1), 1).update
     objective = dataclasses.replace(one.objective, model=Runner(config, "auto", "gpu", (4, 5)))
     one = dataclasses.replace(one, objective=objective)
-    start = _trees.ravel(random_params(config)), update.start(one.optimizer.init(None), 0, 0, 0)
+    start = _trees.ravel(random_params(config)), one.start(one.optimizer.init(None), 0, 0, 0, 0)
     state = jax.tree.map(lambda x: np.stack([x, x]), start)
     step = jax.jit(functools.partial(sync.many_updates, one), donate_argnums=0)
     exported = jax.export.export(step, platforms=["cuda"])(

@@ -159,7 +159,7 @@ def test_a_large_vocabulary_costs_only_its_table():
 
 
 def test_arrays_refuse_an_embedding():
-    task = dnc.tasks.Arrays(TOKENS, TOKENS[:, 0])
+    task = dnc.tasks.Arrays(TOKENS, TOKENS[:, 0], input_kind="real")
     config = dnc.LSTMConfig(input_size=1, output_size=task.output_size, token_embedding_size=2)
     with pytest.raises(ValueError, match="as numbers, not as tokens"):
         dnc.train(config, task, short(1))

@@ -15,12 +15,13 @@ from dnc._checks import SettingError, UserError
 from dnc._cli import display, terminal, trying
 from dnc._cli.pictures import Pictures, trace
 from dnc._models import MemoryConfig
-from dnc._scoring import evaluation
+from dnc._scoring import evaluation, generation, prediction
 from dnc._storage import checkpoint, files
 from dnc._storage.run import Run, Snapshot
 from dnc._training import recipes
-from dnc.tasks import ArrayFile, Babi, _sequences, _stories
+from dnc.tasks import ArrayFile, Babi, Table, Text, _npz, _sequences, _stories, _text_files
 from dnc.tasks._adapter import Adapted
+from dnc.tasks._dataset import DataSet
 from dnc.tasks._graphs import GraphTask
 
 Result = tuple[dict[str, Any], str]
@@ -41,29 +42,58 @@ def export(run: Run, name: str, source: Path) -> Result:
     return {"export": str(path)}, f"Wrote {path}"
 
 
-def predict(run: Run, name: str, source: Path, kernel: str) -> Result:
+def _predicted_arrays(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes, list[int]]:
+    arrays = _npz.read(os.fspath(task.data), ("inputs",))
+    kept = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
+    inputs, lengths = arrays["inputs"], arrays.get("lengths")
+    if task.padding == "left":  # which a mask may mark
+        lengths = _sequences.Layout(
+            inputs, lengths, "left", task.pad_value, arrays.get("mask")
+        ).lengths
+    predictions = prediction.predict(run, inputs, lengths, **options)
+    if options.get("probabilities") and task.encoding.class_names:
+        kept["classes"] = np.array(task.encoding.class_names)
+    buffer = io.BytesIO()
+    np.savez(buffer, predictions=predictions, **kept)  # type: ignore[arg-type]
+    return buffer.getvalue(), list(predictions.shape)
+
+
+def predict(run: Run, name: str, source: Path, kernel: str, options: dict[str, Any]) -> Result:
     """Writes predictions for the inputs in the task's file."""
     task = run.task
-    if not (isinstance(task, ArrayFile) and task.data):
-        raise SettingError("@predict needs a model trained with @task=arrays, and inputs in @data.")
+    if not (isinstance(task, ArrayFile | Table) and task.data):
+        raise SettingError(
+            "@predict needs a model trained with @task=arrays or table, and inputs in @data."
+        )
     path = _new_file(name, source, Path(task.data))
-    arrays = _sequences.read_npz(os.fspath(task.data), ("inputs",))
-    lengths = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
-    predictions = evaluation.predict(run, arrays["inputs"], **lengths, kernel=kernel)
-    buffer = io.BytesIO()
-    np.savez(buffer, predictions=predictions, **lengths)  # type: ignore[arg-type]
-    files.write_atomically(path, buffer.getvalue())
-    shape = list(predictions.shape)
-    return {"predict": str(path), "shape": shape}, f"Wrote predictions of shape {shape} to {path}"
+    if isinstance(task, ArrayFile):
+        data, shape = _predicted_arrays(run, task, kernel=kernel, **options)
+        files.write_atomically(path, data)
+        return {
+            "predict": str(path),
+            "shape": shape,
+        }, f"Wrote predictions of shape {shape} to {path}"
+    if "probabilities" in options or path.suffix.lower() in (".npz", ".parquet", ".xlsx"):
+        raise SettingError("For a table, @predict writes a CSV file, with no @probabilities.")
+    forecasts = prediction.forecasts(run, task.data, kernel)
+    files.write_atomically(path, forecasts.as_csv())
+    rows = len(next(iter(forecasts.columns.values())))
+    return {"predict": str(path), "rows": rows}, f"Wrote {rows:,} forecasts to {path}"
+
+
+def generate(run: Run, prompt: str, **options: Any) -> Result:
+    """Has a model of a text continue a prompt."""
+    text = generation.generate(run, prompt, **options)
+    return {"prompt": prompt, "text": text}, prompt + text
 
 
 def _story_text(story: str) -> str:
     if story == "-":
         if sys.stdin.isatty():
             terminal.note("Type a story with questions, then Ctrl-D (Ctrl-Z on Windows).")
-        return _stories.decode(sys.stdin.buffer.read(), "The story")
+        return _text_files.decode(sys.stdin.buffer.read(), "The story")
     if os.path.isfile(story):  # noqa: PTH113 (Path.is_file raises for text as long as a story)
-        return _stories.read_text(Path(story))
+        return _text_files.read(Path(story))
     if "?" not in story:
         raise SettingError(f"@story={story!r} is neither a file nor a story with a question mark.")
     return story
@@ -74,13 +104,16 @@ def answer(run: Run, story: str, kernel: str, pictures: Pictures | None) -> Resu
     task = run.task
     if not isinstance(task, Babi):
         raise SettingError("@story needs a model trained with @task=babi.")
-    symbols, inputs = task.encode(_story_text(story))
-    outputs = trying.outputs(run, inputs[None], kernel)[0]
-    pairs = task.answers(symbols, outputs)
+    encoded = list(map(task.encode, _stories.apart(_story_text(story))))
+    pairs = []
+    for symbols, inputs in encoded:
+        outputs = prediction.outputs(run, kernel, inputs[None], np.array([len(inputs)]))
+        pairs += task.answers(symbols, outputs[0])
     lines = [f"{question} {answer}" for question, answer in pairs]
     if pictures:
+        inputs = encoded[0][1]
         pictures.of_reading(trace(run, inputs), inputs, task)
-        lines.append(pictures.write())
+        lines.append(pictures.write() + (", for the first story" if len(encoded) > 1 else ""))
     return {"answers": [{"question": q, "answer": a} for q, a in pairs]}, "\n".join(lines)
 
 
@@ -110,7 +143,8 @@ def _note_crowding(run: Run, scored: list[tuple[Any, dict[str, Any]]]) -> None:
     most = 0
     for task, scores in scored:
         adapted = Adapted(task)
-        if hasattr(task, adapted.length_settings[-1]) and scores.get("sequence_accuracy", 1) < 1:
+        is_generated = hasattr(task, adapted.length_settings[-1]) and not isinstance(task, DataSet)
+        if is_generated and scores.get("sequence_accuracy", 1) < 1:
             batch = next(adapted.scored("test", 64))
             most = max(most, int((batch.mask != 0).argmax(1).max()))
     if most > run.config.memory_size:
@@ -140,7 +174,7 @@ def score(
     }
     result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
     _note_crowding(run, [(task, result), *zip(swept.values(), by_length.values(), strict=True)])
-    lines = [task.describe()] if isinstance(task, Babi) else []
+    lines = [task.describe()] if isinstance(task, Babi | Table | Text) else []
     lines.append(display.scores(result))
     if isinstance(task, GraphTask) and task.graph:
         result["graph"] = task.describe()
@@ -149,7 +183,7 @@ def score(
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]
     if pictures:
-        if by_length and "sequence_accuracy" in result:
+        if by_length and adapted.goal:
             pictures.of_sweep(by_length, trained[names[-1]])
         lines.append(pictures.write())
     return result, "\n".join(lines)

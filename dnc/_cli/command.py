@@ -1,16 +1,18 @@
 """What both commands share: flags made from dataclasses, and errors without tracebacks."""
 
+import functools
 import inspect
 import re
 import sys
 import types
 import typing
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
 from absl import flags
 
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, SettingWarning, UserError
 from dnc._cli import terminal
 from dnc._training import recipes
 from dnc.tasks import TASKS, _adapter
@@ -26,6 +28,7 @@ _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
 _WORDS = {
     *("task", "model", "preset", "lessons", "target_kind", "controller", "split"),
     *("optimizer", "device", "strategy", "kernel"),
+    *("input_kind", "targets_per", "padding", "decimal_mark"),
 }
 
 
@@ -104,7 +107,9 @@ class Command:
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""
-        with terminal.in_use():
+        with terminal.in_use(), warnings.catch_warnings():
+            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+            warnings.simplefilter("default", SettingWarning)
             try:
                 settings = self.parse(sys.argv[1:])
                 if settings.pop("help", False):
@@ -116,6 +121,13 @@ class Command:
             except (UserError, OSError, FloatingPointError, MemoryError) as error:
                 complain(error)
                 sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _show_warning(otherwise: Callable[..., None], message: Any, *more: Any) -> None:
+    if isinstance(message, SettingWarning):
+        terminal.note(f"Warning: {message.for_flags}")
+    else:
+        otherwise(message, *more)
 
 
 def take(kind: type, settings: Settings) -> Any:

@@ -10,8 +10,9 @@ from dnc._cli import trying
 from dnc._machine import NoRoomError
 from dnc._storage.run import Run
 from dnc._training import callbacks
-from dnc.tasks import Babi, Task, _base
+from dnc.tasks import Task, _base
 from dnc.tasks._adapter import Adapted
+from dnc.tasks._dataset import DataSet
 
 _WIDTH = 36
 _CHANNELS = 12
@@ -45,13 +46,16 @@ def sample(run: Run, task: Task) -> str:
             f"  {left:{width}}  {right}" for left, right in [["target", "output"], *rows]
         )
     if kind == "class":
-        names = task.vocabulary if isinstance(task, Babi) else range(task.output_size)
-        labels = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)
-        shown = [[str(names[i]) for i in each] for each in (targets.ravel(), labels.ravel())]
-    else:
-        encoding = adapted.encoding
-        values = [encoding.predictions(v) if encoding else v for v in (targets, outputs)]
-        shown = [[f"{x:.4g}" for x in v[:, 0]] for v in values]
+        targets, outputs = (
+            targets.ravel(),
+            _base.softmaxes(outputs, batch.targets.shape).argmax(-1).ravel(),
+        )
+    if isinstance(task, DataSet):
+        targets, outputs = (task.as_given(batch, row, each) for each in (targets, outputs))
+    shown = [
+        list(map(str, each)) if kind == "class" else [f"{value:.5g}" for value in each[:, 0]]
+        for each in (targets, outputs)
+    ]
     widths = [max(map(len, pair)) for pair in zip(*shown, strict=True)][:_CHANNELS]
     return "\n".join(
         f"  {title}  " + " ".join(map(str.ljust, words, widths))

@@ -8,6 +8,7 @@ Task flags and --memory_size override the stored settings, but cannot change the
 import dataclasses
 import json
 import re
+from typing import Any
 
 import jax
 
@@ -23,6 +24,10 @@ from dnc._training import recipes
 from dnc.tasks import TASKS
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
+_OPTIONS = {
+    "predict": ("like_targets", "probabilities"),
+    "generate": ("num_characters", "temperature"),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,9 +48,16 @@ class Request:
         story: A story with questions for a bAbI model to answer: text, a file, or - to type it.
         question: A question about --graph, as names with commas between: a start and the edges to
             follow, or for shortest_path a start and a goal.
-        predict: An .npz file to write predictions into, for the inputs in --data.
+        predict: A file to write predictions for --data into: .npz for arrays, CSV for a table.
+        like_targets: Give each prediction for arrays the shape that a target had.
+        probabilities: Predict each class's or bit's probability.
+        generate: A prompt for a model of a text to continue.
+        num_characters: How many characters to generate. By default, 500.
+        temperature: What the logits are divided by in generating; 0 takes the likeliest. By
+            default, 1.
         export: An .npz file to write the model into, without the optimizer's state and data path.
-        seed: Which sequences a generated task draws, or which labels a question's graph gets.
+        seed: Which sequences a generated task draws, which labels a question's graph gets, or which
+            characters are generated.
         device: Where to run: cpu, gpu, gpu:N or auto.
         kernel: The code that runs the model: auto, jax or fused.
     """
@@ -63,6 +75,11 @@ class Request:
     story: str | None = None
     question: str | None = None
     predict: str | None = None
+    like_targets: bool = False
+    probabilities: bool = False
+    generate: str | None = None
+    num_characters: int | None = None
+    temperature: float | None = None
     export: str | None = None
     seed: int = 0
     device: str = "auto"
@@ -76,9 +93,12 @@ class Request:
         check_device(self.device)
         if self.plot_format and not self.plots:
             raise _checks.SettingError("@plot_format needs @plots, a folder to write into.")
-        names = "lengths", "story", "question", "predict", "export"
+        for action in _OPTIONS:
+            if getattr(self, action) is None and (idle := list(self.options_of(action))):
+                raise _checks.SettingError(f"@{idle[0]} needs @{action}.")
+        names = "lengths", "story", "question", "predict", "generate", "export"
         asked = [name for name in names if getattr(self, name) is not None]
-        if self.plots and (self.predict or self.export):
+        if self.plots and (self.predict or self.export or self.generate is not None):
             asked.append("plots")
         if len(asked) > 1:
             raise _checks.SettingError(
@@ -88,6 +108,13 @@ class Request:
             raise _checks.SettingError(
                 f"@lengths={self.lengths} must be numbers, such as 20,40,80."
             )
+
+    def options_of(self, action: str) -> dict[str, Any]:
+        """Returns those of an action's own flags that were given."""
+        values = {name: getattr(self, name) for name in _OPTIONS[action]}
+        return {
+            name: value for name, value in values.items() if value is not getattr(Request, name)
+        }
 
 
 def make_command() -> command.Command:
@@ -123,13 +150,20 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
 def _perform(request: Request, given: command.Settings) -> actions.Result:
     stored = files.read(request.checkpoint_dir, request.best)
     run = _open(request, stored, given)
+    if request.generate is not None:
+        options = request.options_of("generate")
+        return actions.generate(
+            run, request.generate, seed=request.seed, kernel=request.kernel, **options
+        )
     scores = not (request.export or request.predict or request.story or request.question)
     if "loss" in stored.own and scores:
         terminal.note("The run had a loss of your own; `loss` here is the default one.")
     if request.export:
         return actions.export(run, request.export, stored.path)
     if request.predict:
-        return actions.predict(run, request.predict, stored.path, request.kernel)
+        return actions.predict(
+            run, request.predict, stored.path, request.kernel, request.options_of("predict")
+        )
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:
         return actions.answer(run, request.story, request.kernel, pictures)

@@ -6,24 +6,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _checks, _running, _trees
+from dnc import _checks, _encoding, _running, _trees
 from dnc._checks import SettingError
 from dnc._cli import trying
 from dnc._models import MemoryConfig
 from dnc._scoring import footprint
 from dnc._storage.run import Run
-from dnc.tasks import Babi, Batch, _base
+from dnc.tasks import Babi, Batch, Text, _base
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._graph_questions import Answer, Question
 
 # What matplotlib takes: for its canvases, and for each value in an image.
 _CANVAS_BYTES = 100e6
 _BYTES_A_VALUE = 48
+_CHARACTERS_DRAWN = 200
 
 
 def trace(run: Run, inputs: np.ndarray) -> _running.History:
     """Returns every step of a sequence, unless that and its pictures would not fit."""
     function = functools.partial(_running.trace, run.config)
+    inputs = np.asarray(_encoding.for_model(run.config, inputs[None])[0])
     parts = _trees.named_leaves(jax.eval_shape(function, run.params, inputs))
     drawn = sum(part.size for name, part in parts.items() if not name.endswith(("link", "memory")))
     drawing = _CANVAS_BYTES + _BYTES_A_VALUE * (drawn + inputs.size)
@@ -52,6 +54,8 @@ class Pictures:
         plot, figures, task = self._plot, self._figures, Adapted(run.task)  # type: ignore[arg-type]
         batch = jax.tree.map(np.asarray, trying.play(run, task, batch))
         lengths = _base.lengths_of(batch.mask)
+        if isinstance(run.task, Text):  # a whole passage could not be made out
+            lengths = lengths.clip(max=_CHARACTERS_DRAWN)
         row = int(lengths.argmax())
         inputs, targets, mask = (
             array[row, : lengths[row]] for array in (batch.inputs, batch.targets, batch.mask)
@@ -67,7 +71,7 @@ class Pictures:
         if getattr(history.state, "link", None) is not None:
             figures["link"] = plot.link(history)
         if len(run.metrics) > 1:
-            names = task.goal, "mse", "excess_bits_per_sequence"
+            names = task.goal, "mse", "bits_per_character", "excess_bits_per_sequence"
             scores = [name for name in names if name and run.metrics[-1].get(name) is not None]
             figures["learning"] = plot.learning_curves({"training": run}, ["loss", *scores[:1]])
 

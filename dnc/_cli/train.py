@@ -32,7 +32,7 @@ class Request:
 
     Attributes:
         task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi,
-            traversal, shortest_path, inference or arrays.
+            traversal, shortest_path, inference, arrays, table or text.
         model: dnc (the default), ntm or lstm.
         preset: default; or paper, for a paper's ranges and lessons; or joint or bidirectional,
             for all of bAbI.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dnc import _running
+from dnc import _encoding, _running
 from dnc._scoring import evaluation, footprint
 from dnc._storage.run import Run
 from dnc.tasks import Batch, Task
@@ -17,6 +17,7 @@ def _require_room(run: Run, inputs: np.ndarray, kernel: str, copies: int = 1) ->
 
 def outputs(run: Run, inputs: np.ndarray, kernel: str) -> np.ndarray:
     """Returns the outputs for a batch of inputs."""
+    inputs = _encoding.for_model(run.config, inputs)
     _require_room(run, inputs, kernel)
     return np.asarray(_running.apply(run.config, run.params, inputs, kernel=kernel))
 

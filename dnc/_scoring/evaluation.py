@@ -1,27 +1,25 @@
-"""Scoring a model on held-out sequences, and predicting for new ones."""
+"""Scoring a model on held-out sequences."""
 
 import functools
 import itertools
-import math
 import types
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dnc import _arguments, _checks, _encoding, _running, _trees, losses
+from dnc import _arguments, _checks, _encoding, _trees, losses
 from dnc._models import MemoryConfig, backends
 from dnc._models.base import ModelConfig, Params
-from dnc._scoring import devices, footprint
+from dnc._scoring import devices
 from dnc._scoring.feedback import Feedback, fields_of
 from dnc._scoring.objective import Objective
 from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
-from dnc._storage.run import Run
-from dnc.tasks import Batch, Task, _arrays, _base
+from dnc.tasks import Batch, Table, Task, Text, _base
 from dnc.tasks._adapter import Adapted
+from dnc.tasks._array_encoding import Encoding
 
 
 def fitted(config: ModelConfig, task: Task) -> Adapted:
@@ -31,11 +29,14 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
             f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
         )
     adapted = Adapted(task)
-    if _encoding.takes_tokens(config) and isinstance(adapted.encoding, _arrays.Encoding):
+    are_numbers = isinstance(adapted.encoding, Encoding) and not adapted.encoding.num_tokens
+    if _encoding.takes_tokens(config) and (are_numbers or isinstance(task, Table)):
         raise _checks.SettingError(
-            "A task of arrays reads its inputs as numbers, not as tokens. Drop "
-            "@token_embedding_size, or write a task whose sample gives the tokens."
+            "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
+            "for arrays of ids, set @input_kind=token."
         )
+    if isinstance(task, Text):  # or it would see the character that it is to predict
+        _encoding.refuse_streaming(config)
     for name in "input_size", "output_size":
         if getattr(config, name) != getattr(task, name):
             raise _checks.UserError(
@@ -133,33 +134,3 @@ def play(
     if not _base.are_tokens(batch.inputs):  # what is fed back may be fractions
         arrays["inputs"] = arrays["inputs"].astype(_trees.float_type(params))
     return feedback.play(run, _base.unchecked(type(batch), arrays), training)
-
-
-def predict(run: Run, inputs: Any, lengths: Any = None, *, kernel: str = "auto") -> Any:
-    """Returns the bits, labels or values that a model trained on arrays gives for new inputs.
-
-    Args:
-        run: From `dnc.train` or `dnc.load`, with `dnc.tasks.Arrays` or `ArrayFile` as its task.
-        inputs: In any arrangement that `Arrays` takes, and in the original units.
-        lengths: The steps in each sequence.
-        kernel: As for `dnc.apply`.
-
-    Returns:
-        A prediction for each step, arranged like the inputs; or one for each sequence, if the
-        targets were.
-    """
-    encoding = None if run.task is None else Adapted(run.task).encoding
-    if not isinstance(encoding, _arrays.Encoding):
-        raise _checks.UserError(
-            "Predictions need a model trained on arrays; use dnc.apply for others."
-        )
-
-    def model(batch: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        padding = (0, 0), (0, round_up(batch.shape[1]) - batch.shape[1]), (0, 0)
-        batch = np.pad(batch, padding)
-        outputs = 32.0 * math.prod(batch.shape[:2]) * run.config.output_size  # made predictions
-        needed = footprint.of_model(run.config, run.params, batch, kernel).plus(outputs)
-        footprint.require(needed, "Predicting", footprint.advice(run.config, None))
-        return np.asarray(_running.apply(run.config, run.params, batch, steps, kernel))
-
-    return _arrays.predict(encoding, model, inputs, lengths)

@@ -11,7 +11,7 @@ from jax import Array
 
 from dnc import losses
 from dnc._checks import UserError
-from dnc._models.base import Params
+from dnc._models.base import Params, State
 from dnc._models.scan import Sequences
 from dnc._scoring.feedback import Feedback
 from dnc._scoring.packing import Packing
@@ -57,6 +57,14 @@ class Objective:
         lengths = jnp.where(batch.mask != 0, steps[None], 0).max(1)
         sequences = Sequences(batch.inputs, lengths=lengths, key=key, rows=rows)  # type: ignore[arg-type]
         return self._model_for(batch)(params, sequences)
+
+    def continued(
+        self, params: Params, batch: Batch, state: State, is_first: Array, key: Array, rows: Array
+    ) -> tuple[State, Array]:
+        """Runs all the steps of a chunk, from the state after the last unless it `is_first`."""
+        resets = jnp.zeros(batch.mask.shape, bool).at[:, 0].set(is_first)
+        sequences = Sequences(batch.inputs, state, resets=resets, key=key, rows=rows)  # type: ignore[arg-type]
+        return self.model.run(params, sequences)
 
     def losses(self, outputs: Array, batch: Batch) -> Array:
         """Returns each sequence's loss."""

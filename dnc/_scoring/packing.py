@@ -58,6 +58,7 @@ class Packing:
             *added,
             _Field("mask", ()),
         )
+        self.input_channels = self._fields[0].channels
         self.channels = sum(field.channels for field in self._fields)
 
     def _channels_of(self, batch: Batch, field: _Field) -> np.ndarray:

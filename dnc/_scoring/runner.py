@@ -56,8 +56,7 @@ class Runner:
 
     def run(self, params: Params, batch: Sequences, keep_state: bool = True) -> tuple[State, Array]:
         """Returns the final state, if it is to be kept, and the outputs for a batch."""
-        if batch.inputs.ndim == 2 and not _encoding.takes_tokens(self.config):
-            batch = batch._replace(inputs=jax.nn.one_hot(batch.inputs, self.config.input_size))
+        batch = batch._replace(inputs=_encoding.for_model(self.config, batch.inputs))
         # These are settings, not arguments, so that they reach the parts of a composite.
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):

@@ -15,10 +15,28 @@ from dnc.tasks import _base
 FORMAT_VERSION = 1
 
 _NUMBER = int | float
-_ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
-    name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")
+_RECORD = dict.fromkeys(("validation_share", "validation_from", "test_from"), _NUMBER) | {
+    "split_in_order": bool,
+    **dict.fromkeys(("source", "layout", "checksum"), int),
+    **{"ends": [int], "sample": [int], "shares": [_NUMBER], "settings": [str], "stories": [[int]]},
 }
-_TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING}
+_ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
+    **{name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")},
+    **{"target_shape": [int], "num_tokens": int, "class_names": [str], "trained_on": _RECORD},
+}
+_ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories")} | {
+    "spelling": str,
+    "clock": {"unit": str, "step": _NUMBER, "is_regular": bool},
+}
+_COLUMNS = {
+    **{"settings": [str], "roles": _ROLES, "series": [str], "categories": [[str]]},
+    **{"series_scales": [[_NUMBER]], "number_scales": [[_NUMBER]], "periods": [_NUMBER]},
+    **{"back": _NUMBER, "ahead": _NUMBER},
+}
+_TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING} | {
+    "columns": _COLUMNS,
+    "trained_on": _RECORD,
+}
 _TEXTS = {"*": str}
 # The type of each entry of the metadata that is there. "*" stands for every key.
 _LAYOUT = {
@@ -40,6 +58,9 @@ _LAYOUT = {
 # Entries that have no default, wherever the layout has a place for them.
 _REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", "value"}
 
+# Entries that may be null.
+_OPTIONAL = {"target_shape", "num_tokens", "class_names", "trained_on", "spelling"}
+
 
 def _check(value: Any, layout: Any, path: str) -> None:
     kind: Any = layout if isinstance(layout, type | types.UnionType) else type(layout)
@@ -52,7 +73,8 @@ def _check(value: Any, layout: Any, path: str) -> None:
         if lacking := (_REQUIRED & layout.keys()) - value.keys():
             raise ValueError(f"its {path} has no {min(lacking)}")
         for name, item in value.items():
-            _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
+            if item is not None or name not in _OPTIONAL:
+                _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
 
 
 def check_layout(metadata: Any) -> None:

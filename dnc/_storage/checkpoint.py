@@ -18,7 +18,8 @@ from dnc._models.base import ModelConfig
 from dnc._storage import archive, log, provenance
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._storage.settings import TrainConfig
-from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _arrays
+from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _array_split
+from dnc.tasks._array_encoding import Encoding
 
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
@@ -102,7 +103,7 @@ class Stored:
             if part["name"] in kinds:
                 part["settings"] = self._complete(kinds[part["name"]], part["settings"])
         if self.task["name"] == "arrays":
-            self._make(_arrays.Encoding, self.task["settings"]["encoding"] or {})
+            self._complete_encoding(self.task["settings"])
         self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
         train = dict(self.metadata.get("train", {}))
         self.own = train.pop("own", {})
@@ -112,6 +113,15 @@ class Stored:
         self._refuse_unknown(self._progress, _PROGRESS, "progress")
         self._refuse_unknown(record, Record._fields, "record")
         self.record = Record(**_tuples(record))
+
+    def _complete_encoding(self, settings: dict[str, Any]) -> None:
+        """Version 0.1.0 kept no record of the data, but its settings say how it was split."""
+        encoding = settings["encoding"] or {}
+        if not self._make(Encoding, encoding).trained_on:
+            encoding["trained_on"] = {
+                n: settings[n] for n in ("validation_share", "split_in_order")
+            }
+            encoding["trained_on"]["source"] = _array_split.source_of(settings["data"])
 
     def _refuse_unknown(self, names: Iterable[str], known: Iterable[str], owner: str) -> None:
         if unknown := sorted(set(names) - set(known)):

@@ -22,6 +22,8 @@ class TrainConfig:
         batch_size: Sequences in each update.
         batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
             then as many sequences of like length as fit, and at least one. 0: use batch_size.
+        chunk_length: Steps in each update, for truncated backpropagation through time. The state is
+            carried from each chunk of a sequence to the next. By default, or with 0, there is one.
         num_training_iterations: Updates at which to stop, counted from the start of the run.
         max_seconds: Seconds of training at which to stop, counted from the start of the run.
         early_stop: Stop when held-out accuracy reaches target_accuracy.
@@ -63,6 +65,7 @@ class TrainConfig:
 
     batch_size: int = 16
     batch_tokens: int | None = None
+    chunk_length: int | None = None
     num_training_iterations: int = 100_000
     max_seconds: float | None = None
     early_stop: bool = True
@@ -113,9 +116,12 @@ class TrainConfig:
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
-        for name in "patience", "batch_tokens", "warmup_iterations":
+        for name in "patience", "batch_tokens", "chunk_length", "warmup_iterations":
             if getattr(self, name) is not None:
                 _checks.integers(self, name, least=0)
+        for name in ("batch_tokens", "curriculum", "grow_memory") if self.chunk_length else ():
+            if getattr(self, name):
+                raise _checks.SettingError(f"@{name} needs whole sequences; set @chunk_length=0.")
         if self.report_sequences is not None:
             _checks.integers(self, "report_sequences")
         if self.workers is not None:

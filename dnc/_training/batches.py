@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dnc._checks import UserError
+from dnc._checks import SettingError, UserError
 from dnc._scoring.packing import Packing, round_up
 from dnc._storage.settings import TrainConfig
 from dnc.tasks import Batch, _base
@@ -45,6 +45,7 @@ class Feed:
         largest: The sequences and the steps of the largest batch that the probe foresees.
         longest: The steps of the longest batch that there may be.
         mean_rows: The sequences in an average batch.
+        chunks: The updates that each batch is cut into, in time, or 0 if it is not cut.
     """
 
     def __init__(
@@ -77,6 +78,9 @@ class Feed:
         seen = int(probed.max())
         likely = seen if (probed == seen).sum() > 2 else seen + 1
         self.longest = self.time(task.longest_length() or likely)
+        self.chunks = math.ceil(self.longest / train.chunk_length) if train.chunk_length else 0
+        if self.chunks:
+            self.largest = self.batch_size, min(self.longest, train.chunk_length or 0)
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
@@ -90,6 +94,7 @@ class Feed:
         self.pool = 1 if task.batches_by_length else fits
         if self.batch_tokens:  # a smaller pool could not fill a batch of each length
             self.pool = _POOL_BATCHES
+        self.pool = self.chunks or self.pool
         self.draw_size = _FEWEST_A_DRAW
         if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
             # Large draws cost less for each sequence, but each is padded to its longest.
@@ -132,6 +137,8 @@ class Feed:
         rng = np.random.default_rng([TRAINING, pool, *seeds])
         if self.batch_tokens:
             return self._draw_by_tokens(rng, stage)
+        if self.chunks:
+            return self._draw_chunks(rng, stage)
         packed, lengths = self._sample(rng, stage, self.pool * self.batch_size)
         if self.pool == 1:
             return [packed]
@@ -139,6 +146,19 @@ class Feed:
         groups = rng.permutation(order.reshape(self.pool, -1))
         longest = lengths[groups].max(1).tolist()
         return [packed[rows, : self.time(n)] for rows, n in zip(groups, longest, strict=True)]
+
+    def _draw_chunks(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
+        """Returns the chunks of one batch, in order."""
+        batch, time = self.stages[stage].sample(rng, self.batch_size), self.chunks * self.largest[1]
+        if (lengths := _base.lengths_of(batch.mask)).max() > time:
+            raise SettingError(
+                f"{self.stages[stage].name} gave {lengths.max():,} steps, more than were foreseen. "
+                "For @chunk_length, give it a method longest_length."
+            )
+        packed = self.packing.pack(batch, self.batch_size, time)
+        # Every step of a chunk is run, and padding may hold anything.
+        packed[np.arange(time) >= lengths[:, None], : self.packing.input_channels] = 0
+        return np.split(packed, self.chunks, 1)
 
     def _draw_by_tokens(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
         """Returns a pool of full batches, in which the task's odds of each length are kept."""

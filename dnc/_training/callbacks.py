@@ -22,11 +22,18 @@ _SHOWN = {
     "sequence_accuracy": "accuracy {:.1%}",
     "bit_accuracy": "bits {:.2%}",
     "excess_bits_per_sequence": "{:.2f} bits above optimal",
+    "balanced_accuracy": "balanced {:.1%}",
+    "bits_per_character": "{:.3f} bits a character",
     "mse": "mse {:.4g}",
+    "rmse": "rmse {:.4g}",
+    "persistence_rmse": "persistence {:.4g}",
     "stage": "stage {}",
     "staleness": "staleness {:.1f}",
     "sequences_per_second": "{:,.0f} seq/s",
 }
+
+# Scores that are not shown beside a better one.
+_BETTER = {"mse": "rmse", "sequence_accuracy": "bits_per_character"}
 
 
 class Report(NamedTuple):
@@ -116,6 +123,7 @@ def tensorboard_writer() -> Any:
 
 def summary(row: Row) -> str:
     """Returns a report's main figures."""
+    row = {name: value for name, value in row.items() if _BETTER.get(name) not in row}
     parts = [text.format(row[name]) for name, text in _SHOWN.items() if row.get(name) is not None]
     if "loss" in row:
         parts.insert(0, "loss " + ("nan" if row["loss"] is None else f"{row['loss']:.4g}"))

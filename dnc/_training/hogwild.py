@@ -20,7 +20,7 @@ from dnc import _trees
 from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed
 from dnc._training.monitor import Monitor
-from dnc._training.update import Carry, Update, start
+from dnc._training.update import Carry, Update
 
 _ALIGNMENT = 64
 _MOST_COPIES_WAITING = 4
@@ -53,7 +53,7 @@ class Race:
             change, carry, loss = update(flat, carry, packed)
             return jnp.append(change, loss), carry  # one array to fetch, not two
 
-        self.shapes, self.feed, self.monitor, self.device = update.shapes, feed, monitor, device
+        self.update, self.feed, self.monitor, self.device = update, feed, monitor, device
         self.compiled = OncePerShape(jax.jit(one, compiler_options=_ONE_THREAD))
         self.shared, self.view = shared_vector(_trees.ravel(monitor.run.params), device)
         self.first = self.latest = monitor.run.step
@@ -65,7 +65,7 @@ class Race:
         self.halt, self.wake = threading.Event(), threading.Event()
 
     def _copy(self) -> Any:
-        return _trees.unravel(self.shared.copy(), self.shapes), list(
+        return _trees.unravel(self.shared.copy(), self.update.shapes), list(
             map(np.asarray, self.optimizer)
         )
 
@@ -73,7 +73,7 @@ class Race:
         monitor, shared, train = self.monitor, self.shared, self.monitor.run.train_config
         total = train.num_training_iterations
         stream = self.feed.stream(train.seed, worker, self.first)
-        carry = start(monitor.start.optimizer, train.seed, worker, self.first)
+        carry = self.update.start(monitor.start.optimizer, train.seed, worker, self.first, batch=0)
         carry = jax.device_put(carry, self.device)
         for number in itertools.count():
             if self.halt.is_set() or next(self.claimed) >= total:

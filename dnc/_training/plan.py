@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from dnc import losses
+from dnc import _encoding, losses
 from dnc._checks import SettingError
 from dnc._models import ControllerConfig, MemoryConfig, ModelConfig, shapes
 from dnc._scoring import devices, evaluation, footprint
@@ -67,6 +67,10 @@ def make(
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
     if train.grow_memory and not isinstance(config, MemoryConfig):
         raise SettingError("@grow_memory needs a model with a memory_size.")
+    if train.chunk_length:
+        _encoding.refuse_streaming(config)
+        if whole.feedback_steps:
+            raise SettingError("@chunk_length does not apply to a task that feeds outputs back.")
     placement = place(train, seeds)
     bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
     feed = Feed(whole, stages, train, bound, loss is not None or whole.reads_added_fields)
@@ -82,7 +86,9 @@ def make(
     else:
         chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
-    update = Update(objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh)
+    update = Update(
+        objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh, feed.chunks
+    )
 
     reserved = _require_room(update, feed, placement, seeds, train)
     own: dict[str, Any] = {}
@@ -130,7 +136,9 @@ def _require_room(
     require(Footprint(0 if train.grow_memory else shapes.state_bytes(config)))
     # Rows are added to divide a batch. A host's CPU shards share its memory, and GPUs do not.
     sharing = 1 if placement.accelerated else shards // jax.process_count()
-    batches = {feed.largest, (feed.rows(feed.longest), feed.longest)}
+    batches = {feed.largest}
+    if not feed.chunks:
+        batches.add((feed.rows(feed.longest), feed.longest))
     one = max(update.footprint_of(sharing * math.ceil(n / shards), time) for n, time in batches)
     programs = footprint.KEPT_BY_A_PROGRAM * len(feed.edges)
     require(one._replace(compiling=one.compiling + programs))

@@ -18,7 +18,7 @@ from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed, Stream
 from dnc._training.monitor import Monitor
 from dnc._training.placement import Placement
-from dnc._training.update import AXIS, Carry, Update, start
+from dnc._training.update import AXIS, Carry, Update
 
 # Updates in one dispatch to an accelerator. On a CPU, a dispatch costs too little to share.
 _UPDATES_A_DISPATCH = 10
@@ -72,7 +72,7 @@ class Lockstep:
         self, update: Update, feed: Feed, placement: Placement, show: Callable[[int], Any]
     ) -> None:
         self.shapes, self.mesh, self.feed = update.shapes, update.mesh, feed
-        self.placement, self.show = placement, show
+        self.placement, self.show, self.start = placement, show, update.start
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
         step = functools.partial(many_updates, update)
         self.compiled = OncePerShape(jax.jit(step, donate_argnums=0, out_shardings=replicated))
@@ -110,9 +110,8 @@ class Lockstep:
             run, seed = monitor.run, monitor.run.train_config.seed
             steps.append(run.step)
             streams.append(self.feed.stream(seed))
-            starts.append(
-                (_trees.ravel(run.params), start(monitor.start.optimizer, seed, 0, run.step))
-            )
+            carry = self.start(monitor.start.optimizer, seed, 0, run.step, batch=run.step)
+            starts.append((_trees.ravel(run.params), carry))
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
 
         def upcoming() -> tuple[_Stretch, ...]:

@@ -23,7 +23,7 @@ from dnc._training.callbacks import Progress, for_folder, of_user
 from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
 from dnc.losses import Loss
-from dnc.tasks import Task, _arrays
+from dnc.tasks import Task
 
 MOST_SEEDS = 256
 Location = str | os.PathLike[str] | None
@@ -43,7 +43,7 @@ def _train(
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
-    ask, task = of_user(callbacks), task if params is None else _arrays.for_fine_tuning(task)
+    ask, task = of_user(callbacks), start.task_to_train(task, paths.values())
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +14,26 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from dnc import _trees
-from dnc._models.base import Params
+from dnc._models import shapes
+from dnc._models.base import Params, State
 from dnc._scoring import footprint
 from dnc._scoring.objective import Objective
 from dnc._training.optimizers import Optimizer
 
 AXIS = "batch"
+
+
+class Chunk(NamedTuple):
+    """Where a worker is in a batch that is cut into chunks.
+
+    Attributes:
+        state: The model's, after the last chunk.
+        is_first: Whether there is no such state: in a new batch, or after a resume or a failure.
+    """
+
+    number: Array
+    state: State
+    is_first: Array
 
 
 class Carry(NamedTuple):
@@ -27,12 +42,7 @@ class Carry(NamedTuple):
     optimizer: list[Array]
     key: Array  # the data of a random key: the seed and the worker's number
     step: Array
-
-
-def start(optimizer: Sequence[Any], seed: int, worker: int, step: int) -> Carry:
-    """Returns a worker's carry, from a checkpoint's optimizer state."""
-    key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
-    return Carry(list(optimizer), key, count)  # type: ignore[arg-type]
+    chunk: Chunk | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,6 +55,7 @@ class Update:
         mean_rows: What the summed loss is divided by, so that every sequence counts alike.
         stride: Steps of the run for each update of one worker.
         mesh: Devices over which to shard each batch.
+        chunks: The updates that each batch is cut into, or 0.
     """
 
     objective: Objective
@@ -54,24 +65,52 @@ class Update:
     mean_rows: float
     stride: int = 1
     mesh: Mesh | None = None
+    chunks: int = 0
 
-    def _gradient(self, flat: Array, key: Array, packed: Array, rows: Array) -> tuple[Array, Array]:
+    def start(
+        self, optimizer: Sequence[Any], seed: int, worker: int, step: int, batch: int
+    ) -> Carry:
+        """Returns a worker's carry, from a checkpoint's optimizer state. `batch` is its first."""
+        key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
+        shards = self.mesh.size if self.mesh else 1
+        chunk = self._first_chunk(batch, math.ceil(self.mean_rows / shards) * shards, np.zeros)
+        return Carry(list(optimizer), key, count, chunk)  # type: ignore[arg-type]
+
+    def _first_chunk(self, batch: int, rows: int, make: Callable[..., Any]) -> Chunk | None:
+        if not self.chunks:
+            return None
+        one = shapes.of_state(self.objective.model.config)
+        state = jax.tree.map(lambda leaf: make((rows, *leaf.shape), leaf.dtype), one)
+        return Chunk(np.array(batch % self.chunks, np.int32), state, np.array(True))  # type: ignore[arg-type]
+
+    def _gradient(
+        self, flat: Array, key: Array, is_first: Any, state: State, packed: Array, rows: Array
+    ) -> tuple[tuple[Array, Array], State]:
+        """Returns the mean loss with its gradient, and the state after a chunk."""
         batch = self.objective.batch(_trees.unravel(flat, self.shapes), packed, training=True)
 
-        def total(params: Params) -> Array:
-            losses = self.objective.losses(self.objective.outputs(params, batch, key, rows), batch)
-            return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum()
+        def total(params: Params) -> tuple[Array, State]:
+            if self.chunks:
+                after, outputs = self.objective.continued(params, batch, state, is_first, key, rows)
+            else:
+                after, outputs = None, self.objective.outputs(params, batch, key, rows)
+            losses = self.objective.losses(outputs, batch)
+            return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum(), after
 
-        loss, gradients = jax.value_and_grad(total)(_trees.unravel(flat, self.shapes))
+        params = _trees.unravel(flat, self.shapes)
+        (loss, after), gradients = jax.value_and_grad(total, has_aux=True)(params)
         means = loss / self.mean_rows, _trees.ravel(gradients) / self.mean_rows
-        return jax.lax.psum(means, AXIS) if self.mesh else means
+        return jax.lax.psum(means, AXIS) if self.mesh else means, after
 
     def footprint_of(self, rows: int, time: int) -> footprint.Footprint:
         """Returns about how much memory an update on a batch of this shape takes, on one device."""
         flat = jax.eval_shape(_trees.ravel, self.shapes)
         packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
         whole = dataclasses.replace(self, mesh=None) if self.mesh else self
-        return footprint.of(whole._traced_once, flat, start(self.optimizer.shapes, 0, 0, 0), packed)
+        key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)
+        chunk = self._first_chunk(0, rows, jax.ShapeDtypeStruct)
+        carry = Carry(list(self.optimizer.shapes), key, step, chunk)  # type: ignore[arg-type]
+        return footprint.of(whole._traced_once, flat, carry, packed)
 
     @functools.cached_property
     def _traced_once(self) -> Any:
@@ -89,14 +128,20 @@ class Update:
         gradient_of = self._gradient
         if self.mesh:
             whole, shard = PartitionSpec(), PartitionSpec(AXIS)
-            specs = {"in_specs": (whole, whole, shard, shard), "out_specs": whole}
+            specs = {"in_specs": (whole,) * 3 + (shard,) * 3, "out_specs": (whole, shard)}
             gradient_of = jax.shard_map(gradient_of, mesh=self.mesh, check_vma=False, **specs)  # type: ignore[call-overload]
         key = jax.random.wrap_key_data(carry.key, impl="threefry2x32")
         key = jax.random.fold_in(key, carry.step)
-        loss, gradient = gradient_of(flat, key, packed, jnp.arange(len(packed)))
+        number, before, is_first = carry.chunk or (None, None, None)
+        rows = jnp.arange(len(packed))
+        (loss, gradient), after = gradient_of(flat, key, is_first, before, packed, rows)
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
             change, state = self.optimizer.update(gradient, carry.optimizer, flat, loss, carry.step)
         good = jnp.isfinite(loss + jnp.sum(gradient**2) + jnp.sum(flat + change))
         state = optax.tree.where(good, state, carry.optimizer)
-        carry = Carry(state, carry.key, carry.step + self.stride)
+        chunk = None
+        if number is not None:
+            number = (number + 1) % self.chunks
+            chunk = Chunk(number, optax.tree.where(good, after, before), (number == 0) | ~good)
+        carry = Carry(state, carry.key, carry.step + self.stride, chunk)
         return jnp.where(good, change, 0), carry, jnp.where(good, loss, jnp.nan)

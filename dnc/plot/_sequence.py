@@ -9,6 +9,8 @@ from dnc._checks import UserError
 from dnc.plot import _panels
 from dnc.tasks import _base
 
+_MOST_ROWS = 256
+
 
 def _as_chances(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the labels one-hot, and the logits through their softmaxes, as [time, output]."""
@@ -16,7 +18,12 @@ def _as_chances(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.
     powers = np.exp(parts - parts.max(-1, keepdims=True))
     chances = powers / powers.sum(-1, keepdims=True)
     one_hot = labels.reshape(len(labels), -1, 1) == np.arange(parts.shape[-1])
-    return one_hot.reshape(logits.shape).astype(float), chances.reshape(logits.shape)
+    return one_hot.reshape(logits.shape), chances.reshape(logits.shape)
+
+
+def _classes_that_occur(wanted: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Returns the classes that are some step's target or likeliest output."""
+    return np.union1d(np.flatnonzero(wanted.any(0)), chances.argmax(1))
 
 
 def sequence(
@@ -29,6 +36,8 @@ def sequence(
     ax: _panels.Place = None,
 ) -> Figure:
     """Draws one sequence's inputs, targets, outputs and errors. Unscored steps are left tinted.
+
+    Of more than 256 classes, it draws those that are some step's target or likeliest output.
 
     Args:
         inputs: Shape [time, input], or [time] for tokens.
@@ -43,11 +52,16 @@ def sequence(
     )
     if seen.ndim != 2 or given.ndim != 2:
         raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
+    shown = np.zeros(0, int)
     _checks.choice("target_kind", target_kind, _base.TARGET_KINDS)
     if target_kind != "class" and wanted.shape != given.shape:
         raise UserError('Targets need the shape of the outputs, unless target_kind is "class".')
     if target_kind == "class":
         wanted, given = _as_chances(wanted, given)
+        if given.shape[1] > _MOST_ROWS:
+            shown = _classes_that_occur(wanted, given)
+            wanted, given = wanted[:, shown], given[:, shown]
+        wanted = wanted.astype(float)
     elif target_kind == "binary":
         given = (1 + np.tanh(given / 2)) / 2
     hidden = np.zeros(given.shape, bool) | (
@@ -62,5 +76,8 @@ def sequence(
     _panels.image(axes[3], abs(given - wanted), "Error", "Channel", cmap="Reds", vmax=scale["vmax"])
     for panel in axes:
         panel.set_facecolor("#f3eee2")
+    for panel in axes[1:] if len(shown) else ():
+        panel.yaxis.set_major_formatter(lambda row, _: str(shown[int(row) % len(shown)]))
+        panel.set_ylabel("Class")
     axes[-1].set_xlabel("Step")
     return figure

@@ -1,0 +1,135 @@
+"""Between a user's arrays and the numbers that a model takes and gives."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from dnc._checks import SettingError, UserError
+from dnc.tasks import _array_split, _sequences
+
+_Floats = tuple[float, ...]
+_ROUNDINGS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """What training learned of the data, and predictions need again. A checkpoint stores it.
+
+    Attributes:
+        checksum: Of the inputs that were trained on.
+        target_shape: The shape of one target, as it was given. Version 0.1.0 did not keep it.
+        num_tokens: How many there are, if the inputs are tokens.
+        class_names: Each class's label, if the labels were text.
+    """
+
+    target_kind: str
+    output_size: int
+    per_sequence: bool
+    input_shift: _Floats
+    input_scale: _Floats
+    target_shift: _Floats
+    target_scale: _Floats
+    checksum: int
+    target_shape: tuple[int, ...] | None = None
+    num_tokens: int | None = None
+    class_names: tuple[str, ...] | None = None
+    trained_on: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.trained_on, dict):
+            object.__setattr__(self, "trained_on", _array_split.Record(**self.trained_on))
+
+    @property
+    def input_size(self) -> int:
+        return self.num_tokens or len(self.input_shift)
+
+    def is_successor_of(self, earlier: "Encoding") -> bool:
+        """Tells whether version 0.1.0 made another encoding of the same data, split alike."""
+
+        def facts(each: Encoding) -> tuple[Any, ...]:
+            split = each.trained_on.validation_share, each.trained_on.split_in_order
+            sizes = len(each.input_shift), len(each.target_shift)
+            return each.checksum, each.target_kind, each.num_tokens, sizes, split
+
+        return not earlier.trained_on.ends and facts(self) == facts(earlier)
+
+    def inputs(self, steps: _sequences.Steps, used: np.ndarray | bool = True) -> np.ndarray:
+        """Returns checked inputs as the model sees them, with zeros where they are not `used`."""
+        if self.num_tokens:
+            return tokens(steps, used, self.num_tokens)
+        if steps.values.shape[1] != len(self.input_shift):
+            raise UserError(
+                f"inputs has {steps.values.shape[1]} channels, "
+                f"but the model was trained with {len(self.input_shift)}."
+            )
+        steps.floats(used)
+        standard = (steps.values - self.input_shift) / self.input_scale
+        return np.where(used, standard, 0).astype(np.float32)
+
+    def targets(self, values: np.ndarray) -> np.ndarray:
+        """Returns checked targets, [count, channels], as the model is to give them."""
+        if self.target_kind != "class" and values.shape[1] != self.output_size:
+            raise UserError(f"targets has {values.shape[1]} channels, not {self.output_size}.")
+        if self.target_kind != "real":
+            return values
+        return (values - self.target_shift) / self.target_scale
+
+    def as_given(self, values: np.ndarray) -> np.ndarray:
+        """Returns labels by their names, or real values in their own units."""
+        if self.target_kind == "real":
+            return values * self.target_scale + self.target_shift
+        return np.array(self.class_names)[values] if self.class_names else values
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns bits, labels, or values in the targets' own units."""
+        if self.target_kind == "binary":
+            return (outputs > 0).astype(np.int64)
+        return self.as_given(outputs.argmax(-1) if self.target_kind == "class" else outputs)
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Returns the probability of each class, or of each bit's being 1."""
+        if self.target_kind == "real":
+            raise SettingError("@probabilities needs classes or bits, but the targets are real.")
+        if self.target_kind == "class":
+            return scipy.special.softmax(outputs, -1)
+        return scipy.special.expit(outputs)
+
+    def like_targets(self, outputs: np.ndarray, probabilities: bool) -> np.ndarray:
+        """Returns predictions or probabilities for outputs [count, output], in a target's shape."""
+        if self.target_kind == "class" and probabilities:
+            return self.probabilities(outputs)
+        if self.target_shape is None:
+            raise SettingError(
+                "@like_targets needs the targets' shape, which version 0.1.0 did not store. "
+                "Resume the run on its data, or reshape the predictions yourself."
+            )
+        if self.target_kind == "class" and math.prod(self.target_shape) > 1:  # one-hot
+            return (outputs.argmax(-1)[:, None] == np.arange(self.output_size)).astype(np.int64)
+        values = self.probabilities(outputs) if probabilities else self.predictions(outputs)
+        return values.reshape(len(outputs), *self.target_shape)
+
+
+def tokens(steps: _sequences.Steps, used: np.ndarray | bool, count: int) -> np.ndarray:
+    """Returns inputs as checked tokens, of shape [steps]."""
+    if steps.values.shape[1] != 1:
+        raise UserError(f"inputs has {steps.values.shape[1]} channels; tokens are one id a step.")
+    values = steps.floats(used)
+    steps.refuse(
+        (values < 0) | (values >= count) | (values != np.round(values)),
+        f"tokens are whole numbers from 0 to {count - 1}",
+    )
+    return values[:, 0].astype(np.int32)
+
+
+def standardising(values: np.ndarray, keep_bits: bool) -> tuple[_Floats, _Floats]:
+    """Returns each channel's shift and scale. One that varies only by rounding is not scaled."""
+    low, high = values.min(0).astype(np.float64), values.max(0).astype(np.float64)
+    rounding = np.finfo(values.dtype).eps * abs(high) if values.dtype.kind == "f" else 0
+    mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
+    constant = (high - low <= _ROUNDINGS * rounding) | (deviation == 0)
+    bits = ((values == 0) | (values == 1)).all(0) & keep_bits
+    shift = np.where(bits, 0, np.where(constant, low, mean))
+    return tuple(shift.tolist()), tuple(np.where(bits | constant, 1, deviation).tolist())

@@ -1,0 +1,193 @@
+"""A user's targets: where they are due, what kind they are, and what each weighs."""
+
+import collections
+import dataclasses
+import math
+import re
+import statistics
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnc._checks import SettingError, UserError
+from dnc.tasks import _array_encoding, _base, _sequences
+from dnc.tasks._array_encoding import Encoding
+
+MOST_CLASSES = 2**20
+# Larger integers are refused unless they are said to be classes, as they are likelier amounts.
+MOST_GUESSED_CLASSES = 65_536
+_IGNORED_LABEL = -100  # as in PyTorch
+
+
+class Targets(NamedTuple):
+    """All targets, end to end.
+
+    Attributes:
+        weights: Each one's weight in the loss.
+        shape: The shape of one, and `dtype` its type, as it was given.
+        names: Each class's label, if the labels were text.
+    """
+
+    steps: _sequences.Steps
+    weights: np.ndarray
+    per_sequence: bool
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    names: tuple[str, ...] | None = None
+
+    @property
+    def counted(self) -> np.ndarray:
+        return self.weights > 0
+
+    def guess_kind(self) -> str:
+        """Returns "binary", "class" or "real", as the values suggest."""
+        values = self.steps.values[self.counted]
+        if values.dtype.kind == "U":
+            return "class"
+        if ((values == 0) | (values == 1)).all():
+            return "binary"
+        return "class" if values.dtype.kind in "iu" and values.shape[1] == 1 else "real"
+
+    def _holding(self, values: np.ndarray, **changes: Any) -> "Targets":
+        return self._replace(steps=dataclasses.replace(self.steps, values=values), **changes)
+
+    def _numbered(self, names: tuple[str, ...] | None) -> "Targets":
+        texts = self.steps.values
+        known = np.array(names) if names else np.unique(texts[self.counted])
+        numbers = np.searchsorted(known, texts).clip(max=len(known) - 1)
+        unknown = (known[numbers] != texts) & self.counted[:, None]
+        self.steps.refuse(unknown, "the model was trained without that label")
+        return self._holding(numbers, names=tuple(known.tolist()))
+
+    def _from_one_hot(self) -> "Targets":
+        values = self.steps.floats(self.counted[:, None])
+        rule = "class targets are one label, or a one-hot vector"
+        self.steps.refuse((values != 0) & (values != 1), rule)
+        self.steps.refuse(((values.sum(1) != 1) & self.counted)[:, None], rule + " with a single 1")
+        labels = _sequences.Steps("targets", values.argmax(1)[:, None], self.steps.lengths)
+        return self._replace(steps=labels)
+
+    def checked(self, kind: str, classes: int, names: tuple[str, ...] | None) -> "Targets":
+        """Returns the targets as float64, with zeros where they do not count, and one label each.
+
+        `names` are the labels of an earlier run, if they were text.
+        """
+        if self.steps.values.dtype.kind == "U":
+            if kind != "class" or self.steps.values.shape[1] != 1:
+                raise UserError("targets holds text, which can only be one class label each.")
+            self = self._numbered(names)
+        elif names:
+            raise UserError(f"targets must be text, as in training, such as {names[0]!r}.")
+        elif kind == "class" and self.steps.values.shape[1] > 1:
+            self = self._from_one_hot()
+        elif kind == "class":
+            ignored = self.steps.values[:, 0].astype(np.float64) == _IGNORED_LABEL
+            self = self._replace(weights=np.where(ignored, 0, self.weights))
+        self.steps.floats(self.counted[:, None])
+        values = np.where(self.counted[:, None], self.steps.values, 0).astype(np.float64)
+        if kind == "binary":
+            self.steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
+        if kind == "class":
+            self.steps.refuse(
+                (values < 0) | (values >= classes) | (values != np.round(values)),
+                f"class labels are whole numbers from 0 to {classes - 1} (for amounts, set "
+                "target_kind to real; to skip a label, give it a 0 in mask; for more classes, set "
+                "num_classes)",
+            )
+        return self._holding(values)
+
+    def learn(self, kind: str, num_classes: int | None, trained: np.ndarray) -> dict[str, Any]:
+        """Returns the fields of an `Encoding` that checked targets settle."""
+        values = self.steps.values
+        as_given = values[trained].astype(self.dtype if kind == "real" else np.float64)
+        shift, scale = _array_encoding.standardising(as_given, keep_bits=False)
+        size = math.prod(self.shape)
+        if kind == "class":
+            size = num_classes or max(2, size, int(values.max()) + 1)
+        if self.names and size != len(self.names):
+            raise UserError(f"targets has {len(self.names)} different labels, but needs {size}.")
+        return {
+            "target_kind": kind,
+            "output_size": size,
+            "per_sequence": self.per_sequence,
+            "target_shift": shift,
+            "target_scale": scale,
+            "target_shape": self.shape,
+            "class_names": self.names,
+        }
+
+    def class_weights(self, text: str, encoding: Encoding, trained: np.ndarray) -> np.ndarray:
+        """Returns each checked target's weight, from "balanced" or text such as "1:5,2:0.5"."""
+        if encoding.target_kind == "real" or self.steps.values.shape[1] > 1:
+            raise SettingError("@class_weights needs class labels, or one bit for each target.")
+        labels = self.steps.values[:, 0].astype(np.int64)
+        names = encoding.class_names or tuple(map(str, range(max(2, encoding.output_size))))
+        if text.strip().lower() != "balanced":
+            return _stated_weights(text, names)[labels]
+        counts = np.bincount(labels[trained if trained.any() else self.counted], None, len(names))
+        return (counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))[labels]
+
+
+def _stated_weights(text: str, names: tuple[str, ...]) -> np.ndarray:
+    weights, numbers = np.ones(len(names)), {name: number for number, name in enumerate(names)}
+    for part in text.split(","):
+        label, _, weight = (each.strip() for each in part.rpartition(":"))
+        is_number = re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", weight)
+        if label not in numbers or not (is_number and 1e-30 < float(weight) < 1e30):
+            raise SettingError(
+                f"@class_weights has {part!r}, but must be balanced, or labels of the data with "
+                f"weights above 0, as in {names[-1]}:5,{names[0]}:0.5."
+            )
+        weights[numbers[label]] = float(weight)
+    return weights
+
+
+def _weights(steps: _sequences.Steps) -> np.ndarray:
+    if steps.values.shape[1] != 1:
+        raise UserError(f"mask has {steps.values.shape[1]} channels; it needs one a step.")
+    steps.refuse(steps.floats() < 0, "a mask holds weights, of 0 or more")
+    return steps.floats()[:, 0]
+
+
+def read(layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool) -> Targets:
+    """Returns the targets of each step or of each sequence, with their weights from a mask."""
+    if per_sequence:
+        steps = layout.one_each("targets", targets)
+        if mask is not None and np.shape(mask) != layout.lengths.shape:
+            raise UserError(
+                "With one target for each sequence, mask needs one weight for each. To mark "
+                "padding, give lengths, such as mask.sum(1)."
+            )
+        weights = None if mask is None else layout.one_each("mask", mask)
+    else:
+        steps = layout.steps("targets", targets)
+        weights = None if mask is None else layout.steps("mask", mask)
+    ones = np.ones(len(steps.values), np.float32)
+    each = ones if weights is None else _weights(weights)
+    return Targets(steps, each, per_sequence, steps.shape, steps.values.dtype)
+
+
+def as_text(class_weights: Any) -> str | None:
+    """Returns weights as a flag gives them, from text, a mapping, or a weight for each class."""
+    if class_weights is None or isinstance(class_weights, str):
+        return class_weights
+    is_mapping = isinstance(class_weights, Mapping)
+    pairs = class_weights.items() if is_mapping else enumerate(np.ravel(class_weights))
+    return ",".join(f"{label}:{weight}" for label, weight in pairs)
+
+
+def tally_classes(batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
+    """Counts the labels of each class, and those that are got right. One bit is two classes."""
+    counted = batch.mask > 0
+    labels, outputs = batch.targets[counted].ravel().astype(np.int64), outputs[counted]
+    predicted = outputs.argmax(1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
+    counts = collections.Counter(f"due {label}" for label in labels)
+    counts.update(f"right {label}" for label in labels[predicted == labels])
+    return dict(counts)
+
+
+def balanced_accuracy(totals: Mapping[str, float]) -> float:
+    """Returns the mean, over the classes that were tallied, of the share got right."""
+    due = [name for name in totals if name.startswith("due ")]
+    return statistics.fmean(totals.get(n.replace("due", "right"), 0) / totals[n] for n in due)

@@ -1,0 +1,105 @@
+"""A table's forecasts, as columns and as a CSV file."""
+
+import csv
+import dataclasses
+import io
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dnc import _machine
+from dnc._checks import UserError
+from dnc.tasks import _base, _table_clock
+from dnc.tasks._table import Table
+
+_BATCH = 256
+_BYTES_A_FORECAST = 400  # with its text
+_ROWS_AT_A_TIME = 2**16
+# What makes a spreadsheet take a cell for a formula.
+_FORMULA = re.compile(r"[=@\t\r\uff1d\uff20\uff0b\uff0d]|[+-](?![\d.]+$)")
+
+
+class Forecasts(NamedTuple):
+    """Columns by name, and whether their dates are in UTC."""
+
+    columns: dict[str, np.ndarray]
+    in_utc: bool
+
+    def _cells(self, values: np.ndarray, rows: slice) -> Iterable[str]:
+        if values.dtype.kind == "f":
+            return ("" if np.isnan(value) else f"{value:.15g}" for value in values[rows].tolist())
+        return map(_as_text, map(str, values[rows].tolist()))
+
+    def as_csv(self) -> bytes:
+        """Returns the file. It has a byte-order mark only where a spreadsheet would need one."""
+        columns = list(self.columns.values())
+        if columns[0].dtype.kind == "M":
+            columns[0] = _table_clock.as_text(columns[0].astype(np.int64), True, self.in_utc)
+        buffer = io.StringIO()
+        writer = csv.writer(buffer, lineterminator="\n")
+        writer.writerow(map(_as_text, self.columns))
+        for start in range(0, len(columns[0]), _ROWS_AT_A_TIME):
+            rows = slice(start, start + _ROWS_AT_A_TIME)
+            writer.writerows(zip(*(self._cells(values, rows) for values in columns), strict=True))
+        text = buffer.getvalue()
+        return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+def _as_text(cell: str) -> str:
+    return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def _values(table: Table, origins: np.ndarray, model: Callable[..., np.ndarray]) -> np.ndarray:
+    """Returns the forecasts from each origin, [origins, horizon], in the file's units."""
+    windows = table._windows
+
+    def of_some(some: np.ndarray) -> np.ndarray:
+        batch = windows.batch(some, windows.observed)
+        outputs = model(batch.inputs, np.full(len(some), table.longest_length()))
+        return batch.last[:, None] + batch.unit[:, None] * outputs[:, table.window - 1 :, 0]
+
+    batches = np.split(origins, range(_BATCH, len(origins), _BATCH))
+    return np.concatenate([part for some in batches for part in _machine.in_parts(of_some, some)])
+
+
+def of(table: Table, path: object, model: Callable[..., np.ndarray]) -> Forecasts:
+    """Returns a forecast from each row of a file that has a value, for each step ahead."""
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"A table's inputs are the path of a file, not a {type(path).__name__}.")
+    if _base.absolute(path) != table.data or "_windows" not in vars(table):
+        table = dataclasses.replace(table, data=path)
+    windows, rows, roles = table._windows, table._rows, table.columns.roles
+    if not len(origins := np.flatnonzero(windows.observed)):
+        raise UserError(f"{table.data} has no value of {table.target} to forecast from.")
+    needed = float(_BYTES_A_FORECAST * len(origins) * table.horizon)
+    _machine.require_memory(needed, "Forecasting", "give a file of only the latest rows")
+
+    steps = np.arange(1, table.horizon + 1)
+    found, exists = windows.locate(origins, steps)
+    beyond = windows.positions[origins, None] + steps - windows.positions[found]
+    times = np.where(exists, rows.times[found], roles.clock.after(rows.times[found], beyond))
+    ends = np.zeros(len(rows.keys), np.int64)
+    np.maximum.at(ends, rows.series[origins], windows.positions[origins])
+    is_future = windows.positions[origins, None] + steps > ends[rows.series[origins], None]
+    starts = table.trained_on.validation_from, table.trained_on.test_from
+    parts = ["train", "validation", "test"] if table._is_as_trained else ["past"] * 3
+    split = np.where(is_future, len(parts), np.searchsorted(starts, times, "right"))
+
+    columns = {
+        " ".join(roles.time) or "row": _table_clock.as_dates(times)
+        if roles.clock.has_dates
+        else times
+    }
+    for name, (codes, texts) in zip(roles.groups, rows.groups, strict=True):
+        columns[name] = np.array(texts, object)[codes[found]]
+    added = {
+        "steps_ahead": np.broadcast_to(steps, found.shape),
+        "split": np.array([*parts, "future"], object)[split],
+        "actual": np.where(exists, rows.target[found], np.nan),
+        "prediction": _values(table, origins, model),
+    }
+    columns |= {f"{name}_" if name in columns else name: added[name] for name in added}
+    return Forecasts({name: values.ravel() for name, values in columns.items()}, rows.in_utc)

@@ -1,0 +1,310 @@
+"""Forecasting a column of a user's table."""
+
+import dataclasses
+import functools
+import math
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dnc import _checks, _machine
+from dnc._checks import SettingError, UserError
+from dnc.tasks import _base, _table_rows, _table_windows
+from dnc.tasks._dataset import DataSet
+from dnc.tasks._table_file import folded
+from dnc.tasks._table_windows import Columns, Windowed, Windows
+
+_MOST_STEPS = 100_000
+_HELD_OUT_BATCH = 128
+_LISTS = ("time_column", "group_column", "input_columns", "categorical_columns")
+# The settings that give the channels their meaning.
+_FIXED = ("target", "horizon", *_LISTS)
+_Names = str | Sequence[str] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """Which rows a run was trained on.
+
+    Attributes:
+        validation_from: The time at which the validation part begins; and `test_from` the test's.
+        checksum: Of the rows before the test part.
+        settings: Those that made this split.
+    """
+
+    validation_from: float
+    test_from: float
+    checksum: int
+    settings: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table(DataSet):
+    """Forecasts of one column of a CSV, TSV or Parquet file, from windows of the rows before.
+
+    The earliest rows are trained on, the next are for validation, and the latest for the test.
+    Scores are in the file's units, beside those of persistence: repeating the last known value.
+
+    Attributes:
+        data: The file.
+        target: The table's column to forecast.
+        window: The steps that a forecast looks back over. By default, 32.
+        horizon: The steps to forecast. By default, 1.
+        time_column: The column of dates or other times, or several to be joined, as in date,hour.
+            By default, a lone column of dates. With none, the rows' order is their time.
+        group_column: The column, or several, that says which series a row is of.
+        input_columns: The columns to forecast from, beside the target. By default, all.
+        categorical_columns: Columns that hold categories though they are numbers.
+        date_format: The dates' spelling, such as %d/%m/%Y, if it cannot be told.
+        decimal_mark: point or comma, if it cannot be told.
+        missing_value: A number that marks a gap, such as -999.
+        validation_share: The share of the data to hold out for validation.
+        test_share: The share at the end of a table or a text to hold out for the test.
+        test_from: The date or time at which a table's test part begins, in place of test_share.
+        columns: What an earlier run learned of the columns.
+        trained_on: Which rows that run was trained on.
+    """
+
+    data: str | os.PathLike[str] = ""
+    target: str = ""
+    window: int = 32
+    horizon: int = 1
+    time_column: _Names = None
+    group_column: _Names = None
+    input_columns: _Names = None
+    categorical_columns: _Names = None
+    date_format: str | None = None
+    decimal_mark: str | None = None
+    missing_value: float | None = None
+    validation_share: float = 0.1
+    test_share: float = 0.1
+    test_from: str | None = None
+    columns: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
+    trained_on: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
+
+    target_kind = "real"
+    output_size = 1
+    length_settings: ClassVar[tuple[str, ...]] = ("window",)
+    presets: ClassVar[_base.Presets] = {
+        "default": {
+            "all": dict(
+                hidden_size=32,
+                word_size=8,
+                num_read_heads=2,
+                clip_value=0,
+                batch_size=32,
+                optimizer="adam",
+                weight_decay=0.3,
+                max_grad_norm=1,
+                num_training_iterations=1000,
+                decay_iterations=1000,
+                report_sequences=1024,
+            )
+        }
+    }
+
+    def __post_init__(self) -> None:
+        self._check_settings()
+        for name, kind in ("columns", Columns), ("trained_on", Record):
+            if isinstance(stored := getattr(self, name), Mapping):
+                object.__setattr__(self, name, kind(**stored))
+        if self.trained_on is None:
+            object.__setattr__(self, "trained_on", self._new_record())
+        settings = self._in_words(*_FIXED)
+        if self.columns is None:
+            trained = self._part("train")
+            columns = _table_windows.learn(self._rows, trained, settings)
+            windows = Windows(self._rows, columns, self.window, self.horizon)
+            self._require_windows(windows)
+            windows.columns = windows.with_distances(trained)
+            vars(self).update(columns=windows.columns, _windows=windows)
+        for name, given, kept in zip(_FIXED, settings, self.columns.settings, strict=True):
+            if given != kept:
+                raise SettingError(f"@{name}={given} contradicts the stored run, which has {kept}.")
+
+    def _check_settings(self) -> None:
+        object.__setattr__(self, "data", _base.absolute(self.data))
+        _checks.integers(self, "window", "horizon", most=_MOST_STEPS)
+        _checks.number(self, "validation_share", below=1)
+        _checks.number(self, "test_share", zero=True, below=1 - self.validation_share)
+        if self.decimal_mark is not None:
+            _checks.choice("decimal_mark", self.decimal_mark, ("point", "comma"))
+        if not isinstance(self.missing_value, int | float | None):
+            raise SettingError(f"@missing_value={self.missing_value!r} must be a number.")
+        if self.target == "":
+            raise SettingError("The table task needs @data, and a @target: the column to forecast.")
+        for name in "target", "test_from", "date_format", *_LISTS:
+            if (value := getattr(self, name)) is not None:
+                parts = value if isinstance(value, list | tuple) else [value]
+                object.__setattr__(self, name, ",".join(map(str, parts)).strip())
+
+    def _in_words(self, *names: str) -> tuple[str, ...]:
+        return tuple(folded(str(getattr(self, name))) for name in names)
+
+    @property
+    def input_size(self) -> int:
+        return self.columns.input_size
+
+    @functools.cached_property
+    def _rows(self) -> _table_rows.Rows:
+        if not self.data:
+            raise SettingError("The table task needs @data: a CSV, TSV or Parquet file.")
+        return _table_rows.read(self, self.columns and self.columns.roles)
+
+    @functools.cached_property
+    def _windows(self) -> Windows:
+        return Windows(self._rows, self.columns, self.window, self.horizon)
+
+    def _checksum(self, before: float) -> int:
+        rows = self._rows
+        early = (rows.times < before) & ~np.isnan(rows.target)
+        names = np.array([zlib.crc32(key.encode()) for key in rows.keys])[rows.series[early]]
+        return zlib.crc32(np.stack([names, rows.times[early], rows.target[early]]).data)
+
+    def _new_record(self) -> Record:
+        rows = self._rows
+        times = np.sort(rows.times[~np.isnan(rows.target)])
+        if len(times) < 3:
+            raise UserError(f"{self.data} has {len(times)} numbers in {self.target}: too few.")
+        test_from = rows.test_from
+        if test_from is None:
+            count = min(math.ceil(len(times) * self.test_share), len(times) - 1)
+            test_from = float(times[-count] if count else np.nextafter(times[-1], np.inf))
+        held = max(1, round(len(times) * self.validation_share))
+        first = max(0, int(np.searchsorted(times, test_from)) - held)
+        settings = self._in_words("validation_share", "test_share", "test_from")
+        return Record(float(times[first]), test_from, self._checksum(test_from), settings)
+
+    def _part(self, name: str) -> np.ndarray:
+        """Tells for each row whether it is in "train", "validation" or "test"."""
+        times, record = self._rows.times, self.trained_on
+        if name == "train":
+            if not (trained := times < record.validation_from).any():
+                raise SettingError(
+                    f"No rows of {self.data} are left to train on; lower @validation_share or "
+                    "@test_share, or move @test_from."
+                )
+            return trained
+        if name == "validation":
+            return (times >= record.validation_from) & (times < record.test_from)
+        stated = self._rows.test_from
+        return times >= (record.test_from if stated is None else stated)
+
+    def _require_windows(self, windows: Windows) -> np.ndarray:
+        """Returns the origins to train on. Only a short series has windows that start before it."""
+        trained, series = self._part("train"), self._rows.series
+        history = windows.positions - windows.positions[windows.firsts][series] + 1
+        lengths = np.zeros(len(windows.firsts), np.int64)
+        np.maximum.at(lengths, series[trained], history[trained])
+        origins = windows.origins(trained)
+        origins = origins[
+            history[origins] >= np.minimum(self.window, lengths // 2)[series[origins]]
+        ]
+        if lengths.max() < self.window + self.horizon or not len(origins):
+            raise SettingError(
+                f"The training part of {self.data} has at most {lengths.max():,} steps in a "
+                f"series, too few for @window={self.window} and @horizon={self.horizon}; "
+                "lower them."
+            )
+        return origins
+
+    @functools.cached_property
+    def _training(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._require_windows(self._windows), self._part("train")
+
+    def for_training(self) -> Self:
+        if (record := self._new_record()) == self.trained_on:
+            return self
+        task = self._with(trained_on=record)
+        vars(task).pop("_training", None)
+        if record.validation_from < self.trained_on.validation_from:
+            _checks.warn(
+                f"The validation part now begins at {self._rows.in_words(record.validation_from)}, "
+                "within the time that the model was trained on before."
+            )
+        return task
+
+    def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
+        origins, trained = self._training
+        return self._windows.batch(rng.choice(origins, batch_size), trained)
+
+    @property
+    def _is_as_trained(self) -> bool:
+        return self._checksum(self.trained_on.test_from) == self.trained_on.checksum
+
+    @functools.cached_property
+    def _doubt(self) -> str:
+        """Says why the held-out parts are not what they were, or not what the settings ask for."""
+        record, rows = self.trained_on, self._rows
+        if not self._is_as_trained:
+            return (
+                f"{self.data} differs from the run's data before the test part. It is split at the "
+                f"same {'times' if rows.roles.time else 'row numbers'}; if rows have moved, those "
+                "that are scored may have been trained on."
+            )
+        if rows.test_from is not None and rows.test_from < record.test_from:
+            return f"@test_from={self.test_from} takes in rows that the run was not tested on."
+        if self._in_words("validation_share", "test_share") != record.settings[:2]:
+            return (
+                f"The run keeps its split, of @validation_share={record.settings[0]} and "
+                f"@test_share={record.settings[1]}, as another would score rows that it trained on."
+            )
+        return ""
+
+    def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
+        """Yields a window for each forecast of a row of "validation" or "test"."""
+        is_due = self._part(split)
+        if not len(origins := self._windows.origins(is_due)):
+            raise SettingError(
+                f"{self.data} has no rows to forecast in its {split} part. Give @test_from, or "
+                "choose another @split or other shares."
+            )
+        if self._doubt:
+            _checks.warn(self._doubt)
+        origins = origins[_base.spread(len(origins), limit)]
+        batch = functools.partial(self._windows.batch, is_due=is_due)
+        for start in range(0, len(origins), _HELD_OUT_BATCH):
+            yield from _machine.in_parts(batch, origins[start : start + _HELD_OUT_BATCH])
+
+    def longest_length(self) -> int:
+        return self.window + self.horizon - 1
+
+    def tally(self, batch: Windowed, outputs: np.ndarray) -> dict[str, float]:
+        """Sums errors in the file's units. Persistence is an output of 0."""
+        unit = np.broadcast_to(batch.unit[:, None], batch.mask.shape)[batch.mask > 0][:, None]
+        repeated = _base.errors(batch, np.zeros_like(outputs), unit)
+        return _base.errors(batch, outputs, unit) | {
+            f"persistence {n}": repeated[n] for n in repeated
+        }
+
+    def summarise(self, totals: Mapping[str, float]) -> dict[str, Any]:
+        count = totals["values"]
+        return {
+            "rmse": math.sqrt(totals["squared"] / count),
+            "persistence_mae": totals["persistence absolute"] / count,
+            "persistence_rmse": math.sqrt(totals["persistence squared"] / count),
+        }
+
+    def as_given(self, batch: Windowed, row: int, values: np.ndarray) -> np.ndarray:
+        return batch.last[row] + batch.unit[row] * values
+
+    def describe(self) -> str:
+        """Says how the table was understood, and where it is split."""
+        rows, roles = self._rows, self.columns.roles
+        observed = ~np.isnan(rows.target)
+        parts = []
+        for name in "validation", "test":
+            times = rows.times[self._part(name) & observed]
+            start = f" from {rows.in_words(times.min())}" if len(times) else ""
+            parts.append(f"{len(times):,} for {name}{start}")
+        missing = (~observed).sum() + (rows.steps - 1).clip(0).sum()
+        time = f"in steps of {roles.clock} by {' and '.join(roles.time)}"
+        inputs = [self.target, *roles.numbers, *(f"{n} (categories)" for n in roles.categories)]
+        return (
+            f"{observed.sum():,} values of {self.target} in {len(rows.keys):,} series, "
+            f"{time if roles.time else 'in the order of the rows'}, with {missing:,} missing; "
+            f"{', and '.join(parts)}. Inputs: {', '.join(inputs)}."
+        )

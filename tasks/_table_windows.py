@@ -1,0 +1,264 @@
+"""Cutting a table's rows into a model's inputs and targets, as a batch asks for them.
+
+A forecast is made from a row, its origin. The model is given the window that ends there, and then
+one empty step for each further step of the horizon. It outputs the change since the origin, so
+that a series may leave the range that it was trained on.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dnc import _machine
+from dnc.tasks import _base
+from dnc.tasks._table_file import folded
+from dnc.tasks._table_rows import Roles, Rows
+
+# A series that follows time this closely has a trend, and its level says nothing of later times.
+_TREND_CORRELATION = 0.7
+# A window that moves more than this many times as much as is usual gets a unit of its own.
+_LIVELY = 1.5
+_LARGEST_CHANGE = 10
+_SAMPLED_WINDOWS = 1024
+_TARGET_CHANNELS = 5
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Windowed(_base.Batch):
+    """Windows, whose values are `last + unit * target` in the file's units."""
+
+    last: np.ndarray
+    unit: np.ndarray
+
+
+class Scale(NamedTuple):
+    """A column's statistics in the training part.
+
+    Attributes:
+        weight: One over its deviation, or 0 if it has a trend.
+        change: The root mean square of its change from one step to the next.
+    """
+
+    mean: Any
+    weight: Any
+    low: Any
+    high: Any
+    change: Any
+
+    def level(self, values: np.ndarray) -> np.ndarray:
+        """Returns standardised values, held within the range that training saw."""
+        return np.nan_to_num((values.clip(self.low, self.high) - self.mean) * self.weight)
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """What training learned of a table. A checkpoint stores it.
+
+    Attributes:
+        settings: Those of the task's that gave the channels their meaning.
+        series: The series that were trained on, and `series_scales` the `Scale` of each's target.
+        categories: The texts of each column of categories, in the order of their channels.
+        periods: The cycles, such as a year, whose phase is an input.
+        back: The usual distance of a window's values from its last, in usual changes.
+        ahead: The same, for the values to forecast.
+    """
+
+    settings: tuple[str, ...]
+    roles: Any
+    series: tuple[str, ...]
+    series_scales: tuple[tuple[float, ...], ...]
+    number_scales: tuple[tuple[float, ...], ...]
+    categories: tuple[tuple[str, ...], ...]
+    periods: tuple[float, ...]
+    back: float = 1.0
+    ahead: float = 1.0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.roles, dict):
+            object.__setattr__(self, "roles", Roles(**self.roles))
+
+    @property
+    def input_size(self) -> int:
+        measured = 3 * len(self.number_scales) + 2 * len(self.periods)
+        return _TARGET_CHANNELS + measured + sum(map(len, self.categories))
+
+
+def _latest(rows: Rows, values: np.ndarray) -> np.ndarray:
+    """Returns each row's value or, in a gap, the last before it in its series."""
+    fresh = ~np.isnan(values) | (rows.steps == 0)
+    return values[np.maximum.accumulate(np.where(fresh, np.arange(len(values)), 0))]
+
+
+def _changes(rows: Rows, values: np.ndarray) -> np.ndarray:
+    """Returns each value's change for each step since the one before, or NaN."""
+    known, changes = np.flatnonzero(~np.isnan(values)), np.full(len(values), np.nan)
+    steps = np.diff(np.cumsum(rows.steps)[known])
+    same = np.diff(rows.series[known]) == 0
+    changes[known[1:][same]] = np.diff(values[known])[same] / steps[same]
+    return changes
+
+
+def _scales(rows: Rows, values: np.ndarray, trained: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Returns a `Scale` for each part of the rows, as [parts, 5]: NaN if it has no value."""
+    values, count = np.where(trained, values, np.nan), parts.max() + 1
+
+    def mean(each: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(each)
+        return np.bincount(parts[known], each[known], count) / np.bincount(
+            parts[known], None, count
+        )
+
+    low, high = np.full((2, count), np.nan)
+    np.fmin.at(low, parts, values)
+    np.fmax.at(high, parts, values)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        times = np.where(np.isnan(values), np.nan, rows.times)
+        centred, times = values - mean(values)[parts], times - mean(times)[parts]
+        deviation = np.sqrt(mean(centred**2))
+        correlation = mean(centred * times) / (deviation * np.sqrt(mean(times**2)))
+        steady = (high > low) & ~(abs(correlation) > _TREND_CORRELATION)
+        weight, change = (
+            np.where(steady, 1 / deviation, 0),
+            np.sqrt(mean(_changes(rows, values) ** 2)),
+        )
+        return np.stack([mean(values), weight, low, high, change], 1)
+
+
+def learn(rows: Rows, trained: np.ndarray, settings: tuple[str, ...]) -> Columns:
+    """Returns the columns' scales and categories, from the rows that are `trained` on alone."""
+    of_series = _scales(rows, rows.target, trained, rows.series)
+    moving = np.flatnonzero(of_series[:, -1] > 0)
+    whole = np.zeros_like(rows.series)
+    of_numbers = [np.nan_to_num(_scales(rows, each, trained, whole)[0]) for each in rows.numbers]
+    return Columns(
+        settings=settings,
+        roles=rows.roles,
+        series=tuple(rows.keys[number] for number in moving),
+        series_scales=tuple(map(tuple, of_series[moving].tolist())),
+        number_scales=tuple(tuple(scale.tolist()) for scale in of_numbers),
+        categories=tuple(
+            tuple(folded(texts[code]) for code in np.unique(codes[trained]))
+            for codes, texts in rows.categories
+        ),
+        periods=rows.roles.clock.periods(np.ptp(rows.times[trained])),
+    )
+
+
+class Windows:
+    """A table's windows. Each row is held once, and a step that has no row takes no memory."""
+
+    def __init__(self, rows: Rows, columns: Columns, window: int, horizon: int) -> None:
+        self.rows, self.columns, self.window, self.horizon = rows, columns, window, horizon
+        # Series lie too far apart for a window to reach from one to the next.
+        self.positions = np.cumsum(np.where(rows.steps, rows.steps, window + horizon))
+        self.firsts = np.flatnonzero(rows.steps == 0)
+        self.observed = ~np.isnan(rows.target)
+        self._latest = _latest(rows, rows.target)
+        self._changes = np.nan_to_num(_changes(rows, rows.target))
+        self._scales = self._scales_of_series()
+        self._measured, self._kept, self._filled = self._measurements()
+        self._channels = []
+        for (codes, texts), known in zip(rows.categories, columns.categories, strict=True):
+            places = {text: place for place, text in enumerate(known)}
+            self._channels.append(np.int32([places.get(folded(t), -1) for t in texts])[codes])  # type: ignore[index, arg-type]
+
+    def _scales_of_series(self) -> np.ndarray:
+        """A series that training did not see move has no level, and the others' usual change."""
+        known = dict(zip(self.columns.series, self.columns.series_scales, strict=True))
+        usual = float(np.median([scale[-1] for scale in known.values()] or [1]))
+        return np.array([known.get(key, Scale(0, 0, 0, 0, usual)) for key in self.rows.keys])
+
+    def _measurements(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the other columns' channels, and a factor and a term for steps without a row."""
+        rows, kept, filled = self.rows, [], []
+        channels: list[Any] = []
+        for values, stored in zip(rows.numbers, self.columns.number_scales, strict=True):
+            scale = Scale(*stored)
+            change = np.nan_to_num(_changes(rows, values)) / (scale.change or np.inf)
+            change = change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+            channels += map(
+                np.float32, (scale.level(_latest(rows, values)), change, np.isnan(values))
+            )
+            kept += [1, 0, 0]
+            filled += [0, 0, 1]
+        stacked = np.stack(channels, 1) if channels else np.zeros((len(rows.times), 0), np.float32)
+        return stacked, np.array(kept, np.float32), np.array(filled, np.float32)
+
+    def locate(self, origins: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the latest row up to so many steps from each origin, and whether it is there."""
+        wanted = self.positions[origins, None] + offsets
+        found = np.searchsorted(self.positions, wanted, "right") - 1
+        found = np.maximum(found, self.firsts[self.rows.series[origins], None])
+        return found, self.positions[found] == wanted
+
+    def origins(self, is_due: np.ndarray) -> np.ndarray:
+        """Returns the rows that have a value, and within the horizon a row that `is_due`."""
+        due = self.positions[is_due & self.observed]
+        first, last = (np.searchsorted(due, self.positions + n, "right") for n in (0, self.horizon))
+        return np.flatnonzero(self.observed & (last > first))
+
+    def _phases(self, origins: np.ndarray) -> list[np.ndarray]:
+        """Returns the place in each cycle of the step after each of a sequence's steps."""
+        if not self.columns.periods:
+            return []
+        offsets = np.arange(2 - self.window, self.horizon + 1)
+        times = self.columns.roles.clock.after(self.rows.times[origins, None], offsets)
+        angles = (np.float32(2 * np.pi * (times / period % 1)) for period in self.columns.periods)
+        return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+
+    def batch(self, origins: np.ndarray, is_due: np.ndarray) -> Windowed:
+        """Returns the windows that end at these rows. A target counts if its row `is_due`."""
+        window, columns = self.window, self.columns
+        offsets = np.arange(1 - window, self.horizon)
+        needed = len(origins) * len(offsets) * (200.0 + 12 * columns.input_size)
+        _machine.require_memory(needed, "A batch of windows", "lower @window or @batch_size")
+        found, exists = self.locate(origins, np.minimum(offsets, 0))
+        exists &= offsets <= 0
+        seen = exists & self.observed[found]
+
+        scale, last = (
+            Scale(*self._scales[self.rows.series[origins]].T[..., None]),
+            self._latest[origins],
+        )
+        changes = np.where(seen, self._changes[found], 0)
+        own = np.sqrt((changes**2).sum(1) / seen.sum(1))
+        unit = np.maximum(scale.change[:, 0], own / _LIVELY)[:, None]
+        values = self._latest[found]
+        of_target = [
+            np.nan_to_num(values - last[:, None]) / (unit * columns.back),
+            changes / unit,
+            scale.level(values),
+            ~seen,
+            np.broadcast_to(offsets.clip(0) / self.horizon, seen.shape),
+        ]
+        measured = self._measured[found]
+        parts = [
+            np.stack([*of_target, *self._phases(origins)], 2, dtype=np.float32),
+            np.where(exists[..., None], measured, measured * self._kept + self._filled),
+        ]
+        for channels, known in zip(self._channels, columns.categories, strict=True):
+            parts.append(np.where(exists, channels[found], -1)[..., None] == np.arange(len(known)))
+
+        ahead, exists = self.locate(origins, np.arange(1, self.horizon + 1))
+        counts = exists & self.observed[ahead] & is_due[ahead]
+        targets, mask = np.zeros((2, *seen.shape), np.float32)
+        unit = unit * columns.ahead
+        targets[:, window - 1 :] = np.where(counts, self._latest[ahead] - last[:, None], 0) / unit
+        mask[:, window - 1 :] = counts
+        inputs = np.concatenate(parts, 2, dtype=np.float32)
+        return Windowed(inputs, targets[..., None], mask, last, unit[:, 0])
+
+    def with_distances(self, trained: np.ndarray) -> Columns:
+        """Returns the columns with `back` and `ahead`, as a sample of training windows has them."""
+        origins = self.origins(trained)
+        sample = origins[_base.spread(len(origins), _SAMPLED_WINDOWS)]
+        back, ahead = [], []
+        for part in np.array_split(sample, 16):
+            batch = self.batch(part, trained)
+            back.append(batch.inputs[:, : self.window, 0].ravel())
+            ahead.append(batch.targets[batch.mask > 0].ravel())
+        sizes = (max(1.0, float(np.sqrt(np.mean(np.concatenate(x) ** 2)))) for x in (back, ahead))
+        return dataclasses.replace(self.columns, **dict(zip(("back", "ahead"), sizes, strict=True)))  # type: ignore[arg-type]
