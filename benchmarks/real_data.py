@@ -47,8 +47,7 @@ _CASES = [
     ),
     Case(
         "El Niño, RMSE in °C",
-        "--task table --data elnino.csv --target sst --time_column YEAR,month --window 24 "
-        "--test_from 2001",
+        "--task table --data elnino.csv --target sst --window 24 --test_from 2001",
         "rmse",
     ),
     Case(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnc import _checks
-from dnc.tasks import _base, _sequences
+from dnc.tasks import _array_targets, _base, _sequences
 
 _LOOKED_AT = 1000  # sequences
 _FEW_CLASSES = 20
@@ -31,7 +31,7 @@ def _filler(array: np.ndarray) -> float | None:
     filled = _sequences.holds_only(array, filler)
     runs = _edge_runs(filled)
     elsewhere = (filled.sum() - runs.sum()) / max(1, filled.size - runs.sum())
-    is_padding = (runs > 1).mean() >= 0.25 and len(set(runs)) > 2 and elsewhere < 0.01
+    is_padding = (runs > 1).mean() >= 0.05 and len(set(runs)) > 2 and elsewhere < 0.01
     return float(filler) if is_padding else None
 
 
@@ -42,7 +42,12 @@ def of_padding(layout: _sequences.Layout, right_matters: bool) -> None:
     rows = _base.spread(len(layout.lengths), _LOOKED_AT)
     array, lengths = np.asarray(layout.padded[rows]), layout.lengths[rows]
     if (past := np.arange(array.shape[1]) >= lengths[:, None]).any():
-        if not layout.padding and _is_filled(array[past[:, ::-1]]) and not _is_filled(array[past]):
+        on_left, on_right = _is_filled(array[past[:, ::-1]]), _is_filled(array[past])
+        if layout.padding == "left" and on_right and not on_left:
+            _checks.warn(
+                "inputs looks padded on the right, but @padding=left takes the last steps."
+            )
+        if not layout.padding and on_left and not on_right:
             _checks.warn(
                 "inputs looks padded on the left, but the first steps of each sequence are taken "
                 "for its data. Set @padding=left, or else @padding=right."
@@ -76,16 +81,17 @@ def of_frames(inputs: Any, targets: Any, layout: _sequences.Layout) -> None:
 
 
 def of_inputs(values: np.ndarray, target_kind: str) -> None:
-    """Warns of integers that may be ids. Unlike ids, amounts tend to be near their neighbours."""
-    if values.dtype.kind not in "iu" or values.shape[1] != 1 or values.min() < 0:
+    """Warns of whole numbers that may be ids. Amounts tend to be near their neighbours."""
+    if values.shape[1] != 1 or values.min() < 0 or (values % 1).any():
         return
     numbers = values[:, 0].astype(np.float64)
     if len(numbers) < 2 or numbers.max() < 2:
         return
-    if target_kind == "class" or np.mean(np.diff(numbers) ** 2) > numbers.var():
+    is_likely = target_kind == "class" and values.dtype.kind in "iu"
+    if is_likely or np.mean(np.diff(numbers) ** 2) > numbers.var():
         _checks.warn(
-            "inputs holds one integer a step, which is read as an amount. If they are token ids "
-            "or other symbols, set @input_kind=token; or else @input_kind=real."
+            "inputs holds one whole number a step, which is read as an amount. If they are token "
+            "ids or other symbols, set @input_kind=token; or else @input_kind=real."
         )
 
 
@@ -101,7 +107,8 @@ def of_targets(values: np.ndarray, kind: str) -> None:
     if values.shape[1] > 1 or (values != np.round(values)).any():
         return
     distinct, classes = len(np.unique(values)), int(values.max()) + 1
-    if kind == "real" and 1 < distinct <= min(_FEW_CLASSES, len(values) / 10):
+    skips = set(values[values < 0]) == {_array_targets.IGNORED_LABEL}
+    if kind == "real" and (skips or 1 < distinct <= min(_FEW_CLASSES, len(values) / 10)):
         _checks.warn(
             f"targets holds only {distinct} values, all whole, but as they are floats they are "
             "fitted as amounts. For labels, set @target_kind=class; or else @target_kind=real."

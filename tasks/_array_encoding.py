@@ -23,6 +23,7 @@ class Encoding:
         target_shape: The shape of one target, as it was given. Version 0.1.0 did not keep it.
         num_tokens: How many there are, if the inputs are tokens.
         class_names: Each class's label, if the labels were text.
+        columns: Each channel's name, if the sequences were DataFrames.
     """
 
     target_kind: str
@@ -36,6 +37,9 @@ class Encoding:
     target_shape: tuple[int, ...] | None = None
     num_tokens: int | None = None
     class_names: tuple[str, ...] | None = None
+    columns: tuple[str, ...] | None = None
+    padding: str | None = None
+    pad_value: float | None = None
     trained_on: Any = None
 
     def __post_init__(self) -> None:
@@ -46,18 +50,26 @@ class Encoding:
     def input_size(self) -> int:
         return self.num_tokens or len(self.input_shift)
 
+    def meaning(self) -> tuple[Any, ...]:
+        """Returns all that a model's channels depend on."""
+        inputs = self.input_shift, self.input_scale, self.num_tokens
+        units = (self.target_shift, self.target_scale) if self.target_kind == "real" else None
+        return inputs, units, self.target_kind, self.output_size, self.class_names
+
     def is_successor_of(self, earlier: "Encoding") -> bool:
-        """Tells whether version 0.1.0 made another encoding of the same data, split alike."""
+        """Tells whether version 0.1.0 made another encoding of the same data."""
 
         def facts(each: Encoding) -> tuple[Any, ...]:
-            split = each.trained_on.validation_share, each.trained_on.split_in_order
             sizes = len(each.input_shift), len(each.target_shift)
-            return each.checksum, each.target_kind, each.num_tokens, sizes, split
+            return each.checksum, each.target_kind, each.num_tokens, each.output_size, sizes
 
         return not earlier.trained_on.ends and facts(self) == facts(earlier)
 
-    def inputs(self, steps: _sequences.Steps, used: np.ndarray | bool = True) -> np.ndarray:
+    def inputs(self, layout: _sequences.Layout, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns checked inputs as the model sees them, with zeros where they are not `used`."""
+        steps = layout.inputs
+        if self.columns and layout.columns and layout.columns != self.columns:
+            raise UserError(f"inputs must have the columns of training: {', '.join(self.columns)}.")
         if self.num_tokens:
             return tokens(steps, used, self.num_tokens)
         if steps.values.shape[1] != len(self.input_shift):

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import numbers
 import re
 import statistics
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from dnc.tasks._array_encoding import Encoding
 MOST_CLASSES = 2**20
 # Larger integers are refused unless they are said to be classes, as they are likelier amounts.
 MOST_GUESSED_CLASSES = 65_536
-_IGNORED_LABEL = -100  # as in PyTorch
+IGNORED_LABEL = -100  # as in PyTorch
 
 
 class Targets(NamedTuple):
@@ -55,10 +56,10 @@ class Targets(NamedTuple):
     def _numbered(self, names: tuple[str, ...] | None) -> "Targets":
         texts = self.steps.values
         known = np.array(names) if names else np.unique(texts[self.counted])
-        numbers = np.searchsorted(known, texts).clip(max=len(known) - 1)
-        unknown = (known[numbers] != texts) & self.counted[:, None]
+        labels = np.searchsorted(known, texts).clip(max=len(known) - 1)
+        unknown = (known[labels] != texts) & self.counted[:, None]
         self.steps.refuse(unknown, "the model was trained without that label")
-        return self._holding(numbers, names=tuple(known.tolist()))
+        return self._holding(labels, names=tuple(known.tolist()))
 
     def _from_one_hot(self) -> "Targets":
         values = self.steps.floats(self.counted[:, None])
@@ -68,34 +69,40 @@ class Targets(NamedTuple):
         labels = _sequences.Steps("targets", values.argmax(1)[:, None], self.steps.lengths)
         return self._replace(steps=labels)
 
-    def checked(self, kind: str, classes: int, names: tuple[str, ...] | None) -> "Targets":
-        """Returns the targets as float64, with zeros where they do not count, and one label each.
+    def _as_labels(self, known: Encoding | None) -> "Targets":
+        """Returns class targets as one number each, which means what it did in an earlier run."""
+        values, names = self.steps.values, known.class_names if known else None
+        is_text, width = values.dtype.kind == "U", values.shape[1]
+        if known and is_text != bool(names):
+            wanted = f"text, such as {names[0]!r}" if names else "numbers"
+            raise UserError(f"The labels in targets must be {wanted}, as in training.")
+        if is_text:
+            return self._numbered(names)
+        if width == 1:
+            ignored = values[:, 0].astype(np.float64) == IGNORED_LABEL
+            return self._replace(weights=np.where(ignored, 0, self.weights))
+        if known and width not in (known.output_size, math.prod(known.target_shape or ())):
+            raise UserError(f"targets is one-hot of {width} classes, not {known.output_size}.")
+        return self._from_one_hot()
 
-        `names` are the labels of an earlier run, if they were text.
-        """
-        if self.steps.values.dtype.kind == "U":
-            if kind != "class" or self.steps.values.shape[1] != 1:
-                raise UserError("targets holds text, which can only be one class label each.")
-            self = self._numbered(names)
-        elif names:
-            raise UserError(f"targets must be text, as in training, such as {names[0]!r}.")
-        elif kind == "class" and self.steps.values.shape[1] > 1:
-            self = self._from_one_hot()
-        elif kind == "class":
-            ignored = self.steps.values[:, 0].astype(np.float64) == _IGNORED_LABEL
-            self = self._replace(weights=np.where(ignored, 0, self.weights))
-        self.steps.floats(self.counted[:, None])
-        values = np.where(self.counted[:, None], self.steps.values, 0).astype(np.float64)
+    def checked(self, kind: str, classes: int, known: Encoding | None) -> "Targets":
+        """Returns the targets as float64, with zeros where they do not count."""
+        if self.dtype.kind == "U" and (kind != "class" or self.steps.values.shape[1] != 1):
+            raise UserError("targets holds text, which can only be one class label each.")
+        targets = self._as_labels(known) if kind == "class" else self
+        steps, counted = targets.steps, targets.counted[:, None]
+        steps.floats(counted)
+        values = np.where(counted, steps.values, 0).astype(np.float64)
         if kind == "binary":
-            self.steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
+            steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
         if kind == "class":
-            self.steps.refuse(
+            more = "" if known else "for amounts, set target_kind to real, or else num_classes; "
+            steps.refuse(
                 (values < 0) | (values >= classes) | (values != np.round(values)),
-                f"class labels are whole numbers from 0 to {classes - 1} (for amounts, set "
-                "target_kind to real; to skip a label, give it a 0 in mask; for more classes, set "
-                "num_classes)",
+                f"class labels are whole numbers from 0 to {classes - 1} "
+                f"({more}to skip a label, give it a 0 in mask)",
             )
-        return self._holding(values)
+        return targets._holding(values)
 
     def learn(self, kind: str, num_classes: int | None, trained: np.ndarray) -> dict[str, Any]:
         """Returns the fields of an `Encoding` that checked targets settle."""
@@ -130,16 +137,16 @@ class Targets(NamedTuple):
 
 
 def _stated_weights(text: str, names: tuple[str, ...]) -> np.ndarray:
-    weights, numbers = np.ones(len(names)), {name: number for number, name in enumerate(names)}
+    weights, places = np.ones(len(names)), {name: place for place, name in enumerate(names)}
     for part in text.split(","):
         label, _, weight = (each.strip() for each in part.rpartition(":"))
         is_number = re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", weight)
-        if label not in numbers or not (is_number and 1e-30 < float(weight) < 1e30):
+        if label not in places or not (is_number and 1e-30 < float(weight) < 1e30):
             raise SettingError(
                 f"@class_weights has {part!r}, but must be balanced, or labels of the data with "
                 f"weights above 0, as in {names[-1]}:5,{names[0]}:0.5."
             )
-        weights[numbers[label]] = float(weight)
+        weights[places[label]] = float(weight)
     return weights
 
 
@@ -154,7 +161,7 @@ def read(layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool)
     """Returns the targets of each step or of each sequence, with their weights from a mask."""
     if per_sequence:
         steps = layout.one_each("targets", targets)
-        if mask is not None and np.shape(mask) != layout.lengths.shape:
+        if mask is not None and _sequences.shape_of(mask) != layout.lengths.shape:
             raise UserError(
                 "With one target for each sequence, mask needs one weight for each. To mark "
                 "padding, give lengths, such as mask.sum(1)."
@@ -172,9 +179,17 @@ def as_text(class_weights: Any) -> str | None:
     """Returns weights as a flag gives them, from text, a mapping, or a weight for each class."""
     if class_weights is None or isinstance(class_weights, str):
         return class_weights
-    is_mapping = isinstance(class_weights, Mapping)
-    pairs = class_weights.items() if is_mapping else enumerate(np.ravel(class_weights))
-    return ",".join(f"{label}:{weight}" for label, weight in pairs)
+    pairs = (
+        class_weights.items()
+        if hasattr(class_weights, "items")
+        else enumerate(np.ravel(class_weights))
+    )
+    return ",".join(f"{_label(label)}:{weight}" for label, weight in pairs)
+
+
+def _label(key: Any) -> str:
+    """Returns a label as text, in which 1.0 and True are 1."""
+    return f"{float(key):.15g}" if isinstance(key, numbers.Real | np.bool) else str(key)
 
 
 def tally_classes(batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:

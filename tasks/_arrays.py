@@ -16,11 +16,12 @@ from dnc.tasks import (
     _array_split,
     _array_targets,
     _base,
+    _dataset,
     _npz,
     _sequences,
 )
 from dnc.tasks._array_encoding import Encoding
-from dnc.tasks._dataset import DataSet
+from dnc.tasks._dataset import DataSet, Stored
 
 _WORDS = {
     "input_kind": ("real", "token"),
@@ -126,46 +127,56 @@ class Arrays(_Scored):
         self.input_kind, self.num_tokens, self.encoding = input_kind, num_tokens, encoding
         self.validation_share, self.split_in_order = validation_share, split_in_order
         self.padding, self.pad_value, self.class_weights = padding, pad_value, class_weights
+        if encoding and padding is None and pad_value is None:
+            self.padding, self.pad_value = encoding.padding, encoding.pad_value
         _check_settings(self)
 
-        layout = _sequences.Layout(inputs, lengths, padding, self.pad_value, mask)
-        self._lengths, self._starts = layout.lengths, np.cumsum(layout.lengths) - layout.lengths
+        layout = _sequences.Layout(inputs, lengths, self.padding, self.pad_value, mask)
+        self._starts = np.cumsum(layout.lengths) - layout.lengths
         answers = self._read_targets(layout, targets, mask)
-        due = self._starts + self._lengths - 1 if answers.per_sequence else slice(None)
-        self._mask = np.zeros(self._lengths.sum(), np.float32)
+        due = self._starts + layout.lengths - 1 if answers.per_sequence else slice(None)
+        self._mask = np.zeros(layout.lengths.sum(), np.float32)
         self._mask[due] = answers.weights
-        record = self._make_splits(layout.inputs)
+        used = self._up_to_last_targets(layout.lengths)
+        self._lengths = np.add.reduceat(used, self._starts, dtype=np.int64).clip(1)
+        self._split_sequences(layout)
 
-        used = self._up_to_last_targets()[:, None]
         trained = np.isin(np.arange(len(self._lengths)), self._split.train)
         taught = answers.counted & np.repeat(trained, answers.steps.lengths)
-        if encoding is None:
-            self.encoding = Encoding(
-                **self._learn_inputs(layout.inputs, used, np.repeat(trained, self._lengths)),
-                **answers.learn(self.target_kind, num_classes, taught),
-                **record,
-            )
-        elif encoding.target_shape is None:
-            record["target_shape"] = answers.shape
-        self._encoding_to_train = dataclasses.replace(self.encoding, **record)
+        self.encoding = encoding or Encoding(
+            **self._learn_inputs(layout, used, np.repeat(trained, layout.lengths)),
+            **answers.learn(self.target_kind, num_classes, taught),
+            checksum=self._data.checksum,
+            trained_on=self._data.to_train(self._asked, self._asked, self._data.checksum),
+        )
         self.input_size, self.output_size = self.encoding.input_size, self.encoding.output_size
-        self._inputs = self.encoding.inputs(layout.inputs, used)
+        self._inputs, self._target_shape = (
+            self.encoding.inputs(layout, used[:, None]),
+            answers.shape,
+        )
         self._targets = np.zeros((len(self._inputs), answers.steps.values.shape[1]), np.float32)
         self._targets[due] = self.encoding.targets(answers.steps.values) * answers.counted[:, None]
         if self.class_weights:
             self._mask[due] *= answers.class_weights(self.class_weights, self.encoding, taught)
-        self._lengths = np.add.reduceat(used[:, 0], self._starts, dtype=np.int64).clip(1)
         _array_doubts.of_frames(inputs, targets, layout)
-        _array_doubts.of_padding(layout, right_matters=answers.per_sequence or mask is None)
+        _array_doubts.of_padding(
+            layout, answers.per_sequence or (mask is None and bool(used.all()))
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_split" not in state:  # a pickle of version 0.1.0
+        if "_split" not in state:  # a pickle of version 0.1.0, which kept no inputs as given
             is_new = state["_checksum"] != state["encoding"].checksum
             test = state["_scored" if is_new else "_validation"]
-            split = _array_split.Split(state["_train"], state["_validation"], test)
-            state |= dict.fromkeys(_LATER) | {"_split": split, "_split_to_train": split}
-            state["_encoding_to_train"] = state["encoding"]
+            state["_split"] = _array_split.Split(state["_train"], state["_validation"], test)
+            has_target = np.isin(np.arange(len(state["_lengths"])), state["_scored"])
+            data = _array_split.Data.of(state["_inputs"], state["_lengths"], has_target)
+            state["_data"] = data._replace(checksum=state["_checksum"])
+            state |= dict.fromkeys((*_LATER, "_target_shape"))
         vars(self).update(state)
+
+    @property
+    def _asked(self) -> _array_split.Record:
+        return _array_split.Record(self.validation_share, self.split_in_order, self._source)
 
     def _read_targets(
         self, layout: _sequences.Layout, given: Any, mask: Any
@@ -183,8 +194,7 @@ class Arrays(_Scored):
         if kind != "auto" or self.num_classes:
             self.target_kind = "class" if kind == "auto" else kind
             classes = known.output_size if known else self.num_classes
-            names = known.class_names if known else None
-            return targets.checked(self.target_kind, classes or _array_targets.MOST_CLASSES, names)
+            return targets.checked(self.target_kind, classes or _array_targets.MOST_CLASSES, known)
         self.target_kind = kind = targets.guess_kind()
         targets = targets.checked(kind, _array_targets.MOST_GUESSED_CLASSES, None)
         if targets.counted.any() and not targets.names:
@@ -193,70 +203,75 @@ class Arrays(_Scored):
             _array_doubts.of_step_targets(targets.steps.values, layout.lengths)
         return targets
 
-    def _make_splits(self, inputs: _sequences.Steps) -> dict[str, Any]:
-        """Sets the split to score by and the one to train by. Returns the record of the latter."""
+    def _split_sequences(self, layout: _sequences.Layout) -> None:
         has_target = np.maximum.reduceat(self._mask, self._starts) > 0
         if has_target.sum() < (1 if self.encoding else 2):
             raise UserError(
                 f"Only {has_target.sum()} of the sequences have a target under the mask. "
                 "Training needs two, to hold one out; cut one long series into windows."
             )
-        with np.errstate(over="ignore"):
-            values = np.ascontiguousarray(inputs.values, np.float32)
-        data = _array_split.Data(values, self._lengths, has_target)
-        asked = _array_split.Record(self.validation_share, self.split_in_order, self._source)
-        earlier = (self.encoding.trained_on or asked) if self.encoding else None
-        if earlier and data.begins_with(earlier, self.encoding.checksum):
-            self._split = data.as_recorded(earlier, asked)
-            asked = dataclasses.replace(earlier, source=self._source)
-        elif earlier:
-            self._split = data.as_new(earlier, asked)
-        self._split_to_train, record = data.for_training(asked)
-        if not earlier:
-            self._split = self._split_to_train
-        return {"checksum": data.checksum(), "trained_on": record}
+        self._data = _array_split.Data.of(layout.inputs.values, layout.lengths, has_target)
+        if known := self.encoding:
+            earlier = known.trained_on or self._asked
+            self._split = self._data.to_score(self._asked, earlier, known.checksum)
+        else:
+            self._split = self._data.split(self._asked)
 
-    def _up_to_last_targets(self) -> np.ndarray:
+    def _up_to_last_targets(self, lengths: np.ndarray) -> np.ndarray:
         """Tells for each step whether it is run. What follows the last target is padding."""
         counts = np.cumsum(self._mask > 0)
-        in_all = np.repeat(counts[self._starts + self._lengths - 1], self._lengths)
+        in_all = np.repeat(counts[self._starts + lengths - 1], lengths)
         return (counts < in_all) | (self._mask > 0)
 
     def _learn_inputs(
-        self, inputs: _sequences.Steps, used: np.ndarray, trained: np.ndarray
+        self, layout: _sequences.Layout, used: np.ndarray, trained: np.ndarray
     ) -> dict[str, Any]:
+        """Returns the fields of an `Encoding` that the inputs settle."""
+        learned = {"padding": self.padding, "pad_value": self.pad_value, "columns": layout.columns}
         if self.input_kind == "token" or self.num_tokens:
-            ids = _array_encoding.tokens(inputs, used, _array_targets.MOST_CLASSES)
+            ids = _array_encoding.tokens(layout.inputs, used[:, None], _array_targets.MOST_CLASSES)
             count = self.num_tokens or max(2, int(ids.max()) + 1)
-            return {"input_shift": (), "input_scale": (), "num_tokens": count}
-        inputs.floats(used)
-        values = inputs.values[trained & used[:, 0]]
+            return learned | {"input_shift": (), "input_scale": (), "num_tokens": count}
+        layout.inputs.floats(used[:, None])
+        values = layout.inputs.values[trained & used]
         if not self.input_kind:
             _array_doubts.of_inputs(values, self.target_kind)
         shift, scale = _array_encoding.standardising(values, keep_bits=True)
-        return {"input_shift": shift, "input_scale": scale}
+        return learned | {"input_shift": shift, "input_scale": scale}
 
-    def for_training(self) -> Self:
-        if self.encoding == self._encoding_to_train:
-            return self
-        if not len(self._split_to_train.train):
+    def for_training(self, resumed: Stored = None) -> Self:
+        task, data, known = self, self._data, self.encoding
+        if resumed:
+            known = Encoding(**resumed["encoding"])
+            if self.encoding.is_successor_of(known):
+                task = self._scaled_as(known)
+            else:
+                _dataset.require_same("encoding", self.encoding.meaning(), known.meaning())
+            data.to_score(self._asked, known.trained_on, known.checksum)  # for its warnings
+            if not data.begins_with(known.trained_on, known.checksum):
+                _dataset.warn_of_resuming()
+        record = data.to_train(self._asked, known.trained_on or self._asked, known.checksum)
+        if not len((split := data.split(record)).train):
             raise UserError("Fine-tuning needs two sequences with a target, to hold one out.")
-        return self._with(encoding=self._encoding_to_train, _split=self._split_to_train)
+        shape = self._target_shape if known.target_shape is None else known.target_shape
+        changes = {"checksum": data.checksum, "trained_on": record, "target_shape": shape}
+        return task._with(
+            encoding=dataclasses.replace(task.encoding, **changes),
+            validation_share=record.validation_share,
+            split_in_order=record.split_in_order,
+            _split=split,
+        )
 
-    def resuming(self, earlier: Encoding) -> Self:
-        """Returns the task to resume a run with: under its scales, if it is of version 0.1.0."""
-        now, inputs, targets = self.encoding, self._inputs, self._targets
-        if not now.is_successor_of(earlier):
-            return self
+    def _scaled_as(self, earlier: Encoding) -> Self:
+        """Returns the task under the scales of version 0.1.0, which let padding set them."""
+        now, targets = self.encoding, self._targets
         names = "input_shift", "input_scale", "target_shift", "target_scale"
         scaled = dataclasses.replace(now, **{name: getattr(earlier, name) for name in names})
-        inputs = (
-            inputs * now.input_scale + now.input_shift - scaled.input_shift
-        ) / scaled.input_scale
+        as_given = self._inputs * now.input_scale + now.input_shift
+        inputs = (as_given - scaled.input_shift) / scaled.input_scale
         if self.target_kind == "real":
             targets = np.where(self._mask[:, None] > 0, scaled.targets(now.as_given(targets)), 0)
-        members = {"_inputs": np.float32(inputs), "_targets": np.float32(targets)}
-        return self._with(encoding=scaled, _encoding_to_train=scaled, **members)
+        return self._with(encoding=scaled, _inputs=np.float32(inputs), _targets=np.float32(targets))
 
     def _batch(self, chosen: np.ndarray) -> _base.Batch:
         time, tokens = int(self._lengths[chosen].max()), bool(self.encoding.num_tokens)
@@ -373,15 +388,10 @@ class ArrayFile(_Scored):
     def output_size(self) -> int:
         return self.encoding.output_size
 
-    def _holding(self, arrays: Arrays) -> Self:
-        return self._with(_arrays=arrays, encoding=arrays.encoding)
-
-    def for_training(self) -> Self:
-        return self._holding(self._arrays.for_training())
-
-    def resuming(self, earlier: Encoding) -> Self:
-        """As for `Arrays`."""
-        return self._holding(self._arrays.resuming(earlier))
+    def for_training(self, resumed: Stored = None) -> Self:
+        arrays = self._arrays.for_training(resumed)
+        names = "encoding", "validation_share", "split_in_order"
+        return self._with(_arrays=arrays, **{name: getattr(arrays, name) for name in names})
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         return self._arrays.sample(rng, batch_size)

@@ -15,8 +15,8 @@ import numpy as np
 
 from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _babi_files, _base, _stories
-from dnc.tasks._dataset import DataSet
+from dnc.tasks import _babi_files, _base, _dataset, _stories
+from dnc.tasks._dataset import DataSet, Stored
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
@@ -141,12 +141,8 @@ class Babi(DataSet):
         object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
         _weights(self.task_weights)
         object.__setattr__(self, "data", _base.absolute(self.data))
-        if (
-            self.babi_tasks == _ALL
-            and Path(self.data).suffix.lower() == ".txt"
-            and not self.vocabulary
-        ):
-            object.__setattr__(self, "babi_tasks", _task_numbers(self._source.only_task))
+        if self.babi_tasks == _ALL and (only := _babi_files.task_of(self.data)):
+            object.__setattr__(self, "babi_tasks", _task_numbers(only))
         if not self.vocabulary:
             stories = (story for parts in self._parts.values() for part in parts for story in part)
             symbols = {symbol for story in stories for symbol in story.tokens + story.answers}
@@ -221,11 +217,14 @@ class Babi(DataSet):
         }
         return tuple((task, zlib.crc32(text.encode())) for task, text in texts.items())
 
-    def for_training(self) -> Self:
+    def for_training(self, resumed: Stored = None) -> Self:
+        if resumed:
+            _dataset.require_same("vocabulary", tuple(self.vocabulary), resumed["vocabulary"])
+        self._warn_of_changes(resumed["trained_on"] if resumed else self.trained_on)
         return self._with(trained_on={"stories": self._checksums})
 
-    def _warn_of_changes(self) -> None:
-        earlier = dict((self.trained_on or {}).get("stories", ()))
+    def _warn_of_changes(self, trained_on: Any) -> None:
+        earlier = dict((trained_on or {}).get("stories", ()))
         if changed := [str(task) for task, now in self._checksums if earlier.get(task, now) != now]:
             _checks.warn(
                 f"The training stories of task {', '.join(changed)} are not the same as the run's, "
@@ -281,7 +280,7 @@ class Babi(DataSet):
             files = self._source.read(_task_numbers(self.babi_tasks), "test")
             stories = [story for item in files.items() for story in self._encode(*item)]
         else:
-            self._warn_of_changes()
+            self._warn_of_changes(self.trained_on)
             stories = self._splits[split]
         stories = sorted(
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])

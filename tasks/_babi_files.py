@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import re
 import tarfile
 import zipfile
@@ -18,6 +19,12 @@ from dnc.tasks import _stories, _text_files
 _FOLDERS = (("en-10k", "en"), ("en-valid-10k", "en-valid"), ("hn-10k", "hn"))
 _FILE = re.compile(r"qa(\d{1,9})_(?:.*_)?(train|valid|test)\.txt", re.IGNORECASE)
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError, RuntimeError)
+
+
+def task_of(location: str | os.PathLike[str]) -> int | None:
+    """Returns the task that a file's name gives, if it is one of bAbI's."""
+    match = _FILE.fullmatch(Path(location).name)
+    return int(match[1]) if match else None
 
 
 class Source:
@@ -47,16 +54,12 @@ class Source:
                 )
         present = sorted({folder for folder, _, _ in self.files})
         pairs = ([folder for folder in pair if folder in present] for pair in _FOLDERS)
-        self.folders = next(filter(None, pairs), present)
+        preferred = next(filter(None, pairs), None)
+        self.folders = preferred or present
         if not self.folders:
             raise UserError(f"Looked in {self.path} for {wanted}; found {_some(names)}.")
-        if self.folders is present and len(present) > 1:
+        if not preferred and len(present) > 1:
             raise UserError(f"{self.path} has bAbI files in {_some(present)}; choose one of them.")
-
-    @property
-    def only_task(self) -> int | None:
-        """The task of the file that was named, if one was."""
-        return next(iter(self.files))[1] if self._is_one_file else None
 
     def _members(self) -> Iterator[tuple[str, Callable[[], Any]]]:
         """Yields each file's name, with what opens it until the next is asked for."""
@@ -133,4 +136,5 @@ class Source:
 
 
 def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:6]) + ", ..." * (len(names) > 6) or "nothing"
+    first = ", ".join(sorted(names)[:6]) or "nothing"
+    return first + ", ..." if len(names) > 6 else first

@@ -244,6 +244,8 @@ def spread(count: int, limit: int | None) -> np.ndarray:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """Returns a data path that a checkpoint can use from any folder. An empty one stays empty."""
+    if not isinstance(path, str | os.PathLike | None):
+        raise UserError(f"The data must be the path of a file, not a {type(path).__name__}.")
     return str(_checks.path(path).absolute()) if path else ""
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnc import _machine
+from dnc import _checks, _machine
 from dnc._checks import UserError
-from dnc.tasks import _base, _table_clock
+from dnc.tasks import _table_clock
 from dnc.tasks._table import Table
 
 _BATCH = 256
@@ -65,17 +65,18 @@ def _values(table: Table, origins: np.ndarray, model: Callable[..., np.ndarray])
     return np.concatenate([part for some in batches for part in _machine.in_parts(of_some, some)])
 
 
-def of(table: Table, path: object, model: Callable[..., np.ndarray]) -> Forecasts:
+def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarray]) -> Forecasts:
     """Returns a forecast from each row of a file that has a value, for each step ahead."""
-    if not isinstance(path, str | os.PathLike):
-        raise UserError(f"A table's inputs are the path of a file, not a {type(path).__name__}.")
-    if _base.absolute(path) != table.data or "_windows" not in vars(table):
-        table = dataclasses.replace(table, data=path)
+    table = dataclasses.replace(table, data=path)  # which reads the file as it is now
     windows, rows, roles = table._windows, table._rows, table.columns.roles
     if not len(origins := np.flatnonzero(windows.observed)):
         raise UserError(f"{table.data} has no value of {table.target} to forecast from.")
     needed = float(_BYTES_A_FORECAST * len(origins) * table.horizon)
     _machine.require_memory(needed, "Forecasting", "give a file of only the latest rows")
+
+    if new := [key for key in rows.keys if key not in table.columns.series]:
+        which = f"{len(new):,} of the series, such as {new[0]!r}," if roles.groups else table.target
+        _checks.warn(f"{which} had no changes in training, so each window is its own scale.")
 
     steps = np.arange(1, table.horizon + 1)
     found, exists = windows.locate(origins, steps)

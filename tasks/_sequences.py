@@ -65,6 +65,8 @@ def _numeric(name: str, value: Any) -> np.ndarray:
         array = np.ma.asarray(_plain(value))  # which also keeps the masks of a list's rows
     except ValueError:
         raise UserError(f"{name} has rows of different widths.") from None
+    if array.dtype.kind in "ST":  # text, as bytes or of any length
+        array = np.ma.asarray(np.asarray(array).astype("U" if array.dtype.kind == "S" else object))
     if array.dtype == object:  # as pandas gives for text, and for columns of several types
         kinds = set(map(type, array.flat))
         if kinds == {str} or all(np.dtype(kind).kind in "biuf" for kind in kinds):
@@ -116,6 +118,12 @@ def _is_ragged(rows: Any) -> bool:
     return len({operator.length_hint(row) for row in rows}) > 1
 
 
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Returns an array's shape, in which the length of ragged rows is -1."""
+    value = _plain(value)
+    return (len(value), -1) if _is_list(value) and _is_ragged(value) else np.shape(value)
+
+
 class Layout:
     """How the inputs are arranged, which the targets and the mask must follow.
 
@@ -125,6 +133,7 @@ class Layout:
     Attributes:
         leading: The shape without channels, unless they are a list.
         padded: The inputs as [sequences, time, channels], if they are all as long.
+        columns: The channels' names, if the sequences are DataFrames.
     """
 
     def __init__(
@@ -139,6 +148,8 @@ class Layout:
         self.leading: tuple[int, ...] = ()
         self.padded: np.ndarray | None = None
         self.padding, inputs = padding, _plain(inputs)
+        names = getattr(inputs[0], "columns", ()) if _is_list(inputs) else ()
+        self.columns = tuple(map(str, names)) or None
         may_be_padded = padding == "left" or pad_value is not None
         if _is_list(inputs) and lengths is None and (_is_ragged(inputs) or not may_be_padded):
             self.inputs = _from_list("inputs", inputs)
@@ -174,8 +185,14 @@ class Layout:
             if not is_data.any(1).all():
                 empty = is_data.any(1).argmin()
                 raise SettingError(f"inputs[{empty}] holds nothing but @pad_value={pad_value:g}.")
-        elif self.padding == "left" and np.shape(mask)[:2] == self.leading:
+        elif self.padding == "left" and shape_of(mask)[:2] == self.leading:
             is_data = np.atleast_3d(_numeric("mask", mask))[..., 0] != 0
+            before = np.asarray(padded)[np.cumsum(is_data, 1) == 0]
+            if len(np.unique(before, equal_nan=True)) > 1:
+                raise SettingError(
+                    "With @padding=left, the steps before the mask's first 1 would be dropped, but "
+                    "they are not all one value. Mark the padding with lengths or @pad_value."
+                )
         else:
             return np.full(len(padded), padded.shape[1])
         return _base.lengths_of(is_data[:, ::-1] if self.padding == "left" else is_data).clip(1)
@@ -189,22 +206,19 @@ class Layout:
 
         `expected` is the shape of a sequence's target in an earlier run.
         """
-        value = _plain(value)
-        if _is_list(value) and _is_ragged(value):
+        if -1 in shape_of(value):
             return False
         shape = _numeric("targets", value).shape
-        if shape[:1] == self.lengths.shape and shape[1:] == expected:
-            return True
-        if len(shape) not in (1, 2, 3) or shape[0] != len(self.lengths):
+        if shape[:1] != self.lengths.shape:
             return False
-        if self.leading and shape[: len(self.leading)] == self.leading:
-            return False
-        if len(shape) > 1 and (self.lengths == shape[1]).all():
-            return False
+        follows_inputs = bool(self.leading) and shape[: len(self.leading)] == self.leading
+        fills_steps = len(shape) > 1 and (self.lengths == shape[1]).all()
         # A step more or less is likelier a slip than a horizon, and is left to be refused.
-        widths = self.leading[1:]
-        near = len(shape) == 3 and shape[1] > 1
-        return not (near and any(abs(shape[1] - n) <= 1 for n in (*widths, self.lengths.max())))
+        widths = *self.leading[1:], self.lengths.max()
+        is_slip = len(shape) == 3 and shape[1] > 1 and any(abs(shape[1] - n) <= 1 for n in widths)
+        return shape[1:] == expected or not (
+            follows_inputs or fills_steps or is_slip or len(shape) > 3
+        )
 
     def one_each(self, name: str, value: Any) -> Steps:
         """Returns an array that has an entry, of any shape, for each sequence."""

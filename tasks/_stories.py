@@ -9,6 +9,7 @@ from dnc._checks import UserError
 MOST_TOKENS = 4000
 BLANK = "-"
 _FEWEST_WORDS = 3  # in a sentence of bAbI's
+_QUESTION_WORDS = {"where", "what", "who", "why", "how"}
 _NEVER_LAST = {"the", "a", "to", "and", "or", "in", "is", "are", "from", "than", "went", "either"}
 # Python does not count the vowel signs of Devanagari as letters.
 _TOKEN = re.compile(r"(?:[^\W\d_]|[\u0900-\u0963])+|[.?]")
@@ -34,37 +35,44 @@ def tokens(text: str) -> tuple[str, ...]:
 
 
 def apart(text: str) -> list[str]:
-    """Returns the stories of a typed text. Each line numbered 1 begins another."""
-    pieces = re.split(r"(?<=[\r\n])(?=[ \t]*1[.):]?[ \t]+[^\W\d])", text)
-    return [piece for piece in pieces if "?" in piece] or [text]
+    """Returns the stories of a typed text. After a question, a line numbered 1 begins another."""
+    stories = [""]
+    for piece in re.split(r"(?<=[\r\n])(?=[ \t]*1[.):]?[ \t]+[^\W\d])", text):
+        if "?" in stories[-1]:
+            stories.append("")
+        stories[-1] += piece
+    return stories if "?" in stories[-1] else stories[:-1] or stories
 
 
 def unwrapped(text: str) -> list[str]:
     """Returns the lines of a typed story, with those joined that a sentence was wrapped over.
 
-    A line that lacks a full stop is a sentence all the same, unless the next one is plainly its
-    rest: it starts in lower case though the sentence did not, or is too short to be one itself.
+    A line that lacks a full stop is a sentence all the same, unless the next is plainly its rest.
     """
     lines: list[str] = []
+    text = re.sub(r"(?m)^([ \t]*\d+)\.(?=\s)", r"\1", text)  # a list's "1." is a number
+    has_stops = "." in text
     for line in text.splitlines():
-        if lines and _goes_on(lines[-1], line.strip()):
+        if lines and _goes_on(lines[-1], line.strip(), has_stops):
             lines[-1] += " " + line
-        else:
-            lines.append(line)
+        else:  # an editor may have made spaces of the tab before an answer and its facts
+            lines.append(re.sub(r"\? +(?=[^\W\d][^\d.?]*\s\d[\d\s]*$)", "?\t", line))
     return lines
 
 
-def _goes_on(line: str, following: str) -> bool:
+def _goes_on(line: str, following: str, has_stops: bool) -> bool:
     if following.startswith(BLANK) and line.rstrip(BLANK + " ").endswith("?"):
         return True
-    begun = re.split(r"[.?\u0964]", line)[-1]
-    if not (words := tokens(begun)) or not following or following[0].isdigit():
-        return False
-    if re.search(r"\?\s*\t", line):  # what follows the question is its answer
-        return False
+    begun = tokens(re.split(r"[.?\u0964]", line)[-1])
     rest = tokens(re.split(r"[.?\u0964]", following)[0])
-    is_lower = following[0].islower() and not begun.islower()
-    return is_lower or words[-1] in _NEVER_LAST or min(len(words), len(rest)) < _FEWEST_WORDS
+    has_answer = re.search(r"\?\s*\t", line)
+    if not begun or not following or following[0].isdigit() or has_answer:
+        return False
+    if _QUESTION_WORDS.intersection(rest[:1]):
+        return False
+    if begun[-1] in _NEVER_LAST or min(len(begun), len(rest)) < _FEWEST_WORDS:
+        return True
+    return has_stops and following[0].islower()
 
 
 def parse(text: str, name: str) -> list[Story]:

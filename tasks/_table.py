@@ -5,15 +5,15 @@ import functools
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _table_rows, _table_windows
-from dnc.tasks._dataset import DataSet
+from dnc.tasks import _base, _dataset, _table_rows, _table_windows
+from dnc.tasks._dataset import DataSet, Stored
 from dnc.tasks._table_file import folded
 from dnc.tasks._table_windows import Columns, Windowed, Windows
 
@@ -22,7 +22,6 @@ _HELD_OUT_BATCH = 128
 _LISTS = ("time_column", "group_column", "input_columns", "categorical_columns")
 # The settings that give the channels their meaning.
 _FIXED = ("target", "horizon", *_LISTS)
-_Names = str | Sequence[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,13 +31,15 @@ class Record:
     Attributes:
         validation_from: The time at which the validation part begins; and `test_from` the test's.
         checksum: Of the rows before the test part.
-        settings: Those that made this split.
+        shares: The settings that made this split.
+        trained_until: The latest `validation_from` of any run of this model on these rows.
     """
 
     validation_from: float
     test_from: float
     checksum: int
-    settings: tuple[str, ...]
+    shares: tuple[float, ...]
+    trained_until: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,10 +73,10 @@ class Table(DataSet):
     target: str = ""
     window: int = 32
     horizon: int = 1
-    time_column: _Names = None
-    group_column: _Names = None
-    input_columns: _Names = None
-    categorical_columns: _Names = None
+    time_column: str | None = None
+    group_column: str | None = None
+    input_columns: str | None = None
+    categorical_columns: str | None = None
     date_format: str | None = None
     decimal_mark: str | None = None
     missing_value: float | None = None
@@ -113,14 +114,13 @@ class Table(DataSet):
                 object.__setattr__(self, name, kind(**stored))
         if self.trained_on is None:
             object.__setattr__(self, "trained_on", self._new_record())
-        settings = self._in_words(*_FIXED)
+        settings = tuple(folded(str(getattr(self, name))) for name in _FIXED)
         if self.columns is None:
             trained = self._part("train")
             columns = _table_windows.learn(self._rows, trained, settings)
             windows = Windows(self._rows, columns, self.window, self.horizon)
             self._require_windows(windows)
-            windows.columns = windows.with_distances(trained)
-            vars(self).update(columns=windows.columns, _windows=windows)
+            object.__setattr__(self, "columns", windows.with_distances(trained))
         for name, given, kept in zip(_FIXED, settings, self.columns.settings, strict=True):
             if given != kept:
                 raise SettingError(f"@{name}={given} contradicts the stored run, which has {kept}.")
@@ -140,9 +140,6 @@ class Table(DataSet):
             if (value := getattr(self, name)) is not None:
                 parts = value if isinstance(value, list | tuple) else [value]
                 object.__setattr__(self, name, ",".join(map(str, parts)).strip())
-
-    def _in_words(self, *names: str) -> tuple[str, ...]:
-        return tuple(folded(str(getattr(self, name))) for name in names)
 
     @property
     def input_size(self) -> int:
@@ -175,8 +172,8 @@ class Table(DataSet):
             test_from = float(times[-count] if count else np.nextafter(times[-1], np.inf))
         held = max(1, round(len(times) * self.validation_share))
         first = max(0, int(np.searchsorted(times, test_from)) - held)
-        settings = self._in_words("validation_share", "test_share", "test_from")
-        return Record(float(times[first]), test_from, self._checksum(test_from), settings)
+        start, shares = float(times[first]), (self.validation_share, self.test_share)
+        return Record(start, test_from, self._checksum(test_from), shares, trained_until=start)
 
     def _part(self, name: str) -> np.ndarray:
         """Tells for each row whether it is in "train", "validation" or "test"."""
@@ -215,44 +212,53 @@ class Table(DataSet):
     def _training(self) -> tuple[np.ndarray, np.ndarray]:
         return self._require_windows(self._windows), self._part("train")
 
-    def for_training(self) -> Self:
-        if (record := self._new_record()) == self.trained_on:
-            return self
-        task = self._with(trained_on=record)
-        vars(task).pop("_training", None)
-        if record.validation_from < self.trained_on.validation_from:
+    def for_training(self, resumed: Stored = None) -> Self:
+        earlier, columns, record = self.trained_on, self.columns, self._new_record()
+        if resumed:
+            earlier, columns = Record(**resumed["trained_on"]), Columns(**resumed["columns"])
+            _dataset.require_same("columns", self.columns, columns)
+        is_same = self._checksum(earlier.test_from) == earlier.checksum
+        if is_same:
+            until = max(earlier.trained_until, record.validation_from)
+            record = dataclasses.replace(record, trained_until=until)
+        elif record.validation_from < earlier.trained_until:
             _checks.warn(
-                f"The validation part now begins at {self._rows.in_words(record.validation_from)}, "
-                "within the time that the model was trained on before."
+                f"{self.data} differs from the model's earlier data, and its validation part lies "
+                "in the time that that was trained on. Rows that they share are not held out."
             )
-        return task
+        if resumed and record != earlier:
+            _dataset.warn_of_resuming()
+        found = _table_windows.scales_of_series(
+            self._rows, self._rows.times < record.validation_from
+        )
+        series = found | columns.series if is_same else columns.series | found
+        columns = dataclasses.replace(columns, series=series)
+        return dataclasses.replace(self, columns=columns, trained_on=record)._with(_rows=self._rows)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         origins, trained = self._training
         return self._windows.batch(rng.choice(origins, batch_size), trained)
 
-    @property
+    @functools.cached_property
     def _is_as_trained(self) -> bool:
         return self._checksum(self.trained_on.test_from) == self.trained_on.checksum
 
-    @functools.cached_property
-    def _doubt(self) -> str:
-        """Says why the held-out parts are not what they were, or not what the settings ask for."""
+    def _warn_of_changes(self, first: float) -> None:
+        """Warns if the rows from this time on are not held out, or not as was asked for."""
         record, rows = self.trained_on, self._rows
         if not self._is_as_trained:
-            return (
+            _checks.warn(
                 f"{self.data} differs from the run's data before the test part. It is split at the "
                 f"same {'times' if rows.roles.time else 'row numbers'}; if rows have moved, those "
                 "that are scored may have been trained on."
             )
-        if rows.test_from is not None and rows.test_from < record.test_from:
-            return f"@test_from={self.test_from} takes in rows that the run was not tested on."
-        if self._in_words("validation_share", "test_share") != record.settings[:2]:
-            return (
-                f"The run keeps its split, of @validation_share={record.settings[0]} and "
-                f"@test_share={record.settings[1]}, as another would score rows that it trained on."
+        elif first < record.trained_until:
+            _checks.warn(
+                f"The model was trained on the rows before {rows.in_words(record.trained_until)}, "
+                "so not all that are scored are held out."
             )
-        return ""
+        elif (self.validation_share, self.test_share) != record.shares:
+            _dataset.warn_of_kept_shares(*record.shares)
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields a window for each forecast of a row of "validation" or "test"."""
@@ -262,8 +268,7 @@ class Table(DataSet):
                 f"{self.data} has no rows to forecast in its {split} part. Give @test_from, or "
                 "choose another @split or other shares."
             )
-        if self._doubt:
-            _checks.warn(self._doubt)
+        self._warn_of_changes(self._rows.times[is_due].min())
         origins = origins[_base.spread(len(origins), limit)]
         batch = functools.partial(self._windows.batch, is_due=is_due)
         for start in range(0, len(origins), _HELD_OUT_BATCH):

@@ -8,6 +8,7 @@ import numpy as np
 DAY = 86_400e6
 _PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
 _JITTER = 0.25  # of a step, as summer time, months' lengths and sensors' clocks bring
+_COMMON = 0.05
 _NAMES = {"weeks": 7 * DAY, "days": DAY, "hours": 3600e6, "minutes": 60e6, "seconds": 1e6}
 
 
@@ -18,6 +19,11 @@ def as_dates(times: np.ndarray) -> np.ndarray:
 
 def _as_times(dates: np.ndarray) -> np.ndarray:
     return dates.astype("datetime64[us]").astype(np.int64).astype(np.float64)
+
+
+def _are_month_ends(times: np.ndarray) -> bool:
+    next_days = as_dates(times + DAY).astype("datetime64[D]")
+    return bool((next_days == next_days.astype("datetime64[M]")).all())
 
 
 def as_text(times: np.ndarray, are_dates: bool, in_utc: bool = False) -> np.ndarray:
@@ -60,7 +66,8 @@ class Clock:
             return np.ones(follows.sum(), np.int64)
         exact = np.diff(self._ticks(times), prepend=0)[follows] / self.step
         whole = np.round(exact)
-        if not (abs(exact - whole) <= _JITTER).all() or (len(whole) and whole.min() != 1):
+        fits = (abs(exact - whole) <= _JITTER) & (whole >= 1)
+        if not fits.all() or (self.unit == "month ends" and not _are_month_ends(times)):
             return None
         return whole.clip(max=2**31).astype(np.int64)
 
@@ -94,8 +101,7 @@ class Clock:
 def _units(times: np.ndarray, gaps: np.ndarray) -> Iterator[str]:
     """Yields the units that dates may be counted in, the likeliest first."""
     if gaps.min() >= 25 * DAY and (gaps % (7 * DAY)).any():
-        next_days = as_dates(times + DAY).astype("datetime64[D]")
-        yield "month ends" if (next_days == next_days.astype("datetime64[M]")).all() else "months"
+        yield "month ends" if _are_month_ends(times) else "months"
     if gaps.min() == DAY and len(gaps) > 10:
         yield "weekdays"
     yield "microseconds"
@@ -109,8 +115,8 @@ def of(times: np.ndarray, follows: np.ndarray, are_dates: bool) -> Clock:
     for unit in _units(times, gaps) if are_dates else [plain]:
         ticks = np.diff(Clock(unit, 1)._ticks(times), prepend=0)[follows]
         usual, least = float(np.quantile(ticks, 0.5, method="lower")), float(ticks.min())
-        # Where most steps are missing, the usual gap is several of them.
-        for step in [usual, least] if usual <= 4 * least else [usual]:
+        # Where most steps are missing, the usual gap is several. One stray row makes no step.
+        for step in [usual, least] if (ticks == least).mean() > _COMMON else [usual]:
             if step > 0 and Clock(unit, step).steps(times, follows) is not None:
                 return Clock(unit, step)
     return Clock(plain, float(np.median(gaps)), is_regular=False)

@@ -13,6 +13,7 @@ import numpy as np
 
 from dnc import _machine
 from dnc._checks import SettingError, UserError
+from dnc.tasks import _table_cells
 
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 1000
@@ -28,70 +29,16 @@ _CSV: dict[str, Any] = dict(
     strict_mode=False,  # for mixed line ends
     quotechar='"',
     comment="",
+    allow_quoted_nulls=False,
     hive_partitioning=False,
 )
-_INFINITY = "'inf'::DOUBLE"
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
-# For each decimal mark: itself, and what may stand between thousands.
-_MARKS = {"point": (".", ", "), "comma": (",", ". ")}
-_DAY_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"]
-_SPELLINGS = [
-    *("iso", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y%m%d", "%Y%m", "%Y-%m", "%Y/%m", "%m/%Y"),
-    *_DAY_FIRST,
-    *(spelling.replace("d", "_").replace("m", "d").replace("_", "m") for spelling in _DAY_FIRST),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
-    *(
-        "%b %Y",
-        "%B %Y",
-        "%b-%Y",
-        "%Y %m",
-        "%Y %b",
-        "%Y %B",
-        "%Y %m %d",
-        "%Y %m %d %H",
-        "%Y-%m-%d %H",
-    ),
-]
-_TIMES_OF_DAY = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-_LIKE_A_DATE = re.compile(r"\d{6}(\d\d)?([.]0)?|\d+[.]\d+[.].*|(?=.*\d)\w+[-/ ].+")
-_MOST = 0.5  # the share of a column's first cells that settles its kind
-_DIGITS_ALONE = {"%Y%m%d": 8, "%Y%m": 6}
+_MAJORITY = 0.5  # the share of a column's first cells that settles its kind
 
 
 def folded(name: str) -> str:
     """Returns a name without its letter case, and without what a reader cannot see."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _as_number(cell: str, mark: str) -> str:
-    """Returns the SQL for a cell's number, which is NULL unless it is written with this mark."""
-    decimal, between = _MARKS[mark]
-    pattern = rf"[+-]?([1-9]\d{{0,2}}([{between}]\d{{3}})+|\d*)([{decimal}]\d*)?([eE][+-]?\d+)?"
-    text = f"replace({cell}, '\u2212', '-')"
-    plain = f"replace(replace(replace({text}, ' ', ''), '{between[0]}', ''), ',', '.')"
-    return f"CASE WHEN regexp_full_match({text}, '{pattern}') THEN try_cast({plain} AS DOUBLE) END"
-
-
-def _as_date(cell: str, spelling: str) -> str:
-    """Returns the SQL for a cell's microseconds from 1970, which is NULL unless it is so spelt."""
-    # DuckDB takes 81 for a year of %Y, and 50 for 2050 in %y.
-    first, last, fits = 1000, 2039 if "%y" in spelling else 9999, "true"
-    if spelling in _DIGITS_ALONE:  # which could well be an amount
-        first, last = 1700, 2200
-        fits = rf"regexp_full_match({cell}, '\d{{{_DIGITS_ALONE[spelling]}}}([.]0| \d+:.*)?')"
-        cell = f"regexp_replace({cell}, '[.]0$', '')"
-    endings = [""] if re.search("%[HI]", spelling) else _TIMES_OF_DAY
-    date = f"try_strptime({cell}, [{', '.join(_literal(spelling + end) for end in endings)}])"
-    if spelling == "iso":
-        date = f"try_cast({cell} AS TIMESTAMPTZ)"
-    low, high = (np.datetime64(str(year), "us").astype(np.int64) for year in (first, last + 1))
-    return (
-        f"CASE WHEN {fits} AND epoch_us({date}) BETWEEN {low} AND {high} THEN epoch_us({date}) END"
-    )
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"^(\d+)\.0$", r"\1", plain)  # as pandas writes an id in a column with gaps
 
 
 @contextlib.contextmanager
@@ -128,11 +75,13 @@ class Sheet:
     Attributes:
         names: The columns' names. One that has none is called by its place, as in "column 1".
         count: The number of rows.
+        marks: The decimal mark that each column of numbers has shown. It settles later doubts.
     """
 
     def __init__(self, database: Any, path: str, target: str) -> None:
         self._database, self.path = database, path
         self._spellings: dict[str, list[str]] = {}
+        self.marks: dict[str, str] = {}
         if Path(path).suffix.lower() in (".parquet", ".pq"):
             file = database.read_parquet(glob.escape(path))
             above, header = 0, file.columns
@@ -160,8 +109,14 @@ class Sheet:
         cells = [f"{text} AS c{place}" for place, text in enumerate(texts[:width])]
         cells.append(f"coalesce({', '.join(texts[width:] or ['NULL'])}) AS extra")
         filled = f"coalesce({', '.join(f'c{place}' for place in range(width))}, extra) IS NOT NULL"
+        if width == 1:  # where nothing else marks a gap; an empty line of text is no row
+            is_text = file.columns[0] == "c0"
+            cells.append(f"#1 IS NOT NULL OR {not is_text} AS is_row")
+            filled = "is_row"
         # Files that were joined repeat their header.
-        is_data = f"{self._cell([self.target])} IS DISTINCT FROM {_literal(self.target)}"
+        is_data = (
+            f"{self._cell([self.target])} IS DISTINCT FROM {_table_cells.literal(self.target)}"
+        )
         rows = file.project(", ".join(cells)).limit(2**60, above)  # which skips the title
         rows.filter(f"{filled} AND {is_data}").limit(MOST_ROWS + 1).to_table("sheet")
         (self.count,) = self._first("SELECT count(*) FROM sheet")
@@ -195,7 +150,9 @@ class Sheet:
 
     def _present(self, name: str) -> str:
         cell = self._cell([name])
-        return f"(CASE WHEN NOT list_contains({_MISSING}, lower({cell})) THEN {cell} END)"
+        return (
+            f"(CASE WHEN NOT list_contains({_table_cells.MISSING}, lower({cell})) THEN {cell} END)"
+        )
 
     def _sample(self, cell: str) -> str:
         return f"(SELECT {cell} AS cell FROM sheet WHERE cell IS NOT NULL ORDER BY rowid LIMIT 200)"
@@ -222,6 +179,7 @@ class Sheet:
             raise SettingError(
                 f"{self.path} has no column {given!r}, for @{setting}. Its columns are: {some}"
                 + (", ..." if len(self.names) > _MOST_NAMED else ".")
+                + (" Is a quote left open?" if len(self.names) == 1 and "," in some else "")
             )
         return alike[0]
 
@@ -233,33 +191,43 @@ class Sheet:
         return list(dict.fromkeys(self.find(part, setting) for part in parts if part.strip()))
 
     def holds_numbers(self, name: str) -> bool:
-        """Tells whether most cells are meant as numbers, even such as `$5` that cannot be read."""
-        meant = r"regexp_full_match(cell, '[^\pL:/]*\d[^\pL:/]*([eE][+-]?\d+)?')::INT"
-        (share,) = self._first(f"SELECT avg({meant}) FROM {self._sample(self._present(name))}")
-        return share is not None and share > _MOST
+        """Tells whether most of a column's first cells are numbers."""
+        readings = ", ".join(_table_cells.as_number("cell", mark) for mark in _table_cells.MARKS)
+        query = (
+            f"SELECT count(coalesce({readings})), count(*) FROM {self._sample(self._present(name))}"
+        )
+        numbers, cells = self._first(query)
+        return numbers > _MAJORITY * cells
 
     def numbers(self, name: str, decimal_mark: str | None, advice: str = "") -> np.ndarray:
         """Returns a column's numbers, with NaN for those that are missing."""
-        cell = self._present(name)
-        marks = [decimal_mark] if decimal_mark else self._possible_marks(name)
-        readings = [  # in which a cell that cannot be read is infinite
-            self._floats(
-                f"coalesce({_as_number(cell, mark)}, if({cell} IS NULL, NULL, {_INFINITY}))"
+        cell, readings = self._present(name), {}
+        unread = f"if({cell} IS NULL, NULL, 'inf'::DOUBLE)"
+        for mark in [decimal_mark] if decimal_mark else self._possible_marks(name):
+            readings[mark] = self._floats(
+                f"coalesce({_table_cells.as_number(cell, mark)}, {unread})"
             )
-            for mark in marks
-        ]
-        best = min(readings, key=lambda values: np.isinf(values).sum())
-        self.refuse([name], np.isinf(best), f"it must be a number, or empty{advice}")
-        self.refuse([name], abs(best) > 1e30, "numbers must be within 1e30 of 0")
-        for rival in (values for values in readings if not np.isinf(values).any()):
-            rule = "that is ambiguous; set @decimal_mark to point or comma"
-            self.refuse([name], abs(rival - best) > 0, rule)
-        return best
+        fewest = min(readings.values(), key=lambda values: np.isinf(values).sum())
+        self.refuse([name], np.isinf(fewest), f"it must be a number, or empty{advice}")
+        whole = [mark for mark, values in readings.items() if not np.isinf(values).any()]
+        if self.marks.get(name) in whole:
+            whole = [self.marks[name]]
+        values, rival = readings[whole[0]], readings[whole[-1]]
+        rule = "that is ambiguous; set @decimal_mark to point or comma"
+        self.refuse([name], abs(rival - values) > 0, rule)
+        self.refuse([name], abs(values) > 1e30, "numbers must be within 1e30 of 0")
+        if len(whole) == 1:
+            self.marks[name] = whole[0]
+        return values
 
     def _possible_marks(self, name: str) -> list[str]:
-        """Without a comma in its column, or a decimal comma in another, 1.234 is a fraction."""
-        query = f"SELECT 1 FROM sheet WHERE contains({self._cell([name])}, ',')"
-        return list(_MARKS) if self._has_decimal_commas or self._first(query) else ["point"]
+        """1.234 is a fraction, unless the table has decimal commas, or its column has 950 too."""
+        cell = self._cell([name])
+        signs = rf"contains({cell}, ',') OR regexp_full_match({cell}, '-?\d{{3}}|.*[.].*[.].*')"
+        is_open = self.marks.get(name) == "comma" or self._has_decimal_commas
+        if is_open or self._first(f"SELECT 1 FROM sheet WHERE {signs}"):
+            return list(_table_cells.MARKS)
+        return ["point"]
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
@@ -275,23 +243,37 @@ class Sheet:
 
     def _spellings_in(self, sample: str) -> list[str]:
         cells = [cell for (cell,) in self._database.sql(f"FROM {sample}").fetchall()]
-        if sum(bool(_LIKE_A_DATE.fullmatch(cell)) for cell in cells) <= _MOST * len(cells):
+        if sum(bool(_table_cells.LIKE_A_DATE.fullmatch(cell)) for cell in cells) <= _MAJORITY * len(
+            cells
+        ):
             return []
-        shares = ", ".join(f"count({_as_date('cell', each)}) / count(*)" for each in _SPELLINGS)
+        shares = ", ".join(
+            f"count({_table_cells.as_date('cell', each)}) / count(*)"
+            for each in _table_cells.SPELLINGS
+        )
         found = self._first(f"SELECT {shares} FROM {sample}")
-        return [each for each, share in zip(_SPELLINGS, found, strict=True) if share > _MOST]
+        return [
+            each
+            for each, share in zip(_table_cells.SPELLINGS, found, strict=True)
+            if share > _MAJORITY
+        ]
 
-    def dates(self, names: Sequence[str], spelling: str) -> np.ndarray:
+    def dates(self, names: Sequence[str], spelling: str, without_zones: bool = False) -> np.ndarray:
         """Returns microseconds from 1970, with NaN where a cell is not a date of this spelling."""
-        return self._floats(_as_date(self._cell(names), spelling))
+        cell = self._cell(names)
+        if without_zones:
+            cell = rf"regexp_replace({cell}, '{_table_cells.ZONE}', '\1')"
+        return self._floats(_table_cells.as_date(cell, spelling))
 
     def date(self, text: str, spelling: str) -> float | None:
         """Returns one date, as `dates` would."""
-        return self._first(f"SELECT {_as_date(_literal(text), spelling)}")[0]
+        return self._first(f"SELECT {_table_cells.as_date(_table_cells.literal(text), spelling)}")[
+            0
+        ]
 
-    def has_offsets(self, names: Sequence[str]) -> bool:
-        """Tells whether times name their zone, and so have been put into UTC."""
-        zoned = r"regexp_matches(cell, ':\d\d([.]\d+)? ?([+-]\d|[A-Z]{3}|Z)')"
+    def has_zones(self, names: Sequence[str]) -> bool:
+        """Tells whether times name their zone, so that `dates` puts them into UTC."""
+        zoned = f"regexp_matches(cell, '{_table_cells.ZONE}')"
         return bool(self._first(f"SELECT 1 FROM {self._sample(self._cell(names))} WHERE {zoned}"))
 
     def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
@@ -303,7 +285,9 @@ class Sheet:
         query = f"SELECT {cell} AS text, min(rowid) AS first FROM sheet GROUP BY text"
         spelt = self._database.sql(f"{query} ORDER BY first").fetchall()
         keys = [folded(text) for text, _ in spelt]
-        _, chosen, numbers = np.unique(np.array(keys, object), True, True)
+        _, chosen, numbers = np.unique(
+            np.array(keys, object), return_index=True, return_inverse=True
+        )
         joined = f"SELECT first FROM sheet JOIN ({query}) ON {cell} = text ORDER BY sheet.rowid"
         firsts = self._database.sql(joined).fetchnumpy()["first"]
         places = np.searchsorted([first for _, first in spelt], firsts)

@@ -21,6 +21,7 @@ _TREND_CORRELATION = 0.7
 # A window that moves more than this many times as much as is usual gets a unit of its own.
 _LIVELY = 1.5
 _LARGEST_CHANGE = 10
+_NEXT_TO_NOTHING = 1e-10
 _SAMPLED_WINDOWS = 1024
 _TARGET_CHANNELS = 5
 
@@ -59,7 +60,7 @@ class Columns:
 
     Attributes:
         settings: Those of the task's that gave the channels their meaning.
-        series: The series that were trained on, and `series_scales` the `Scale` of each's target.
+        series: The `Scale` of each series' target. A run may meet more series as it goes on.
         categories: The texts of each column of categories, in the order of their channels.
         periods: The cycles, such as a year, whose phase is an input.
         back: The usual distance of a window's values from its last, in usual changes.
@@ -68,8 +69,7 @@ class Columns:
 
     settings: tuple[str, ...]
     roles: Any
-    series: tuple[str, ...]
-    series_scales: tuple[tuple[float, ...], ...]
+    series: dict[str, tuple[float, ...]] = dataclasses.field(compare=False)
     number_scales: tuple[tuple[float, ...], ...]
     categories: tuple[tuple[str, ...], ...]
     periods: tuple[float, ...]
@@ -127,17 +127,20 @@ def _scales(rows: Rows, values: np.ndarray, trained: np.ndarray, parts: np.ndarr
         return np.stack([mean(values), weight, low, high, change], 1)
 
 
+def scales_of_series(rows: Rows, trained: np.ndarray) -> dict[str, tuple[float, ...]]:
+    """Returns the `Scale` of each series whose target moves in the training part."""
+    scales = (Scale(*each) for each in _scales(rows, rows.target, trained, rows.series).tolist())
+    return {key: tuple(s) for key, s in zip(rows.keys, scales, strict=True) if s.change > 0}
+
+
 def learn(rows: Rows, trained: np.ndarray, settings: tuple[str, ...]) -> Columns:
     """Returns the columns' scales and categories, from the rows that are `trained` on alone."""
-    of_series = _scales(rows, rows.target, trained, rows.series)
-    moving = np.flatnonzero(of_series[:, -1] > 0)
     whole = np.zeros_like(rows.series)
     of_numbers = [np.nan_to_num(_scales(rows, each, trained, whole)[0]) for each in rows.numbers]
     return Columns(
         settings=settings,
         roles=rows.roles,
-        series=tuple(rows.keys[number] for number in moving),
-        series_scales=tuple(map(tuple, of_series[moving].tolist())),
+        series=scales_of_series(rows, trained),
         number_scales=tuple(tuple(scale.tolist()) for scale in of_numbers),
         categories=tuple(
             tuple(folded(texts[code]) for code in np.unique(codes[trained]))
@@ -158,18 +161,13 @@ class Windows:
         self.observed = ~np.isnan(rows.target)
         self._latest = _latest(rows, rows.target)
         self._changes = np.nan_to_num(_changes(rows, rows.target))
-        self._scales = self._scales_of_series()
+        unknown = Scale(0.0, 0.0, 0.0, 0.0, 0.0)
+        self._scales = Scale(*np.transpose([columns.series.get(key, unknown) for key in rows.keys]))
         self._measured, self._kept, self._filled = self._measurements()
         self._channels = []
         for (codes, texts), known in zip(rows.categories, columns.categories, strict=True):
             places = {text: place for place, text in enumerate(known)}
             self._channels.append(np.int32([places.get(folded(t), -1) for t in texts])[codes])  # type: ignore[index, arg-type]
-
-    def _scales_of_series(self) -> np.ndarray:
-        """A series that training did not see move has no level, and the others' usual change."""
-        known = dict(zip(self.columns.series, self.columns.series_scales, strict=True))
-        usual = float(np.median([scale[-1] for scale in known.values()] or [1]))
-        return np.array([known.get(key, Scale(0, 0, 0, 0, usual)) for key in self.rows.keys])
 
     def _measurements(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the other columns' channels, and a factor and a term for steps without a row."""
@@ -209,27 +207,25 @@ class Windows:
         angles = (np.float32(2 * np.pi * (times / period % 1)) for period in self.columns.periods)
         return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
 
-    def batch(self, origins: np.ndarray, is_due: np.ndarray) -> Windowed:
-        """Returns the windows that end at these rows. A target counts if its row `is_due`."""
-        window, columns = self.window, self.columns
-        offsets = np.arange(1 - window, self.horizon)
-        needed = len(origins) * len(offsets) * (200.0 + 12 * columns.input_size)
-        _machine.require_memory(needed, "A batch of windows", "lower @window or @batch_size")
+    def _units(self, origins: np.ndarray, changes: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Returns each window's unit: its series' usual change or, if that is unknown, its own."""
+        usual = self._scales.change[self.rows.series[origins]]
+        own = np.sqrt((changes**2).sum(1) / seen.sum(1))
+        return np.where(usual > 0, np.maximum(usual, own / _LIVELY), own)
+
+    def _inputs(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the inputs, and each window's unit."""
+        offsets, columns = np.arange(1 - self.window, self.horizon), self.columns
         found, exists = self.locate(origins, np.minimum(offsets, 0))
         exists &= offsets <= 0
         seen = exists & self.observed[found]
-
-        scale, last = (
-            Scale(*self._scales[self.rows.series[origins]].T[..., None]),
-            self._latest[origins],
-        )
-        changes = np.where(seen, self._changes[found], 0)
-        own = np.sqrt((changes**2).sum(1) / seen.sum(1))
-        unit = np.maximum(scale.change[:, 0], own / _LIVELY)[:, None]
-        values = self._latest[found]
+        values, changes = self._latest[found], np.where(seen, self._changes[found], 0)
+        units = self._units(origins, changes, seen)
+        divisors = np.where(units > 0, units, np.inf)[:, None]
+        scale = Scale(*(each[self.rows.series[origins], None] for each in self._scales))
         of_target = [
-            np.nan_to_num(values - last[:, None]) / (unit * columns.back),
-            changes / unit,
+            np.nan_to_num(values - self._latest[origins, None]) / (divisors * columns.back),
+            changes / divisors,
             scale.level(values),
             ~seen,
             np.broadcast_to(offsets.clip(0) / self.horizon, seen.shape),
@@ -241,15 +237,26 @@ class Windows:
         ]
         for channels, known in zip(self._channels, columns.categories, strict=True):
             parts.append(np.where(exists, channels[found], -1)[..., None] == np.arange(len(known)))
+        return np.concatenate(parts, 2, dtype=np.float32), units
 
+    def batch(self, origins: np.ndarray, is_due: np.ndarray) -> Windowed:
+        """Returns the windows that end at these rows. A target counts if its row `is_due`."""
+        steps = len(origins) * (self.window + self.horizon)
+        needed = steps * (200.0 + 12 * self.columns.input_size)
+        _machine.require_memory(needed, "A batch of windows", "lower @window or @batch_size")
+        inputs, units = self._inputs(origins)
         ahead, exists = self.locate(origins, np.arange(1, self.horizon + 1))
         counts = exists & self.observed[ahead] & is_due[ahead]
-        targets, mask = np.zeros((2, *seen.shape), np.float32)
-        unit = unit * columns.ahead
-        targets[:, window - 1 :] = np.where(counts, self._latest[ahead] - last[:, None], 0) / unit
-        mask[:, window - 1 :] = counts
-        inputs = np.concatenate(parts, 2, dtype=np.float32)
-        return Windowed(inputs, targets[..., None], mask, last, unit[:, 0])
+        last = self._latest[origins]
+        changes = np.where(counts, self._latest[ahead] - last[:, None], 0)
+        # With no unit, the forecast is the last value. Its error is scored, but adds no loss.
+        weights = np.where(units > 0, 1, _NEXT_TO_NOTHING**3)
+        fallbacks = _NEXT_TO_NOTHING * np.maximum(abs(last), 1)
+        units = np.where(units > 0, units * self.columns.ahead, fallbacks)
+        targets, mask = np.zeros((2, *inputs.shape[:2]), np.float32)
+        targets[:, self.window - 1 :] = changes / units[:, None]
+        mask[:, self.window - 1 :] = counts * weights[:, None]
+        return Windowed(inputs, targets[..., None], mask, last, units)
 
     def with_distances(self, trained: np.ndarray) -> Columns:
         """Returns the columns with `back` and `ahead`, as a sample of training windows has them."""
@@ -259,6 +266,11 @@ class Windows:
         for part in np.array_split(sample, 16):
             batch = self.batch(part, trained)
             back.append(batch.inputs[:, : self.window, 0].ravel())
-            ahead.append(batch.targets[batch.mask > 0].ravel())
-        sizes = (max(1.0, float(np.sqrt(np.mean(np.concatenate(x) ** 2)))) for x in (back, ahead))
-        return dataclasses.replace(self.columns, **dict(zip(("back", "ahead"), sizes, strict=True)))  # type: ignore[arg-type]
+            ahead.append(batch.targets[batch.mask == 1].ravel())
+        return dataclasses.replace(self.columns, back=_size(back), ahead=_size(ahead))
+
+
+def _size(parts: list[np.ndarray]) -> float:
+    """Returns the root mean square of some values, or 1 if that is more."""
+    values = np.concatenate(parts)
+    return max(1.0, float(np.sqrt((values**2).sum() / max(len(values), 1))))

@@ -14,8 +14,8 @@ import numpy as np
 
 from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _text_files
-from dnc.tasks._dataset import DataSet
+from dnc.tasks import _base, _dataset, _text_files
+from dnc.tasks._dataset import DataSet, Stored
 
 _MOST_BYTES = 2**30
 _FEWEST_CHARACTERS = 100
@@ -36,12 +36,14 @@ class Record:
         validation_from: The place at which the validation part begins; and `test_from` the test's.
         checksum: Of the characters before the test part.
         shares: The settings that made this split.
+        trained_until: The latest `validation_from` of any run of this model on this text.
     """
 
     validation_from: int
     test_from: int
     checksum: int
     shares: tuple[float, ...]
+    trained_until: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,7 +100,7 @@ class Text(DataSet):
         if not self.vocabulary:
             text = self._read()
             object.__setattr__(self, "vocabulary", tuple(sorted({*text, "\n"})))
-            vars(self)["_tokens"] = self._known_tokens(text)
+            object.__setattr__(self, "_tokens", self._known_tokens(text))
         if isinstance(self.trained_on, Mapping):
             object.__setattr__(self, "trained_on", Record(**self.trained_on))
         object.__setattr__(self, "trained_on", self.trained_on or self._new_record())
@@ -167,20 +169,32 @@ class Text(DataSet):
             raise SettingError(
                 "Nothing is left to train on; lower @validation_share or @test_share."
             )
-        return Record(validation_from, test_from, zlib.crc32(self._tokens[:test_from].data), shares)
+        checksum = zlib.crc32(self._tokens[:test_from].data)
+        return Record(validation_from, test_from, checksum, shares, trained_until=validation_from)
 
-    def for_training(self) -> Self:
-        record = self._new_record()
-        if self._is_as_trained and record.validation_from < self.trained_on.validation_from:
-            _checks.warn("The validation part now has text that the model was trained on before.")
-        task = self._with(trained_on=record)
-        vars(task)["_is_as_trained"] = True
-        return task
+    def for_training(self, resumed: Stored = None) -> Self:
+        earlier, record = self.trained_on, self._new_record()
+        if resumed:
+            _dataset.require_same("vocabulary", tuple(self.vocabulary), resumed["vocabulary"])
+            earlier = Record(**resumed["trained_on"])
+        if self._begins_with(earlier):
+            until = max(earlier.trained_until, record.validation_from)
+            record = dataclasses.replace(record, trained_until=until)
+        else:
+            _checks.warn(
+                f"{self.data} differs from the model's earlier text. Whatever they share is not "
+                "held out."
+            )
+        if resumed and record != earlier:
+            _dataset.warn_of_resuming()
+        return self._with(trained_on=record, _is_as_trained=True)
+
+    def _begins_with(self, record: Record) -> bool:
+        return zlib.crc32(self._tokens[: record.test_from].data) == record.checksum
 
     @functools.cached_property
     def _is_as_trained(self) -> bool:
-        end = self.trained_on.test_from
-        return zlib.crc32(self._tokens[:end].data) == self.trained_on.checksum
+        return self._begins_with(self.trained_on)
 
     def _passages(self, starts: np.ndarray, end: int) -> _base.Batch:
         """Returns the passages whose first targets are at `starts`, with none from `end` on."""
@@ -214,13 +228,13 @@ class Text(DataSet):
             )
             return 1, count
         if (self.validation_share, self.test_share) != record.shares:
-            _checks.warn(
-                f"The run keeps its split, of @validation_share={record.shares[0]} and "
-                f"@test_share={record.shares[1]}, as another would score text that it trained on."
-            )
+            _dataset.warn_of_kept_shares(*record.shares)
+        first, end = record.validation_from, record.test_from
         if split == "test":
-            return record.test_from, count
-        return record.validation_from, record.test_from
+            first, end = record.test_from, count
+        if first < record.trained_until:
+            _checks.warn("An earlier run trained the model on some of the text that is scored.")
+        return first, end
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields passages in which each character of "validation" or "test" is a target once."""

@@ -80,6 +80,15 @@ DOUBTS = {
     ),
     "padded on the right with 0": (dict(inputs=padded(X, 0)), [dict(pad_value=0)]),
     "token ids": (dict(inputs=IDS), [dict(input_kind="token"), dict(input_kind="real")]),
+    "one whole number a step": (dict(inputs=IDS.astype(float)), [dict(input_kind="token")]),
+    "padding=left takes the last": (
+        dict(inputs=padded(X, 0), lengths=LENGTHS, padding="left"),
+        [dict(padding="right")],
+    ),
+    "only 41 values, all whole": (
+        dict(targets=np.where(LIVE, IDS % 40, -100.0), padding="none"),
+        [dict(target_kind="class")],
+    ),
     "looks one-hot": (
         dict(targets=np.eye(3)[LABELS]),
         [dict(target_kind="class"), dict(target_kind="binary")],
@@ -107,7 +116,7 @@ def test_a_doubtful_guess_warns_until_the_kind_is_stated(message):
         Arrays(**arrays)
     assert len(caught) == 1
     for answer in answers:  # any warning here is an error
-        assert Arrays(**arrays, **answer).describe()
+        assert Arrays(**arrays | answer).describe()
 
 
 def test_plain_data_gets_no_warning():
@@ -161,7 +170,10 @@ def test_targets_that_are_one_step_short_are_not_taken_for_a_horizon():
         Arrays(X, X[:, 1:])
 
 
-@pytest.mark.parametrize("labels", [NAMES[LABELS], list(NAMES[LABELS]), np.eye(3)[LABELS]])
+@pytest.mark.parametrize(
+    "labels",
+    [*(NAMES[LABELS].astype(kind) for kind in "UST"), list(NAMES[LABELS]), np.eye(3)[LABELS]],
+)
 def test_labels_as_text_or_one_hot(labels):
     assert_same(held_out(Arrays(X, labels, target_kind="class")), held_out(Arrays(X, LABELS)))
 
@@ -182,6 +194,8 @@ def test_labels_of_minus_100_do_not_count():
         (dict(input_kind="token"), "one id a step"),
         (dict(inputs=0 * X, pad_value=0), "nothing but pad_value"),
         (dict(mask=LIVE), "give lengths"),
+        (dict(inputs=ROWS, mask=[np.ones(n) for n in LENGTHS]), "give lengths"),
+        (dict(targets=Y, mask=padded(LIVE, 0, "left"), padding="left"), "not all one value"),
         (dict(class_weights={7: 2}), "class_weights has '7:2'"),
         (dict(class_weights="1:0"), "weights above 0"),
         (dict(targets=Y, class_weights="balanced"), "needs class labels"),
@@ -204,6 +218,10 @@ def test_pandas_objects():
     with pytest.warns(UserWarning, match="'wind', as steps in time"):
         Arrays(pd.DataFrame(Y[:, :2], columns=["wind", "rain"]), LABELS)
     assert Arrays(pd.DataFrame(Y), LABELS).longest_length() == 10
+    with pytest.raises(ValueError, match="the columns of training: a, b"):
+        dnc.predict(untrained(Arrays(frames, LABELS)), [frame[["b", "a"]] for frame in frames])
+    weights = pd.Series({2.0: 5, 0.0: 3})
+    assert Arrays(X, LABELS, class_weights=weights).class_weights == "2:5,0:3"
     with pytest.raises(ValueError, match="same columns"):
         Arrays([frames[0][["b", "a"]], *frames[1:]], LABELS)
 
@@ -284,3 +302,27 @@ def test_a_stated_kind_cannot_contradict_a_run():
 def test_a_pickle_of_arrays_opens():
     task = Arrays(X, Y)
     assert_same(held_out(pickle.loads(pickle.dumps(task))), held_out(task))
+
+
+@pytest.mark.parametrize(
+    "first, then, message",
+    [
+        (LABELS, NAMES[LABELS], "must be numbers, as in training"),
+        (NAMES[LABELS], LABELS, "must be text, such as 'ant'"),
+        (NAMES[LABELS % 2], NAMES[LABELS], "is cat, but the model was trained without"),
+        (np.eye(3)[LABELS], np.eye(2)[LABELS % 2], "one-hot of 2 classes, not 3"),
+    ],
+)
+def test_new_labels_are_never_numbered_anew(first, then, message):
+    with pytest.raises(ValueError, match=message):
+        Arrays(-X, then, encoding=Arrays(X, first, target_kind="class").encoding)
+
+
+def test_new_data_is_padded_as_the_first_was():
+    first = Arrays(padded(X, 0, "left"), LABELS, padding="left", pad_value=0)
+    found = Arrays(padded(-X, 0, "left"), LABELS, encoding=first.encoding)
+    wanted = Arrays([-row for row in ROWS], LABELS, encoding=first.encoding)
+    assert_same(held_out(found), held_out(wanted))
+    by_lengths = Arrays(padded(X, 0, "left"), LABELS, lengths=LENGTHS, padding="left")
+    with pytest.warns(UserWarning, match="no lengths mark"):
+        dnc.predict(untrained(by_lengths), padded(X, 0, "left")[:1])

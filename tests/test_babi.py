@@ -11,7 +11,7 @@ from helpers import SHIPPED, TINY_FLAGS, short
 
 import dnc
 from dnc._scoring import evaluation
-from dnc.tasks import Babi
+from dnc.tasks import Babi, _stories
 
 STORIES = """1 Ada ran to the mill.
 2 Where is Ada? \tmill\t1
@@ -341,3 +341,22 @@ def test_each_numbered_story_starts_from_an_empty_memory(cli):
     ask = "evaluate", "--checkpoint_dir", SHIPPED / "dnc_babi.npz", "--story"
     assert cli(*ask, first + second)[1].split()[6::7] == ["one", "one"]
     assert cli(*ask, first + second.replace("1 M", "3 M"))[1].split()[6::7] == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    "typed, plain",
+    [
+        ("Mary went to the garden\nwhere is Mary?", "Mary went to the garden. Where is Mary?"),
+        (
+            "Mary is in there\nthen she left there\nWho?",
+            "Mary is in there. Then she left there. Who?",
+        ),
+        ("then she moved\nto the hallway. who?", "Then she moved to the hallway. Who?"),
+        ("1. Mary left.\n1. Who left?", "Mary left. Who left?"),
+        ("1 Who left?   Mary   1\n2 Who?", "Who left? Who?"),
+    ],
+)
+def test_a_story_as_people_type_it(typed, plain):
+    task = dnc.load(SHIPPED / "dnc_babi.npz").task
+    (story,) = _stories.apart(typed)
+    assert task.encode(story)[0] == task.encode(plain)[0]

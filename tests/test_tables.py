@@ -108,12 +108,12 @@ def changed(cells, place, cell):
 REFUSED = {
     r"row 8 .* sales is '#DIV/0!'": dict(sales=changed(SALES, 7, "#DIV/0!")),
     r"row 8 .* sales is 'inf'": dict(sales=changed(SALES, 7, "inf")),
-    r"price is '\$1'.*categorical_columns": dict(price=["$1"] * 60),
+    r"price is '\$1'.*categorical_columns": dict(price=changed(SALES, 7, "$1")),
+    r"row 2 .* sales is '1.050'.* set decimal_mark": dict(sales=["950", "1.050"] * 30),
     r"sales is '1,200'.* set decimal_mark": dict(sales=["1,200"] * 60),
     r"sales is '1.200'.* set decimal_mark": dict(sales=["1.200"] * 60, rain=["0,5"] * 60),
     r"row 60 .* date is 'Total'": dict(date=changed(DAYS, 59, "Total")),
     r"date is '2021w00'.*date_format": spelt("%Yw%U"),
-    r"date is '01/01/50'": spelt("%d/%m/50"),
     r"row 6 .* '2021-01-01'.*group_column": dict(date=changed(DAYS, 5, DAYS[0])),
     r"dates in date and paid; pick a time_column": dict(paid=DAYS),
     r"0 numbers in sales": dict(sales=[""] * 60),
@@ -176,6 +176,10 @@ def test_doubtful_columns_are_named():
     assert "with 1 missing" in table(input_columns="", missing_value=-999).describe()
     with pytest.warns(UserWarning, match="not evenly spaced"):
         table(write(time=np.arange(60) ** 1.5, sales=SALES))
+    with pytest.warns(UserWarning, match="not evenly spaced"):  # and not a step of one half
+        table(write(time=sorted([*range(59), 3.5]), sales=SALES))
+    with pytest.warns(UserWarning, match="half or more of the times in time have no row"):
+        table(write(time=np.cumsum([1, 5, 3] * 20), sales=SALES))
 
 
 @pytest.mark.parametrize(
@@ -258,15 +262,87 @@ def test_a_changed_file_or_split_keeps_the_split_or_says_so():
     task = table(write(date=DAYS[:50], sales=SALES[:50]))
     with pytest.warns(UserWarning, match="keeps its split"):
         assert_same(held_out(dataclasses.replace(task, test_share=0.5)), held_out(task))
-    with pytest.warns(UserWarning, match="takes in rows"):
+    with pytest.warns(UserWarning, match="trained on the rows before 2021-02-10"):
         held_out(dataclasses.replace(task, test_from="2021-01-20"))
     grown = dataclasses.replace(task, data=write(date=DAYS, sales=SALES))
     np.testing.assert_allclose(values(grown, held_out(grown)), SALES[45:])
     np.testing.assert_allclose(values(grown, held_out(grown.for_training())), SALES[54:])
     with pytest.warns(UserWarning, match="differs from the run's data"):
         held_out(dataclasses.replace(task, data=write(date=DAYS, sales=SALES[::-1])))
+    hours = np.arange("2021-03-01", 60, dtype="datetime64[h]").astype("datetime64[s]")
     with pytest.raises(ValueError, match="must have steps of 1 day"):
-        held_out(dataclasses.replace(task, data=write(date=DAYS[::2], sales=SALES[::2])))
+        held_out(dataclasses.replace(task, data=write(date=hours, sales=SALES)))
+
+
+def test_fine_tuning_remembers_what_was_trained_on_and_finds_new_scales():
+    task = table(write(date=DAYS, sales=SALES))
+    with pytest.warns(UserWarning, match="trained on the rows before 2021-02-18"):
+        held_out(dataclasses.replace(task, test_share=0.5).for_training())
+    small = dataclasses.replace(task, data=write(date=DAYS, sales=SALES / 1000)).for_training()
+    np.testing.assert_allclose(held_out(small).targets, held_out(task).targets, atol=1e-5)
+
+
+def test_a_series_that_training_did_not_see_move_has_a_unit_of_its_own():
+    shops = ["big"] * 60 + ["shut"] * 60 + ["new"] * 6
+    sales = [*SALES * 1000, *[0] * 59, 7, *SALES[:6] / 1000]
+    run = untrained(
+        task := table(
+            write(date=DAYS * 2 + DAYS[-6:], shop=shops, sales=sales), group_column="shop"
+        )
+    )
+    with pytest.warns(UserWarning, match="2 of the series, such as 'new'"):
+        found = dnc.predict(run, "table.csv")
+    assert abs(found["prediction"][found["shop"] == "new"] - 1.2).max() < 0.2
+    assert abs(found["prediction"][found["shop"] == "shut"][:-1]).max() < 1e-6
+    scores = dnc.evaluate(run.config, run.params, task, split="test")
+    errors = (found["prediction"] - found["actual"])[found["split"] == "test"]
+    assert scores.mae == pytest.approx(abs(errors).mean(), rel=1e-4) and scores.loss < 10
+
+
+def test_a_later_file_is_read_afresh_and_as_training_read_its_own():
+    run = persistent(table(write(date=DAYS, sales=list(map(in_german, SALES)), separator=";")))
+    write(date=["2021-06-01", "2021-06-02"], sales=["1.200", "1.250"], separator=";")
+    found = dnc.predict(run, "table.csv")
+    assert found["prediction"].tolist() == [1200, 1250]
+    assert found["date"][-1] == np.datetime64("2021-06-03")
+
+
+MONTHS = [datetime.date(1960 + n // 12, n % 12 + 1, 1) for n in range(60)]
+TIMES = {
+    **{
+        spelling: (dict(when=[month.strftime(spelling) for month in MONTHS]), "1964-07-01")
+        for spelling in ("%m.%Y", "%Y.%m", "%b-%y", "%YM%m", "%d%b%Y")
+    },
+    "years first": (spelt("%y-%m-%d"), "2021-02-24"),
+    "quarters": (dict(when=[f"{2000 + n // 4}Q{n % 4 + 1}" for n in range(60)]), "2013-07-01"),
+    "year, quarter": (
+        dict(year=2000 + np.arange(60) // 4, quarter=[1, 2, 3, 4] * 15),
+        "2013-07-01",
+    ),
+    "year, month": (
+        dict(month=[m.month for m in MONTHS], year=[m.year for m in MONTHS]),
+        "1964-07-01",
+    ),
+    "date, time": (dict(date=np.repeat(DAYS[:30], 2), time=["00:00", "12:00"] * 30), "2021-01-28"),
+    "local days": (dict(date=[f"{day} 00:00:00+0{day.month}:00" for day in DAYS]), "2021-02-24"),
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_the_time_is_found_unasked(name):
+    columns, test_from = TIMES[name]
+    task = table(write(**{key: cells[::-1] for key, cells in columns.items()}, sales=SALES[::-1]))
+    assert "with 0 missing" in task.describe() and f"test from {test_from}." in task.describe()
+    np.testing.assert_allclose(values(task, held_out(task)), SALES[-6:])
+
+
+def test_a_table_without_dates():
+    assert "order of the rows" in table(write(t=SALES[::-1], sales=SALES)).describe()
+    assert "with 1 missing" in table(write(sales=changed(SALES, 5, ""))).describe()
+    with pytest.raises(ValueError, match="sum of the others"):
+        table(write(sales=[*SALES, SALES.sum()]))
+    with pytest.raises(ValueError, match="group_column"):
+        table(write(year=[*range(1990, 2020)] * 2, sales=SALES))
 
 
 def test_neither_windows_nor_gaps_are_held_in_memory():

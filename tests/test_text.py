@@ -74,6 +74,8 @@ def test_a_changed_text_or_split_keeps_the_split_or_says_so():
     held = targets(task, task.held_out("test"))
     with pytest.warns(UserWarning, match="keeps its split"):
         assert targets(task, dataclasses.replace(task, test_share=0.5).held_out("test")) == held
+    with pytest.warns(UserWarning, match="earlier run trained"):
+        list(dataclasses.replace(task, test_share=0.5).for_training().held_out("test"))
     text(TEXT + "no. 99")
     assert targets(task, dataclasses.replace(task).held_out("test")) == held + "no. 99"
     text(TEXT[::-1] + "?")

@@ -73,8 +73,10 @@ def predict(run: Run, name: str, source: Path, kernel: str, options: dict[str, A
             "predict": str(path),
             "shape": shape,
         }, f"Wrote predictions of shape {shape} to {path}"
-    if "probabilities" in options or path.suffix.lower() in (".npz", ".parquet", ".xlsx"):
-        raise SettingError("For a table, @predict writes a CSV file, with no @probabilities.")
+    if "probabilities" in options:
+        raise SettingError("@probabilities does not apply to a table.")
+    if path.suffix.lower() in (".npz", ".parquet", ".xlsx"):
+        raise SettingError("For a table, @predict writes CSV; name a file such as forecasts.csv.")
     forecasts = prediction.forecasts(run, task.data, kernel)
     files.write_atomically(path, forecasts.as_csv())
     rows = len(next(iter(forecasts.columns.values())))

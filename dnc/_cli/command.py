@@ -108,8 +108,8 @@ class Command:
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""
         with terminal.in_use(), warnings.catch_warnings():
-            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
-            warnings.simplefilter("default", SettingWarning)
+            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning, set())
+            warnings.simplefilter("always", SettingWarning)
             try:
                 settings = self.parse(sys.argv[1:])
                 if settings.pop("help", False):
@@ -123,11 +123,14 @@ class Command:
                 sys.exit(2 if isinstance(error, UserError) else 1)
 
 
-def _show_warning(otherwise: Callable[..., None], message: Any, *more: Any) -> None:
-    if isinstance(message, SettingWarning):
-        terminal.note(f"Warning: {message.for_flags}")
-    else:
+def _show_warning(
+    otherwise: Callable[..., None], shown: set[str], message: Any, *more: Any
+) -> None:
+    if not isinstance(message, SettingWarning):
         otherwise(message, *more)
+    elif message.for_flags not in shown:
+        shown.add(message.for_flags)
+        terminal.note(f"Warning: {message.for_flags}")
 
 
 def take(kind: type, settings: Settings) -> Any:

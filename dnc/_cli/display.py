@@ -85,6 +85,8 @@ def ending(run: Run) -> str:
 def seeds(runs: Sequence[Run]) -> str:
     """Returns each seed's ending, the share solved, and the median and range of the cost."""
     lines = [f"seed {run.train_config.seed}: {ending(run)}" for run in runs]
+    if runs[0].task and not Adapted(runs[0].task).goal:
+        return "\n".join(lines)
     solved = [run for run in runs if run.outcome == "solved"]
     lines.append(f"Solved {len(solved)} of {len(runs)} seeds ({len(solved) / len(runs):.0%}).")
     for name, layout in (("sequences", ",.0f"), ("seconds", ".1f")) if solved else ():

@@ -168,7 +168,7 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
         else:
             run = train(*recipe, folder, params=params)
             with jax.default_device(devices.find(run.train_config.device)[0]):
-                sample = display.sample(run, recipe[1])
+                sample = display.sample(run, run.task or recipe[1])
             result = f"{sample}\n{display.ending(run)}".lstrip("\n")
     finally:
         if is_new and not any(folder.iterdir()):  # refused before it began

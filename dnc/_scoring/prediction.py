@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnc import _encoding, _machine, _running
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, UserError, warn
 from dnc._scoring import footprint
 from dnc._scoring.packing import round_up
 from dnc._storage.run import Run
@@ -35,7 +35,7 @@ def _of_arrays(
     convert: Callable[[np.ndarray], np.ndarray],
 ) -> Any:
     """Returns converted outputs, for each sequence or arranged like the inputs."""
-    values, lengths = encoding.inputs(layout.inputs), layout.lengths
+    values, lengths = encoding.inputs(layout), layout.lengths
     starts = np.cumsum(lengths) - lengths
     like = convert(np.zeros((1, encoding.output_size), np.float32))
     count = len(lengths) if encoding.per_sequence else len(values)
@@ -107,6 +107,8 @@ def predict(
     convert = encoding.probabilities if probabilities else encoding.predictions
     if like_targets:
         convert = functools.partial(encoding.like_targets, probabilities=probabilities)
+    if layout.padding == "left" and layout.leading and lengths is None and task.pad_value is None:
+        warn("The model was trained on left padding, but no lengths mark any here.")
     predictions = _of_arrays(encoding, layout, functools.partial(outputs, run, kernel), convert)
     _array_doubts.of_padding(layout, right_matters=encoding.per_sequence)
     return predictions

@@ -15,22 +15,24 @@ from dnc.tasks import _base
 FORMAT_VERSION = 1
 
 _NUMBER = int | float
-_RECORD = dict.fromkeys(("validation_share", "validation_from", "test_from"), _NUMBER) | {
-    "split_in_order": bool,
+_RECORD = {
+    **dict.fromkeys(("validation_share", "validation_from", "test_from", "trained_until"), _NUMBER),
     **dict.fromkeys(("source", "layout", "checksum"), int),
-    **{"ends": [int], "sample": [int], "shares": [_NUMBER], "settings": [str], "stories": [[int]]},
+    **{"split_in_order": bool, "ends": [int], "seen": str, "leaked": _NUMBER},
+    **{"shares": [_NUMBER], "stories": [[int]]},
 }
 _ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
     **{name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")},
     **{"target_shape": [int], "num_tokens": int, "class_names": [str], "trained_on": _RECORD},
+    **{"columns": list | None, "padding": str, "pad_value": _NUMBER},
 }
-_ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories")} | {
+_ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories", "marks")} | {
     "spelling": str,
     "clock": {"unit": str, "step": _NUMBER, "is_regular": bool},
 }
 _COLUMNS = {
-    **{"settings": [str], "roles": _ROLES, "series": [str], "categories": [[str]]},
-    **{"series_scales": [[_NUMBER]], "number_scales": [[_NUMBER]], "periods": [_NUMBER]},
+    **{"settings": [str], "roles": _ROLES, "series": {"*": [_NUMBER]}, "categories": [[str]]},
+    **{"number_scales": [[_NUMBER]], "periods": [_NUMBER]},
     **{"back": _NUMBER, "ahead": _NUMBER},
 }
 _TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING} | {
@@ -59,7 +61,15 @@ _LAYOUT = {
 _REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", "value"}
 
 # Entries that may be null.
-_OPTIONAL = {"target_shape", "num_tokens", "class_names", "trained_on", "spelling"}
+_OPTIONAL = {
+    "target_shape",
+    "num_tokens",
+    "class_names",
+    "trained_on",
+    "spelling",
+    "padding",
+    "pad_value",
+}
 
 
 def _check(value: Any, layout: Any, path: str) -> None:

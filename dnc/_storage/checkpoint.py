@@ -139,7 +139,7 @@ class Stored:
         complete = self._complete(kind, settings)
         try:
             return kind(**complete)
-        except (SettingError, TypeError) as error:
+        except (ValueError, TypeError) as error:
             raise UserError(
                 f"{self.path} has a setting that this code refuses. If a newer version wrote it, "
                 f"upgrade dnc-jax. {error}"

@@ -90,11 +90,13 @@ class Feed:
         inputs = 1 if self.gives_tokens else task.input_size
         channels = max(self.packing.channels, inputs + task.output_size + 1)
         self.batch_bytes = 4 * math.prod(self.largest) * channels
-        fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
-        self.pool = 1 if task.batches_by_length else fits
-        if self.batch_tokens:  # a smaller pool could not fill a batch of each length
+        if self.chunks:
+            self.pool = self.chunks
+        elif self.batch_tokens:  # a smaller pool could not fill a batch of each length
             self.pool = _POOL_BATCHES
-        self.pool = self.chunks or self.pool
+        else:
+            fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
+            self.pool = 1 if task.batches_by_length else fits
         self.draw_size = _FEWEST_A_DRAW
         if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
             # Large draws cost less for each sequence, but each is padded to its longest.

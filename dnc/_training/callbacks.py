@@ -33,7 +33,9 @@ _SHOWN = {
 }
 
 # Scores that are not shown beside a better one.
-_BETTER = {"mse": "rmse", "sequence_accuracy": "bits_per_character"}
+_BETTER = {"mse": "rmse"} | dict.fromkeys(
+    ("held_out_loss", "sequence_accuracy"), "bits_per_character"
+)
 
 
 class Report(NamedTuple):

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dnc import _arguments, _checks, _trees
-from dnc._checks import SettingError, UserError
+from dnc import _arguments, _trees
+from dnc._checks import UserError
 from dnc._models.base import ModelConfig, Params
+from dnc._scoring import devices
 from dnc._storage import checkpoint, files
 from dnc._storage.folder import Folder
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._training import hosts
 from dnc._training.optimizers import Optimizer
 from dnc._training.schedule import Schedule
-from dnc.tasks import ArrayFile, Arrays, Task
-from dnc.tasks._array_encoding import Encoding
+from dnc.tasks import Task
 from dnc.tasks._dataset import DataSet
 
 
@@ -43,19 +43,22 @@ class Start(NamedTuple):
     note: str = ""
 
 
-def task_to_train(task: Task, folders: Iterable[Path | None]) -> Task:
-    """Returns a task that records its data.
+def _bytes_of(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
 
-    Version 0.1.0 let padding set the scales of arrays. To resume such a run, they are kept.
-    """
+
+def task_to_train(task: Task, folders: Iterable[Path | None], device: str) -> Task:
+    """Returns a task that records its data, in the light of any runs that are to be resumed."""
     if not isinstance(task, DataSet):
         return task
-    task, folder = task.for_training(), next(iter(folders))
-    if isinstance(task, Arrays | ArrayFile) and folder and (folder / checkpoint.FILE).is_file():
-        stored = files.read(folder).task
-        if stored["name"] == "arrays":
-            return task.resuming(Encoding(**stored["settings"]["encoding"]))
-    return task
+    devices.find(device)  # JAX's first start must be here, where a failure is named
+    name, tasks = checkpoint.describe(task)["name"], []
+    for path in (folder / checkpoint.FILE for folder in folders if folder):
+        if data := hosts.from_leader(functools.partial(_bytes_of, path)):
+            stored = checkpoint.Stored(data, path).task
+            if stored["name"] == name:
+                tasks.append(task.for_training(stored["settings"]))
+    return tasks[0] if tasks else task.for_training()
 
 
 def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:
@@ -170,39 +173,3 @@ def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
         stored.refuse_change(name, value, stored.model["settings"].get(name, value))
     stored.refuse_other_parts(asked.config)
     stored.check_equations(asked.config, refuse=True)
-    _check_data(task["settings"], stored)
-
-
-def _learned(settings: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Returns what gives a task's channels their meaning, and its record of the data."""
-    meaning = {name: settings.get(name) for name in ("vocabulary", "columns")}
-    if not (encoding := dict(settings.get("encoding") or {})):
-        return meaning, settings.get("trained_on")
-    record = encoding.pop("trained_on", None) or {}
-    # Version 0.1.0 knew less of the split, and a file may be moved.
-    split = [record.get(name) for name in ("validation_share", "split_in_order")]
-    checksum = encoding.pop("checksum")
-    unused = () if encoding["target_kind"] == "real" else ("target_shift", "target_scale")
-    for name in "target_shape", *unused:
-        encoding.pop(name, None)
-    meaning["encoding"] = {name: value for name, value in encoding.items() if value is not None}
-    return meaning, (checksum, *split, *([record["layout"]] if record.get("ends") else []))
-
-
-def _check_data(settings: dict[str, Any], stored: checkpoint.Stored) -> None:
-    """Channels must mean what they meant in training. Other data is allowed, but not silently."""
-    (meaning, record), (kept, earlier) = map(_learned, (settings, stored.task["settings"]))
-    for name in meaning:
-        if meaning[name] != kept.get(name):
-            raise SettingError(
-                f"This data gives another {name} than the run in {stored.path.parent} has; give "
-                f"the task {name}=dnc.load(...).task.{name}, or use a new @checkpoint_dir."
-            )
-    if isinstance(earlier, tuple):
-        record = record[: len(earlier)]
-    if earlier and record != earlier:
-        _checks.warn(
-            f"The data or its split has changed since the run in {stored.path.parent} was last "
-            "trained. It goes on with the data as it is now, and later scores are not comparable. "
-            "Unless data was only added at the end, they may include what was trained on."
-        )

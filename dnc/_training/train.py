@@ -43,7 +43,7 @@ def _train(
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
-    ask, task = of_user(callbacks), start.task_to_train(task, paths.values())
+    ask, task = of_user(callbacks), start.task_to_train(task, paths.values(), train.device)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)

@@ -1,0 +1,73 @@
+"""How a table's numbers and dates may be spelt, as DuckDB's expressions that read them."""
+
+import re
+
+import numpy as np
+
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
+# For each decimal mark: itself, and what may stand between thousands.
+MARKS = {"point": (".", ", "), "comma": (",", ". ")}
+SPELLINGS = [
+    *("iso", "%Y.%m.%d", "%Y%m%d", "%Y %m %d", "%Y %m %d %H", "%Y-%m-%d %H"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%Y-%m", "%Y/%m", "%Y.%m", "%Y %m", "%Y%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"),
+    *("%b %d %Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y %B", "%Y-%b", "quarters"),
+]
+LIKE_A_DATE = re.compile(
+    r"\d{6}(\d\d)?([.]0)?|\d{4}[.]\d\d|\d\d[.]\d{4}|\d+[.]\d+[.].*|\d+[A-Za-z]+\d+"
+    r"|(?=.*\d)\w+[-/ ].+"
+)
+ZONE = r"(:\d\d(?:[.]\d+)?) ?(?:[+-]\d[\d:]*|Z|UTC)$"
+_TIMES_OF_DAY = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+# Spellings that could well be amounts, with the only form in which they are dates.
+_YEAR = r"(1[789]|20)\d\d"
+_LIKE_AMOUNTS = {
+    "%Y%m%d": rf"{_YEAR}\d{{4}}([.]0| \d+:.*)?",
+    "%Y%m": rf"{_YEAR}\d\d([.]0)?",
+    "%Y.%m": rf"{_YEAR}[.]\d\d",
+    "%m.%Y": rf"\d\d[.]{_YEAR}",
+}
+_LAST_OF_TWO_DIGITS = 2039
+
+
+def literal(text: str) -> str:
+    """Returns a text in SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def as_number(cell: str, mark: str) -> str:
+    """Returns a cell's number, which is NULL unless it is written with this decimal mark."""
+    decimal, between = MARKS[mark]
+    pattern = rf"[+-]?([1-9]\d{{0,2}}([{between}]\d{{3}})+|\d*)([{decimal}]\d*)?([eE][+-]?\d+)?"
+    text = f"replace({cell}, '\u2212', '-')"
+    plain = f"replace(replace(replace({text}, ' ', ''), '{between[0]}', ''), ',', '.')"
+    return f"CASE WHEN regexp_full_match({text}, '{pattern}') THEN try_cast({plain} AS DOUBLE) END"
+
+
+def _as_timestamp(cell: str, spelling: str) -> str:
+    if spelling == "iso":
+        return f"try_cast({cell} AS TIMESTAMPTZ)"
+    if spelling == "quarters":
+        year, quarter = f"try_cast({cell}[:4] AS INT)", f"try_cast({cell}[-1] AS INT)"
+        date = f"try_cast({year} || '-' || (3 * {quarter} - 2) || '-1' AS TIMESTAMP)"
+        return (
+            rf"CASE WHEN regexp_full_match({cell}, '\d{{4}}([- ]|[- ]?[Qq])[1-4]') THEN {date} END"
+        )
+    endings = [""] if re.search("%[HI]", spelling) else _TIMES_OF_DAY
+    formats = ", ".join(literal(spelling + ending) for ending in endings)
+    if spelling in _LIKE_AMOUNTS:
+        date = f"try_strptime(regexp_replace({cell}, '[.]0$', ''), [{formats}])"
+        return f"CASE WHEN regexp_full_match({cell}, '{_LIKE_AMOUNTS[spelling]}') THEN {date} END"
+    date = f"try_strptime({cell}, [{formats}])"
+    if "%y" in spelling:  # DuckDB takes 50 for 2050
+        return f"({date} - to_years(if(year({date}) > {_LAST_OF_TWO_DIGITS}, 100, 0)))"
+    return date
+
+
+def as_date(cell: str, spelling: str) -> str:
+    """Returns a cell's microseconds from 1970, which are NULL unless it is a date so spelt."""
+    time = f"epoch_us({_as_timestamp(cell, spelling)})"
+    earliest = np.datetime64("1000", "us").astype(np.int64)  # DuckDB takes 81 for a year of %Y
+    return f"CASE WHEN {time} >= {earliest} THEN {time} END"
