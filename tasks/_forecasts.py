@@ -89,11 +89,8 @@ def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarr
     parts = ["train", "validation", "test"] if table._is_as_trained else ["past"] * 3
     split = np.where(is_future, len(parts), np.searchsorted(starts, times, "right"))
 
-    columns = {
-        " ".join(roles.time) or "row": _table_clock.as_dates(times)
-        if roles.clock.has_dates
-        else times
-    }
+    shown = _table_clock.as_dates(times) if roles.clock.has_dates else times
+    columns = {" ".join(roles.time) or "row": shown}
     for name, (codes, texts) in zip(roles.groups, rows.groups, strict=True):
         columns[name] = np.array(texts, object)[codes[found]]
     added = {

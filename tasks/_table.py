@@ -197,9 +197,8 @@ class Table(DataSet):
         lengths = np.zeros(len(windows.firsts), np.int64)
         np.maximum.at(lengths, series[trained], history[trained])
         origins = windows.origins(trained)
-        origins = origins[
-            history[origins] >= np.minimum(self.window, lengths // 2)[series[origins]]
-        ]
+        needed = np.minimum(self.window, lengths // 2)
+        origins = origins[history[origins] >= needed[series[origins]]]
         if lengths.max() < self.window + self.horizon or not len(origins):
             raise SettingError(
                 f"The training part of {self.data} has at most {lengths.max():,} steps in a "
@@ -224,7 +223,7 @@ class Table(DataSet):
         elif record.validation_from < earlier.trained_until:
             _checks.warn(
                 f"{self.data} differs from the model's earlier data, and its validation part lies "
-                "in the time that that was trained on. Rows that they share are not held out."
+                "in the period trained on then. Any rows that they share are not held out."
             )
         if resumed and record != earlier:
             _dataset.warn_of_resuming()
@@ -281,9 +280,8 @@ class Table(DataSet):
         """Sums errors in the file's units. Persistence is an output of 0."""
         unit = np.broadcast_to(batch.unit[:, None], batch.mask.shape)[batch.mask > 0][:, None]
         repeated = _base.errors(batch, np.zeros_like(outputs), unit)
-        return _base.errors(batch, outputs, unit) | {
-            f"persistence {n}": repeated[n] for n in repeated
-        }
+        persistence = {f"persistence {name}": total for name, total in repeated.items()}
+        return _base.errors(batch, outputs, unit) | persistence
 
     def summarise(self, totals: Mapping[str, float]) -> dict[str, Any]:
         count = totals["values"]

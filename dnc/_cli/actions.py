@@ -47,9 +47,8 @@ def _predicted_arrays(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes,
     kept = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
     inputs, lengths = arrays["inputs"], arrays.get("lengths")
     if task.padding == "left":  # which a mask may mark
-        lengths = _sequences.Layout(
-            inputs, lengths, "left", task.pad_value, arrays.get("mask")
-        ).lengths
+        layout = _sequences.Layout(inputs, lengths, "left", task.pad_value, arrays.get("mask"))
+        lengths = layout.lengths
     predictions = prediction.predict(run, inputs, lengths, **options)
     if options.get("probabilities") and task.encoding.class_names:
         kept["classes"] = np.array(task.encoding.class_names)
@@ -69,10 +68,8 @@ def predict(run: Run, name: str, source: Path, kernel: str, options: dict[str, A
     if isinstance(task, ArrayFile):
         data, shape = _predicted_arrays(run, task, kernel=kernel, **options)
         files.write_atomically(path, data)
-        return {
-            "predict": str(path),
-            "shape": shape,
-        }, f"Wrote predictions of shape {shape} to {path}"
+        text = f"Wrote predictions of shape {shape} to {path}"
+        return {"predict": str(path), "shape": shape}, text
     if "probabilities" in options:
         raise SettingError("@probabilities does not apply to a table.")
     if path.suffix.lower() in (".npz", ".parquet", ".xlsx"):
