@@ -44,7 +44,7 @@ class AssociativeRecall(_base.BaseTask):
             ),
             "dnc": dict(layer_norm=True, optimizer="muon", base_learning_rate=3e-3),
             "ntm": dict(base_learning_rate=0.01),
-            "muon": dict(decay_iterations=3000),
+            "muon": dict(decay_iterations=3000, stretch_decay=True),
         },
         "paper": {},
     }

@@ -58,7 +58,7 @@ class RepeatCopy(_base.BaseTask):
                 base_learning_rate=0.01,
             ),
             "lstm": dict(hidden_size=128),
-            "muon": dict(decay_iterations=8000),
+            "muon": dict(decay_iterations=8000, stretch_decay=True),
         },
     }
 

@@ -21,7 +21,7 @@ from helpers import (
 
 import dnc
 from dnc import _machine
-from dnc._training import hogwild
+from dnc._training import hogwild, optimizers
 from dnc.tasks import Batch
 
 
@@ -245,3 +245,16 @@ def test_an_unfit_task_is_named():
             dnc.train(TINY_LSTM, task, short(1), quiet=True)
     with pytest.raises(ValueError, match="num_sequences=0 must be at least 1"):
         dnc.evaluate(TINY_LSTM, random_params(TINY_LSTM), Echo(), num_sequences=0)
+
+
+def test_a_presets_decay_is_stretched_for_many_workers_but_a_users_is_not():
+    def rate(step, **settings):
+        train = dnc.recipe("associative_recall", **settings)[2]
+        params = {"w": np.zeros(1, np.float32)}
+        optimizer = optimizers.BuiltIn(train, params, racing=16)
+        arguments = np.ones(1, np.float32), optimizer.init(params), params["w"], 0, np.uint32(step)
+        with jax.numpy_dtype_promotion("standard"):
+            return -float(optimizer.update(*arguments)[0][0])
+
+    halfway = pytest.approx(0.525 * rate(0), rel=1e-3)
+    assert rate(6000) == halfway and rate(500, decay_iterations=1000) == halfway

@@ -136,7 +136,7 @@ def _resumed(
             f"{stored.path} has a task or model of your own; resume it in Python."
         )
     recipes.refuse_others(given, task, model, TASKS[task], MODELS[model], TrainConfig)
-    chosen = _preset_to_resume(request.preset, stored) | recipes.one_batch_size(given)
+    chosen = _preset_to_resume(request.preset, stored) | recipes.overriding(given)
     settings = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
     return (
         dataclasses.replace(stored.config(), **recipes.among(MODELS[model], chosen)),

@@ -42,6 +42,8 @@ class TrainConfig:
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
             0.003 for the others. Hogwild divides it by the root of the number of workers.
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
+        stretch_decay: Multiply decay_iterations by the root of the number of Hogwild's workers, by
+            which their rate is divided. A preset may set it, and decay_iterations switches it off.
         warmup_iterations: Updates over which the rate first rises from nothing. By default, none.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate. With muon and
             soap, only matrices decay.
@@ -79,6 +81,7 @@ class TrainConfig:
     learning_rate: float | None = None
     base_learning_rate: float | None = None
     decay_iterations: int = 0
+    stretch_decay: bool | None = None
     warmup_iterations: int | None = None
     weight_decay: float = 0.0
     optimizer_epsilon: float = 1e-8
@@ -111,8 +114,9 @@ class TrainConfig:
                 raise _checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
         if self.curriculum_review is not None:
             _checks.number(self, "curriculum_review", zero=True, below=1)
-        if self.grow_memory is not None:
-            _checks.switches(self, "grow_memory")
+        for name in "grow_memory", "stretch_decay":
+            if getattr(self, name) is not None:
+                _checks.switches(self, name)
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)

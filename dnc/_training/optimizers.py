@@ -92,6 +92,7 @@ class BuiltIn(Optimizer):
         self.description = f"{train.optimizer} at {rate:.3g}"
         self._rate = optax.constant_schedule(rate)
         if steps := train.decay_iterations:
+            steps = round(steps * math.sqrt(racing)) if train.stretch_decay else steps
             self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_SHARE)
         self._warmup = train.warmup_iterations
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []

@@ -40,13 +40,16 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
         raise _checks.SettingError(f"@{name} is not a setting of this task, model or trainer.")
 
 
-def one_batch_size(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a user's settings, in which a batch_size switches off any earlier batch_tokens."""
-    if "batch_size" not in settings:
-        return dict(settings)
-    if settings.get("batch_tokens"):
-        raise _checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
-    return {**settings, "batch_tokens": None}
+def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a user's settings, which also switch off any earlier ones that would alter them."""
+    switched_off: dict[str, Any] = {}
+    if "batch_size" in settings:
+        if settings.get("batch_tokens"):
+            raise _checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
+        switched_off["batch_tokens"] = None
+    if "decay_iterations" in settings and "stretch_decay" not in settings:
+        switched_off["stretch_decay"] = None
+    return {**settings, **switched_off}
 
 
 def preset_settings(
@@ -100,7 +103,7 @@ def build(
     _checks.choice("model", model, MODELS)
     refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
     chosen = preset_settings(task, model, preset, settings.get("optimizer"))
-    chosen = {**chosen, **kept, **one_batch_size(settings)}
+    chosen = {**chosen, **kept, **overriding(settings)}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))
     fields = [field.name for field in dataclasses.fields(TASKS[task])]
