@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from dnc._checks import SettingError, UserError
 from dnc.tasks import _array_split, _sequences
@@ -105,9 +104,11 @@ class Encoding:
         """Returns the probability of each class, or of each bit's being 1."""
         if self.target_kind == "real":
             raise SettingError("@probabilities needs classes or bits, but the targets are real.")
-        if self.target_kind == "class":
-            return scipy.special.softmax(outputs, -1)
-        return scipy.special.expit(outputs)
+        from scipy import special  # no sooner: it starts OpenBLAS, whose threads train.py sets
+
+        return (
+            special.softmax(outputs, -1) if self.target_kind == "class" else special.expit(outputs)
+        )
 
     def like_targets(self, outputs: np.ndarray, probabilities: bool) -> np.ndarray:
         """Returns predictions or probabilities for outputs [count, output], in a target's shape."""

@@ -868,10 +868,11 @@ def test_evaluate_flags_give_the_scores_of_python(name, command):
     flags = dict(checkpoint_dir=FOLDER / name, json=True) | for_task | for_model | options
     scores = json.loads(command("evaluate", flags))
     config = dataclasses.replace(run.config, **for_model)
-    expected = dnc.evaluate(
-        config, run.params, dataclasses.replace(run.task, **for_task), **options
-    )
-    assert scores == expected
+    # Another split would score sequences that the run was trained on.
+    resplits = "validation_share" in for_task
+    with pytest.warns(match="keeps that split") if resplits else contextlib.nullcontext():
+        task = dataclasses.replace(run.task, **for_task)
+        assert scores == dnc.evaluate(config, run.params, task, **options)
 
 
 # Flags that can only agree or disagree with a stored run, or that ask for what cannot be had.
