@@ -120,7 +120,9 @@ def _write_large(rows: int) -> dict[str, str]:
     rng = np.random.default_rng(0)
     with Path("large.csv").open("w", encoding="utf-8") as file:
         file.write("time,shop,sky,heat,sales\n")
-        hours = np.datetime64("2010-01-01T00:00:00") + 3600 * np.arange(rows // 10)
+        hours = np.datetime64("2010-01-01T00:00:00") + np.arange(rows // 10).astype(
+            "timedelta64[h]"
+        )
         for shop in "abcdefghij":
             columns = (
                 hours,

@@ -79,9 +79,10 @@ class Clock:
         if self.unit == "weekdays":
             return _as_times(np.busday_offset(days, count, "backward")) + times % DAY
         month = days.astype("datetime64[M]")
-        later = (month + count + 1).astype("datetime64[D]") - 1
+        first = month + count.astype("timedelta64[M]")
+        later = first + np.timedelta64(1, "M") - np.timedelta64(1, "D")
         if self.unit == "months":
-            later = np.minimum(later, (month + count) + (days - month))
+            later = np.minimum(later, first + (days - month))
         return _as_times(later) + times % DAY
 
     def periods(self, span: float) -> tuple[float, ...]:

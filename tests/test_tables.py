@@ -269,7 +269,7 @@ def test_a_changed_file_or_split_keeps_the_split_or_says_so():
     np.testing.assert_allclose(values(grown, held_out(grown.for_training())), SALES[54:])
     with pytest.warns(UserWarning, match="differs from the run's data"):
         held_out(dataclasses.replace(task, data=write(date=DAYS, sales=SALES[::-1])))
-    hours = np.arange("2021-03-01", 60, dtype="datetime64[h]").astype("datetime64[s]")
+    hours = np.datetime64("2021-03-01T00:00:00") + np.arange(60).astype("timedelta64[h]")
     with pytest.raises(ValueError, match="must have steps of 1 day"):
         held_out(dataclasses.replace(task, data=write(date=hours, sales=SALES)))
 
