@@ -64,7 +64,7 @@ DNC_INLINE void update_link_backward(Shape s, Index i, Rows before, Rows precede
     const Vec kept = 1 - writes.lanes()[j], p_j = precedence.lanes()[j];
     Vec d_w_j = d_columns.lanes()[j], d_p_j = d_precedence.lanes()[j];
     DNC_FOUR(r) {
-      const Vec d = d_link.lanes(i)[4 * j + r], old = before.lanes(i)[4 * j + r];
+      const Vec d = held(d_link.lanes(i)[4 * j + r]), old = held(before.lanes(i)[4 * j + r]);
       d_w_i[r] += d * (p_j - old), d_w_j -= d * old, d_p_j += d * w_i[r];
       d_link.lanes(i)[4 * j + r] = d * (kept - w_i[r]);
     }
@@ -73,27 +73,21 @@ DNC_INLINE void update_link_backward(Shape s, Index i, Rows before, Rows precede
   four(d_rows, i) += sums(d_w_i[0], d_w_i[1], d_w_i[2], d_w_i[3]);
 }
 
-// Adds link @ right to `by_row`, and left @ link to `by_column`.
-DNC_INLINE void both_products(Shape s, Index i, Rows link, Rows right, Rows left, Rows by_row,
-                              Rows by_column) {
-  Vec left_i[4], total[4] = {};
-  DNC_FOUR(r) left_i[r] = splat(left[0][i + r]);
-  for (Index j = 0; j < s.n; ++j) {
-    const Vec right_j = right.lanes()[j];
-    Vec column = by_column.lanes()[j];
-    DNC_FOUR(r) {
-      const Vec l = link.lanes(i)[4 * j + r];
-      total[r] += l * right_j, column += l * left_i[r];
-    }
-    by_column.lanes()[j] = column;
-  }
-  four(by_row, i) += sums(total[0], total[1], total[2], total[3]);
-}
-
 // For one read head. Adds to both results.
 DNC_INLINE void directional_weights(Shape s, Index i, Rows link, Rows reads, Rows forward,
                                     Rows backward) {
-  both_products(s, i, link, reads, reads, forward, backward);
+  Vec reads_i[4], forward_i[4] = {};
+  DNC_FOUR(r) reads_i[r] = splat(reads[0][i + r]);
+  for (Index j = 0; j < s.n; ++j) {
+    const Vec reads_j = held(reads.lanes()[j]);
+    Vec backward_j = backward.lanes()[j];
+    DNC_FOUR(r) {
+      const Vec l = held(link.lanes(i)[4 * j + r]);
+      forward_i[r] += l * reads_j, backward_j += l * reads_i[r];
+    }
+    backward.lanes()[j] = backward_j;
+  }
+  four(forward, i) += sums(forward_i[0], forward_i[1], forward_i[2], forward_i[3]);
 }
 
 // Here and above, sums by row and by column go to two arrays, for the caller to add. In one array,
@@ -101,16 +95,23 @@ DNC_INLINE void directional_weights(Shape s, Index i, Rows link, Rows reads, Row
 DNC_INLINE void directional_weights_backward(Shape s, Index i, Rows link, Rows reads,
                                              Rows d_forward, Rows d_backward, Rows d_link,
                                              Rows d_columns, Rows d_rows) {
-  both_products(s, i, link, d_backward, d_forward, d_rows, d_columns);
-  Vec reads_i[4], d_forward_i[4];
+  Vec reads_i[4], d_forward_i[4], d_reads_i[4] = {};
   DNC_FOUR(r) reads_i[r] = splat(reads[0][i + r]), d_forward_i[r] = splat(d_forward[0][i + r]);
   for (Index j = 0; j < s.n; ++j) {
-    const Vec reads_j = reads.lanes()[j], d_backward_j = d_backward.lanes()[j];
+    const Vec d_backward_j = held(d_backward.lanes()[j]);
+    Vec d_reads_j = d_columns.lanes()[j];
+    DNC_FOUR(r) {
+      const Vec l = held(link.lanes(i)[4 * j + r]);
+      d_reads_i[r] += l * d_backward_j, d_reads_j += l * d_forward_i[r];
+    }
+    d_columns.lanes()[j] = d_reads_j;
+    const Vec reads_j = held(reads.lanes()[j]);
     DNC_FOUR(r) {
       Vec& d = d_link.lanes(i)[4 * j + r];
       d = d + d_forward_i[r] * reads_j + reads_i[r] * d_backward_j;
     }
   }
+  four(d_rows, i) += sums(d_reads_i[0], d_reads_i[1], d_reads_i[2], d_reads_i[3]);
 }
 
 }  // namespace dnc

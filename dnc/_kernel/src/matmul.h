@@ -32,10 +32,13 @@ DNC_INLINE void multiply_tile(Rows c, const float* a, Index down, Index across, 
 #pragma GCC unroll 4
     for (int j = 0; j < Width; ++j) total[i][j] = fresh ? Vec{} : c.lanes(i)[j];
   for (Index k = 0; k < depth; ++k, a += across) {
+    Vec row[Width];
+#pragma GCC unroll 4
+    for (int j = 0; j < Width; ++j) row[j] = Height > 1 ? held(b.lanes(k)[j]) : b.lanes(k)[j];
 #pragma GCC unroll 8
     for (int i = 0; i < Height; ++i)
 #pragma GCC unroll 4
-      for (int j = 0; j < Width; ++j) total[i][j] += a[i * down] * b.lanes(k)[j];
+      for (int j = 0; j < Width; ++j) total[i][j] += a[i * down] * row[j];
   }
 #pragma GCC unroll 8
   for (int i = 0; i < Height; ++i)

@@ -43,6 +43,15 @@ DNC_INLINE Ints lane_numbers() {
   return *reinterpret_cast<const Ints*>(kNumbers);
 }
 
+// For a vector that is loaded and then used twice. GCC would load it again for each use, and with
+// AVX2 the loads then take longer than the arithmetic.
+DNC_INLINE Vec held(Vec v) {
+#if defined(__AVX2__)
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 // Up to one vector of an array that has no padding. Lanes past its end read as zero.
 struct Part {
   Index at;

@@ -109,17 +109,24 @@ class Allocation {
       key_lanes[j] = bits < 0 ? bits ^ INT32_MAX : bits;
       reinterpret_cast<Ints*>(ties)[j] = Ints{};
     }
-    for (Index j = 0; j < s.n; j += 2) {
-      const Index k = std::min(j + 1, s.n - 1);
-      const Ints first = key_lanes[j], second = key_lanes[k];
-      Ints above_first{}, above_second{};
-      for (Index i = 0; i < s.slots; ++i) {
-        above_first = keys[i] > first ? above_first + 1 : above_first;
-        above_second = keys[i] > second ? above_second + 1 : above_second;
-      }
-      freer_lanes[j] = above_first, freer_lanes[k] = above_second;
-    }
+    Index j = 0;
+    for (; j + 4 <= s.n; j += 4) count_above<4>(keys, key_lanes + j, freer_lanes + j);
+    for (; j + 2 <= s.n; j += 2) count_above<2>(keys, key_lanes + j, freer_lanes + j);
+    if (j < s.n) count_above<1>(keys, key_lanes + j, freer_lanes + j);
     for (Index i = 0; i < s.slots; ++i) order[freer[i] + ties[freer[i]]++] = int32_t(i);
+  }
+
+  template <int Width>
+  DNC_INLINE void count_above(const int32_t* keys, const Ints* these, Ints* counts) const {
+    Ints above[Width] = {};
+    for (Index i = 0; i < s_.slots; ++i)
+#pragma GCC unroll 4
+      for (int j = 0; j < Width; ++j) {
+        // AVX-512 adds under a mask. Elsewhere, a comparison that holds is a lane of -1.
+        if constexpr (kLanes == 16) above[j] = keys[i] > these[j] ? above[j] + 1 : above[j];
+        else above[j] -= keys[i] > these[j];
+      }
+    std::copy_n(above, Width, counts);
   }
 
   Shape s_;
