@@ -30,6 +30,8 @@ __all__ = [
 
 # DeepMind's value. It keeps roots and logarithms differentiable at zero.
 _EPSILON = 1e-6
+# Past so many slots, comparing every pair is more work than the launches of a sort.
+_MOST_COMPARED = 512
 
 
 def content_weights(
@@ -117,12 +119,31 @@ def allocation(usage: Float[Array, " slots"]) -> Float[Array, " slots"]:
     [0.06, 0.008, 0.9]
     """
     usage = _EPSILON + (1 - _EPSILON) * usage
+    if len(usage) > _MOST_COMPARED:
+        return _allocate_by_sorting(usage)
+    return jax.lax.platform_dependent(
+        usage, cpu=_allocate_by_sorting, default=_allocate_by_comparing
+    )
+
+
+def _allocate_by_sorting(usage: Array) -> Array:
     # Ranking 1 - u, not u, makes the same ties by rounding as DeepMind's code.
     order = jax.lax.top_k(jax.lax.stop_gradient(1 - usage), len(usage))[1]
     order = checkpoint_name(order, "keep")
     ordered = usage[order]
     before = jnp.concatenate([jnp.ones_like(usage[:1]), jnp.cumprod(ordered)[:-1]])
     return jnp.zeros_like(usage).at[order].set((1 - ordered) * before, unique_indices=True)
+
+
+def _allocate_by_comparing(usage: Array) -> Array:
+    """The same weights, from every pair of slots. On a GPU that is one launch, not a dozen."""
+    fixed, slots = jax.lax.stop_gradient(usage), jnp.arange(len(usage))
+    own, other = 1 - fixed[:, None], 1 - fixed[None, :]
+    is_before = jnp.where(slots[None, :] < slots[:, None], other >= own, other > own)
+    before = checkpoint_name(jnp.where(is_before, fixed[None, :], 1).prod(1), "keep")
+    # This factor is 1, with the product's derivatives of every order. JAX's own take many launches.
+    growth = jnp.where(is_before, jnp.log1p((usage - fixed) / fixed)[None, :], 0).sum(1)
+    return (1 - usage) * before * jnp.exp(growth)
 
 
 def update_precedence(

@@ -34,6 +34,11 @@ def cores() -> int:
     return _most_cores.value or max(1, _usable_cores() // devices)
 
 
+def threads(most: int, multiplications: int) -> int:
+    """Returns the threads that so much work repays."""
+    return max(1, min(most, multiplications // _WORK_FOR_A_THREAD))
+
+
 class Operands(NamedTuple):
     """What the kernel computes from. All but the weights have the batch as their first axis.
 
@@ -74,6 +79,13 @@ class Program:
     keep_state: bool
     cores: int
 
+    def __repr__(self) -> str:
+        return " ".join(f"{name}={value:g}" for name, value in self.settings.items())
+
+    def shared(self, operands: Operands) -> int:
+        """Returns how many arrays come before those with a batch axis: the weights."""
+        return 2 * len(operands.weights)
+
     def result_shapes(self, operands: Operands) -> list[tuple[int, ...]]:
         """Returns the shape of the outputs, then of each leaf of a final state that is kept."""
         size, time, _ = operands.inputs.shape
@@ -92,7 +104,7 @@ class Program:
             **self.settings,
             batch=size,
             time=time,
-            threads=max(1, min(self.cores, work // _WORK_FOR_A_THREAD)),
+            threads=threads(self.cores, work),
             given_state=bool(operands.state),
             dropout=operands.dropout is not None,
         )
@@ -109,31 +121,34 @@ class Program:
         """Returns the tape for `backward`, which is empty unless asked for, and the results."""
         tape = jax.ShapeDtypeStruct((self.floats(operands).tape if taped else 0,), jnp.uint32)
         arrays = operands.inputs, *jax.tree.leaves(operands.weights), *operands.state
-        shapes = map(_floats, self.result_shapes(operands))
+        shapes = map(floats_of, self.result_shapes(operands))
         made, *results = self._call("forward", operands, arrays, [tape, *shapes])
         return made, results
 
     def backward(
-        self,
-        operands: Operands,
-        tape: Array,
-        cotangents: Sequence[Array],
-        *,
-        of_inputs: bool,
-        of_state: bool,
+        self, operands: Operands, tape: Array, cotangents: dict[int, Array], wanted: Sequence[int]
     ) -> list[Array]:
-        """Returns the gradients of the weights, the inputs, and the state if that is asked for.
-
-        `cotangents` are those of the outputs, and then of the whole final state or none of it.
-        The inputs' gradient is empty unless asked for.
-        """
+        """Returns the gradients of the weights, then of the inputs and the state if `wanted`."""
         weights = jax.tree.leaves(operands.weights)
-        wanted = [*weights, *operands.state] if of_state else weights
-        shapes = operands.inputs.shape if of_inputs else (0,), *(array.shape for array in wanted)
-        arrays = tape, cotangents[0], *weights, *cotangents[1:]
-        d_inputs, *others = self._call("backward", operands, arrays, list(map(_floats, shapes)))
-        return [*others[: len(weights)], d_inputs, *others[len(weights) :]]
+        # The kernel takes a cotangent for the whole final state, or for none of it.
+        results = self.result_shapes(operands)[: 1 if cotangents.keys() == {0} else None]
+        d_outputs, *d_state = with_zeros(cotangents, results)
+        others = [*weights, *operands.state] if max(wanted) > len(weights) else weights
+        inputs = operands.inputs.shape if len(weights) in wanted else (0,)
+        shapes = map(floats_of, [inputs, *(array.shape for array in others)])
+        arrays = tape, d_outputs, *weights, *d_state
+        d_inputs, *made = self._call("backward", operands, arrays, list(shapes))
+        return [*made[: len(weights)], d_inputs, *made[len(weights) :]]
 
 
-def _floats(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+def with_zeros(given: Mapping[int, Array], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Returns an array of each shape: the one given for its place, or else zeros."""
+    return [
+        given[place] if place in given else jnp.zeros(shape, jnp.float32)
+        for place, shape in enumerate(shapes)
+    ]
+
+
+def floats_of(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    """Returns the type of a result of this shape."""
     return jax.ShapeDtypeStruct(shape, jnp.float32)

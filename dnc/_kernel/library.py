@@ -28,6 +28,7 @@ LIMITS = {
     "word_size": 2**16,
 }
 OUTDATED = "it was built from other sources than these; rebuild it with `pip install -e .`"
+_HANDLERS = "forward", "backward", "links_forward", "links_backward", "read", "land"
 _SETTING_BY_NAME = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)
 _LOCK = threading.Lock()
 
@@ -56,9 +57,9 @@ class Library:
     settings: frozenset[str]
     equations: frozenset[str]
 
-    def target(self, direction: str) -> str:
-        """Returns the name under which XLA knows the "forward" or the "backward" pass."""
-        return f"dnc_{direction}_{self.name}"
+    def target(self, handler: str) -> str:
+        """Returns the name under which XLA knows one of the handlers, such as "forward"."""
+        return f"dnc_{handler}_{self.name}"
 
     def attributes(self, clip_value: float, **settings: float) -> dict[str, Any]:
         """Returns the named attributes of a call. What a model lacks is zero."""
@@ -94,14 +95,15 @@ def open_library(name: str, path: Path) -> Library:
     """Loads one build, and registers it with XLA."""
     handle = ctypes.CDLL(str(path))
     handle.dnc_settings.restype = handle.dnc_equations.restype = ctypes.c_char_p
-    handle.dnc_sizes.restype = ctypes.c_bool
+    handle.dnc_sizes.restype = handle.dnc_claim.restype = ctypes.c_bool
+    handle.dnc_claim.argtypes = [ctypes.c_void_p]
     settings = frozenset(handle.dnc_settings().decode().split())
     library = Library(name, handle, settings, frozenset(handle.dnc_equations().decode().split()))
     # Once the back end is up, XLA refuses a handler here, where that can be caught, and not later.
     jax.local_devices(backend="cpu")
-    for direction in "forward", "backward":
-        capsule = jax.ffi.pycapsule(getattr(handle, f"dnc_{direction}"))
-        jax.ffi.register_ffi_target(library.target(direction), capsule, platform="cpu")
+    for handler in _HANDLERS:
+        capsule = jax.ffi.pycapsule(getattr(handle, f"dnc_{handler}"))
+        jax.ffi.register_ffi_target(library.target(handler), capsule, platform="cpu")
     return library
 
 

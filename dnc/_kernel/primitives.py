@@ -25,8 +25,10 @@ from jax import Array
 from jax.interpreters import ad, batching, mlir
 
 from dnc import _trees
-from dnc._kernel.calls import Operands, Program
+from dnc._kernel import calls, links
 
+Program = calls.Program | links.Program
+Operands = Any  # those of the program
 Arrays = Sequence[Any]
 Places = tuple[int, ...]
 
@@ -41,7 +43,7 @@ class _Model:
     tree: Any
 
     def __repr__(self) -> str:
-        return " ".join(f"{name}={value:g}" for name, value in self.program.settings.items())
+        return repr(self.program)
 
     def split(self, arguments: Arrays) -> tuple[Arrays, Arrays]:
         return arguments[: self.tree.num_leaves], arguments[self.tree.num_leaves :]
@@ -49,13 +51,17 @@ class _Model:
     def operands(self, arguments: Arrays) -> Operands:
         return self.tree.unflatten(self.split(arguments)[0])
 
+    def shared(self, arguments: Arrays) -> int:
+        """Returns how many leaves come before the first with a batch axis."""
+        return self.program.shared(self.operands(arguments))
+
     def fits(self, arguments: Arrays) -> bool:
         """Tells whether the sizes are known, and there is anything to compute."""
-        shape = self.operands(arguments).inputs.shape
+        shape = arguments[self.shared(arguments)].shape
         return not any(jax.export.is_symbolic_dim(size) or size == 0 for size in shape)
 
     def define(self, *leaves: Array) -> list[Array]:
-        if self.demanded and self.operands(leaves).inputs.size != 0:
+        if self.demanded and leaves[self.shared(leaves)].size != 0:
             raise TypeError(
                 "The fused kernel has only outputs and first derivatives in reverse mode, on a CPU "
                 'and for known sizes. For anything else, use kernel="auto" or kernel="jax".'
@@ -128,17 +134,8 @@ def _fused_taped(*leaves: Array, model: _Model) -> list[Array]:
 
 def _fused_backward(*arguments: Array, model: _Model, wanted: Places, given: Places) -> list[Array]:
     operands, (tape, *cotangents) = model.operands(arguments), model.split(arguments)[1]
-    shapes = model.program.result_shapes(operands)
-    zeros = [jnp.zeros(shape, jnp.float32) for shape in (shapes[:1] if given == (0,) else shapes)]
-    inputs_place = 2 * len(operands.weights)
-    gradients = model.program.backward(
-        operands,
-        tape,
-        _put(zeros, given, cotangents),
-        of_inputs=inputs_place in wanted,
-        of_state=max(wanted) > inputs_place,
-    )
-    return _pick(gradients, wanted)
+    by_place = dict(zip(given, cotangents, strict=True))
+    return _pick(model.program.backward(operands, tape, by_place, wanted), wanted)
 
 
 # The types of their results.
@@ -213,7 +210,10 @@ def _zero_tangent(value: Array) -> ad.Zero:
 
 
 def _differentiate_taped(leaves: Arrays, tangents: Arrays, *, model: _Model) -> Any:
-    *results, tape = _taped.bind(*leaves, model=model)
+    if _tape_size(leaves, model):
+        *results, tape = _taped.bind(*leaves, model=model)
+    else:  # or `jax.checkpoint` would make the call again, for an empty tape
+        results, tape = _results.bind(*leaves, model=model), jnp.zeros(0, jnp.uint32)
     if wanted := _nonzero(tangents):
         changes = _tangent.bind(*leaves, tape, *_pick(tangents, wanted), model=model, wanted=wanted)
     else:
@@ -253,7 +253,7 @@ def _where_linear(arguments: Arrays, values: Arrays) -> list[Any]:
 
 def _map_results(leaves: Arrays, axes: Arrays, *, model: _Model) -> Any:
     """Under `vmap`, batches that share their weights run as one."""
-    count = 2 * len(model.operands(leaves).weights)
+    count = model.shared(leaves)
     if any(axis is not None for axis in axes[:count]):
         return _map_in_turn(_results, leaves, axes, model=model)
     pairs = list(zip(leaves[count:], axes[count:], strict=True))
@@ -277,10 +277,10 @@ def run(
     demanded: bool,
     operands: Operands,
 ) -> list[Array]:
-    """Returns the outputs, and then the leaves of the final state if it is kept.
+    """Returns a program's results.
 
     Args:
-        program: The model, for the kernel.
+        program: A model or one stage of it, for the kernel.
         definition: The same function in plain JAX.
         demanded: Raise an error, where the definition would take over.
         operands: The arrays.

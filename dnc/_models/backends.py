@@ -13,7 +13,7 @@ from jax import Array
 
 from dnc import _checks, _trees
 from dnc._kernel import calls, library, primitives
-from dnc._models import equations, layers, scan, shapes
+from dnc._models import equations, fused_links, layers, scan, shapes
 
 if TYPE_CHECKING:
     from dnc._models.base import ModelConfig, Params, State
@@ -31,6 +31,7 @@ class Backend(NamedTuple):
         demanded: Whether falling back later, as for a second derivative, is an error.
         reason: Why the kernel does not run.
         stale: Whether that is a change to the package's sources, which the user may not expect.
+        links: The kernel, if the JAX path leaves it the links.
     """
 
     build: library.Library | None = None
@@ -38,9 +39,12 @@ class Backend(NamedTuple):
     demanded: bool = False
     reason: str = ""
     stale: bool = False
+    links: library.Library | None = None
 
     def __str__(self) -> str:
-        return f"fused kernel ({self.build.name})" if self.build else f"JAX path ({self.reason})"
+        if self.build:
+            return f"fused kernel ({self.build.name})"
+        return f"JAX path ({self.reason})" + (" with fused links" if self.links else "")
 
     def warn_if_stale(self, stacklevel: int) -> None:
         """Says that an edit of the core has cost the kernel. Level 1 blames the caller."""
@@ -103,7 +107,9 @@ def _best(
         return Backend(reason=f"the fused kernel does not have the model {name}")
     if overridden := stock.overridden(config):
         changes = ", ".join(overridden)
-        return Backend(reason=f"the fused kernel lacks the model {name}'s own {changes}")
+        usable = fused_links.serve(config, build) and not _unfit_arrays(params, inputs)
+        lacking = f"the fused kernel lacks the model {name}'s own {changes}"
+        return Backend(reason=lacking, links=build if usable else None)
     model = stock.twin(config)
     if model is not config and not (
         _trees.same_shapes(params, shapes.of_params(model))
@@ -150,6 +156,8 @@ def run(
         initial = jax.eval_shape(lambda: config.initial_state(params))
         batch = batch._replace(state=jax.tree.map(_cast, batch.state, initial))
     if backend.build is None:
+        if backend.links:
+            config = fused_links.put_into(config, backend.links)
         return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
 
     config = backend.model

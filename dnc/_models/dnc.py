@@ -1,6 +1,7 @@
 """The Differentiable Neural Computer (Graves et al. 2016), and its published repairs."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -131,8 +132,10 @@ class DNCConfig(memory.MemoryConfig):
             link, precedence = state.link, state.precedence
             if link is not None and precedence is not None:
                 # One head at a time: XLA's CPU code is slower with a head axis on link products.
-                links = list(map(self.update_link, link, precedence, write_weights))
-                read_weights = self.read_weighting(gates, read_weights, links, state.read_weights)
+                heads = zip(link, precedence, write_weights, strict=True)
+                followed = [self.follow_links(*head, state.read_weights) for head in heads]
+                links, forward, backward = zip(*followed, strict=True)
+                read_weights = self.read_weighting(gates, read_weights, forward, backward)
                 link = jnp.stack(links)
                 precedence = jax.vmap(self.update_precedence)(precedence, write_weights)
             read_words = self.read_memory(memory, read_weights)
@@ -176,22 +179,30 @@ class DNCConfig(memory.MemoryConfig):
         blend = self.interpolate(jnp.stack(allocations), content, gates["allocation_gate"])
         return gates["write_gate"][:, None] * blend
 
+    def follow_links(
+        self,
+        link: Float[Array, "slots slots"],
+        precedence: Float[Array, " slots"],
+        write_weights: Float[Array, " slots"],
+        read_weights: Float[Array, "reads slots"],
+    ) -> tuple[Array, Array, Array]:
+        """Returns one write head's new link, and the forward and backward weights along it."""
+        link = self.update_link(link, precedence, write_weights)
+        return link, *self.directional_weights(link, read_weights)
+
     def read_weighting(
         self,
         gates: dict[str, Array],
         content: Float[Array, "reads slots"],
-        links: list[Float[Array, "slots slots"]],
-        previous: Float[Array, "reads slots"],
+        forward: Sequence[Float[Array, "reads slots"]],
+        backward: Sequence[Float[Array, "reads slots"]],
     ) -> Float[Array, "reads slots"]:
-        """Returns where each head reads.
+        """Returns where each head reads. `forward` and `backward` have an entry for each link.
 
         w_t = pi[backward] b_t + pi[forward] f_t + pi[content] c_t
         """
-        forward, backward = zip(
-            *(self.directional_weights(link, previous) for link in links), strict=True
-        )
         weights = gates["read_mode"][:, -1:] * content
-        for mode, followed in enumerate(backward + forward):
+        for mode, followed in enumerate([*backward, *forward]):
             if "link_sharpness" in gates:
                 followed = self.sharpen(followed, gates["link_sharpness"][mode])
             weights = weights + gates["read_mode"][:, mode, None] * followed

@@ -11,6 +11,8 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
+from dnc._models import deferring
+
 Layer = dict[str, Array]
 # The parts of an interface vector, in order: name -> (shape, activation).
 Fields = dict[str, tuple[tuple[int, ...], Callable[[Any], Array]]]
@@ -27,7 +29,7 @@ def init_dense(key: Array, inputs: int, outputs: int, *, random_bias: bool = Fal
 def dense(layer: Layer, *parts: Array) -> Float[Array, " outputs"]:
     """Returns an affine map of the parts, laid end to end."""
     x = jnp.concatenate([part.ravel() for part in parts])
-    return checkpoint_name(x @ layer["w"] + layer["b"], "keep")
+    return checkpoint_name(deferring.affine(layer, x), "keep")
 
 
 def layer_norm(layer: Layer, x: Float[Array, " width"]) -> Float[Array, " width"]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dnc import _trees
+from dnc._models import loop
 
 if TYPE_CHECKING:
     from dnc._models.base import ModelConfig, Params, State
@@ -60,18 +61,40 @@ def zero_padding(values: Array, lengths: Array | None) -> Array:
     return jnp.where(_live(values.shape[-2], lengths)[..., None], values, 0)
 
 
+def _full_precision() -> Any:
+    # A GPU's default is TensorFloat-32, whose 10-bit products would reorder near-equal usages.
+    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return jax.default_matmul_precision(chosen or "highest")
+
+
 def step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array, dict[str, Array]]:
     """Returns what the model's own step returns, with products at full precision."""
-    # A GPU's default is TensorFloat-32, whose 10-bit products would reorder near-equal usages.
-    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    with jax.default_matmul_precision(chosen or "highest"):
+    with _full_precision():
         return config.step(params, state, x, key)
 
 
 def _choose(flag: Array, chosen: State, otherwise: State) -> State:
     return jax.tree.map(functools.partial(jnp.where, flag), chosen, otherwise)
+
+
+def _steps(sequence: Sequences, keep_state: bool) -> tuple[Any, ...]:
+    """Returns what `_advance` takes on each step of one sequence."""
+    time, length = sequence.inputs.shape[0], sequence.lengths
+    # Only a state that is returned need be held still after the last live step.
+    live = _live(time, length) if keep_state and length is not None else None
+    xs = zero_padding(sequence.inputs, length)
+    return xs, sequence.resets, live, step_keys(sequence.key, time)
+
+
+def _advance(
+    config: ModelConfig, initial: State, params: Params, old: State, inputs: tuple[Any, ...]
+) -> tuple[State, Array]:
+    x, reset, is_live, key = inputs
+    start = old if reset is None else _choose(reset, initial, old)
+    new, y, _ = step(config, params, start, x, key)
+    return new if is_live is None else _choose(is_live, new, old), y
 
 
 def unroll(
@@ -81,32 +104,32 @@ def unroll(
     params, sequence, initial = _trees.vary_together(
         (params, sequence, config.initial_state(params))
     )
-    time, length = sequence.inputs.shape[0], sequence.lengths
-    # Only a state that is returned need be held still after the last live step.
-    live = _live(time, length) if keep_state and length is not None else None
-
     # Recomputing a step in the backward pass is faster than storing what it made, and smaller.
     # Only values that are small and costly, named "keep", are stored.
-    @functools.partial(
-        jax.checkpoint,
+    advance = jax.checkpoint(
+        functools.partial(_advance, config, initial, params),
         prevent_cse=False,
         policy=jax.checkpoint_policies.save_only_these_names("keep"),
     )
-    def advance(old: State, inputs: tuple[Any, ...]) -> tuple[State, Array]:
-        x, reset, is_live, key = inputs
-        start = old if reset is None else _choose(reset, initial, old)
-        new, y, _ = step(config, params, start, x, key)
-        return new if is_live is None else _choose(is_live, new, old), y
-
-    xs = zero_padding(sequence.inputs, length)
-    steps = xs, sequence.resets, live, step_keys(sequence.key, time)
-    state, ys = jax.lax.scan(advance, initial if sequence.state is None else sequence.state, steps)
-    return state if keep_state else None, zero_padding(ys, length)
+    start = initial if sequence.state is None else sequence.state
+    state, ys = jax.lax.scan(advance, start, _steps(sequence, keep_state))
+    return state if keep_state else None, zero_padding(ys, sequence.lengths)
 
 
 def unroll_batch(
     config: ModelConfig, params: Params, batch: Sequences, keys: Array | None, *, keep_state: bool
 ) -> tuple[State, Array]:
     """Returns what `unroll` does for each sequence of a batch, with its own key."""
-    each = functools.partial(unroll, config, params, keep_state=keep_state)
-    return jax.vmap(each)(batch._replace(key=keys, rows=None))
+    batch = batch._replace(key=keys, rows=None)
+    size, time, _ = batch.inputs.shape
+    # Arrays that are sharded by their types cannot be laid side by side as `loop` would.
+    leaves = jax.tree.leaves((params, batch))
+    if time == 0 or any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in leaves):
+        return jax.vmap(functools.partial(unroll, config, params, keep_state=keep_state))(batch)
+
+    params, batch, initial = _trees.vary_together((params, batch, config.initial_state(params)))
+    start = _trees.repeat(initial, size) if batch.state is None else batch.state
+    steps = jax.vmap(functools.partial(_steps, keep_state=keep_state), out_axes=1)(batch)
+    with _full_precision():
+        state, ys = loop.scan(functools.partial(_advance, config, initial), params, start, steps)
+    return state if keep_state else None, zero_padding(ys.swapaxes(0, 1), batch.lengths)

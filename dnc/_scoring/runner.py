@@ -47,7 +47,7 @@ class Runner:
         else:
             encoded = _example((*shape, _encoding.step_size(config)))
             self.backend = backends.choose(config, request, params, encoded)
-        if not self.backend.build:
+        if not (self.backend.build or self.backend.links):
             self._kernel = "jax"
 
     def __call__(self, params: Params, batch: Sequences) -> Array:
@@ -71,10 +71,11 @@ class Runner:
 
     def _backend_of_parts(self) -> backends.Backend:
         traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)
-        if found := list(primitives.calls_in(traced.jaxpr)):
-            return backends.Backend(found[0][0].build)
+        programs = [program for program, _ in primitives.calls_in(traced.jaxpr)]
+        if whole := [program for program in programs if isinstance(program, calls.Program)]:
+            return backends.Backend(whole[0].build)
         reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
-        return backends.Backend(reason=reason)
+        return backends.Backend(reason=reason, links=programs[0].build if programs else None)
 
 
 def _example(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:

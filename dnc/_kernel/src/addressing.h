@@ -15,7 +15,8 @@ struct Shape {
   Index slots, word;
   Index n;  // vectors in a row
 
-  explicit Shape(const Config& c) : slots(c.memory_size), word(c.word_size), n(vectors(slots)) {}
+  Shape(Index slots, Index word) : slots(slots), word(word), n(vectors(slots)) {}
+  explicit Shape(const Config& c) : Shape(c.memory_size, c.word_size) {}
 };
 
 // Normalises logits in place, and zeroes their padding.

@@ -1,28 +1,22 @@
-// The boundary with XLA and with library.py: checks and allocation.
+// What XLA and library.py call: a whole model's two passes, and the table of all entry points.
 #include <optional>
-#include <stdexcept>
-#include <string>
 #if defined(__linux__)
 #include <sys/mman.h>
 #endif
 
 #include "batch.h"
+#include "boundary.h"
 #include "equations.h"
-#include "xla/ffi/api/ffi.h"
+#include "link_stage.h"
+#include "race.h"
 
 namespace dnc {
 namespace {
 
-namespace ffi = xla::ffi;
-using Floats = ffi::Buffer<ffi::F32>;
 using Lengths = ffi::Buffer<ffi::S32>;
 using Flags = ffi::Buffer<ffi::PRED>;
 // JAX sees the tape as integers, and so neither differentiates it nor searches it for NaNs.
 using Tape = ffi::Buffer<ffi::U32>;
-
-void require(bool holds, const char* what, const char* name = "") {
-  if (!holds) throw std::invalid_argument(std::string("dnc kernel: ") + what + name);
-}
 
 constexpr char kMissing[] = "this setting is missing, or of the wrong type: ";
 
@@ -57,39 +51,6 @@ void ask_for_huge_pages([[maybe_unused]] const float* data, [[maybe_unused]] Ind
   const uintptr_t first = ceiling(start, kPage) * kPage, end = (start + bytes) / kPage * kPage;
   if (bytes >= kLeast) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
-}
-
-// Each thread keeps its scratch, unless that is large: fresh pages cost more than a small call.
-class Scratch {
- public:
-  explicit Scratch(Index floats) {
-    thread_local Block kept;
-    Block& block = floats > kMostKept ? own_ : kept;
-    if (block.size < floats) {
-      block = {};
-      block = {std::unique_ptr<Line[]>(new Line[floats / 16 + 1]), floats};
-    }
-    data = reinterpret_cast<float*>(block.lines.get());
-  }
-
-  float* data;
-
- private:
-  static constexpr Index kMostKept = 16 << 20;
-  struct alignas(64) Line {
-    float floats[16];
-  };
-  struct Block {
-    std::unique_ptr<Line[]> lines;
-    Index size = 0;
-  };
-  Block own_;
-};
-
-template <class Buffer>
-auto* checked(const Buffer& buffer, double size, const char* name) {
-  require(double(buffer.element_count()) == size, "this has the wrong shape: ", name);
-  return buffer.typed_data();
 }
 
 // Hands out a call's further arguments, or its further results, in order.
@@ -168,24 +129,10 @@ struct Call {
 
     const Scratch scratch(plan.scratch_floats());
     const Team team;
-    const Index members = c.threads > 1 ? std::min(c.threads, pool.num_threads()) : 1;
-    for (Index member = 1; member < members; ++member) pool.Schedule(team.helper(member));
+    recruit(team, pool, c.threads);
     plan.run(batch, on_tape, scratch.data, team);
   }
 };
-
-template <class Body>
-ffi::Error guarded(Body body) {
-  try {
-    body();
-    return ffi::Error::Success();
-  } catch (const std::invalid_argument& error) {
-    return ffi::Error::InvalidArgument(error.what());
-  } catch (const std::exception&) {
-    return {ffi::ErrorCode::kResourceExhausted,
-            "dnc kernel: out of memory; lower the batch size, the length or memory_size"};
-  }
-}
 
 // `arguments` are the parameters, then any state to start from. `results` are the final state, if
 // it is wanted. An empty tape asks for no gradient to be prepared.
@@ -240,7 +187,37 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_backward, dnc::backward,
                                   .Ret<dnc::Floats>()
                                   .RemainingRets());
 
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    dnc_links_forward, dnc::follow_links,
+    dnc::link_binding().Ret<dnc::Floats>().Ret<dnc::Floats>().Ret<dnc::Floats>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_links_backward, dnc::follow_links_backward,
+                              dnc::link_binding()
+                                  .Arg<dnc::Floats>()
+                                  .Arg<dnc::Floats>()
+                                  .Arg<dnc::Floats>()
+                                  .Ret<dnc::Floats>()
+                                  .Ret<dnc::Floats>()
+                                  .Ret<dnc::Floats>()
+                                  .Ret<dnc::Floats>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_read, dnc::read_turn,
+                              dnc::ffi::Ffi::Bind()
+                                  .Arg<dnc::Pointer>()
+                                  .Arg<dnc::Number>()
+                                  .Ret<dnc::Floats>()
+                                  .Ret<dnc::Floats>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_land, dnc::land_turn,
+                              dnc::ffi::Ffi::Bind()
+                                  .Arg<dnc::Pointer>()
+                                  .Arg<dnc::Floats>()
+                                  .Arg<dnc::Floats>()
+                                  .Ret<dnc::Number>());
+
 extern "C" {
+
+bool dnc_claim(dnc::Turn* turn) { return turn->claim(); }
 
 // Gives the floats of a gradient's tape and scratch, and of the scratch for the outputs alone.
 // False if they cannot be had. `setting` returns the value of a setting by its name.

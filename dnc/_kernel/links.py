@@ -1,0 +1,69 @@
+"""The DNC's `follow_links`, as calls that XLA can make inside a variant's step."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dnc._kernel import calls, library
+
+
+class Operands(NamedTuple):
+    """The arguments of `follow_links`, each with a batch axis."""
+
+    link: Any
+    precedence: Any
+    write_weights: Any
+    read_weights: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """The stage, with the methods of `calls.Program`. It needs no tape, and next to no scratch."""
+
+    build: library.Library
+    cores: int
+
+    def __repr__(self) -> str:
+        return "links"
+
+    def shared(self, operands: Operands) -> int:
+        """Returns how many arrays come before those with a batch axis."""
+        return 0
+
+    def result_shapes(self, operands: Operands) -> list[tuple[int, ...]]:
+        """Returns the shapes of the new link, the forward weights and the backward weights."""
+        return [operands.link.shape, operands.read_weights.shape, operands.read_weights.shape]
+
+    def floats(self, operands: Operands) -> library.Floats:
+        """Returns the memory that a call takes."""
+        return library.Floats(0, 0, 0)
+
+    def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
+        """Returns an empty tape, and the results."""
+        results = self._call("links_forward", operands, [], self.result_shapes(operands))
+        return jnp.zeros(0, jnp.uint32), results
+
+    def backward(
+        self, operands: Operands, tape: Array, cotangents: dict[int, Array], wanted: Sequence[int]
+    ) -> list[Array]:
+        """Returns the gradient of every operand."""
+        whole = calls.with_zeros(cotangents, self.result_shapes(operands))
+        return self._call("links_backward", operands, whole, [array.shape for array in operands])
+
+    def _call(
+        self, handler: str, operands: Operands, cotangents: list[Array], shapes: Sequence[Any]
+    ) -> list[Array]:
+        work = operands.link.size * (2 + 2 * operands.read_weights.shape[1])
+        replaced = len(operands) if cotangents else 0  # the link, or its gradient
+        call = jax.ffi.ffi_call(
+            self.build.target(handler),
+            list(map(calls.floats_of, shapes)),
+            input_output_aliases={replaced: 0},
+        )
+        threads = np.int64(calls.threads(self.cores, work))
+        return list(call(*operands, *cotangents, threads=threads))
