@@ -57,6 +57,11 @@ class Adapted(BaseTask):
             warnings.warn(f"{self.name}.feed_back is unused without feedback_steps.", stacklevel=3)
 
     @property
+    def is_stock(self) -> bool:
+        """Whether the task is one of the package's, none of which changes during a run."""
+        return type(self._task).__module__.startswith("dnc.tasks.")
+
+    @property
     def reads_added_fields(self) -> bool:
         """Whether compiled code of the task's may read the fields that it adds to `Batch`."""
         return self.default_loss is not None or self.feedback_steps > 0

@@ -33,6 +33,7 @@ class Copy(_base.BaseTask):
                 num_read_heads=1,
                 base_learning_rate=0.01,
                 max_grad_norm=1,
+                shrink_batch=True,
             ),
             # At higher rates the NTM learns sooner, but copies long sequences less well.
             "ntm": dict(memory_size=128, base_learning_rate=2e-3),

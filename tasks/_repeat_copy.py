@@ -33,7 +33,7 @@ class RepeatCopy(_base.BaseTask):
     max_repeats: int = 2
 
     presets: ClassVar[_base.Presets] = {
-        "default": {},
+        "default": {"dnc": dict(shrink_batch=True)},
         "paper": {
             "all": dict(
                 num_bits=8,
@@ -58,7 +58,8 @@ class RepeatCopy(_base.BaseTask):
                 base_learning_rate=0.01,
             ),
             "lstm": dict(hidden_size=128),
-            "muon": dict(decay_iterations=8000, stretch_decay=True),
+            # Muon's own work is most of an update, so a smaller batch saves it little.
+            "muon": dict(decay_iterations=8000, stretch_decay=True, shrink_batch=None),
         },
     }
 

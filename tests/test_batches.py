@@ -7,7 +7,7 @@ import pytest
 from helpers import Linear, assert_close, assert_same, short
 
 import dnc
-from dnc._training import batches, placement
+from dnc._training import batches, placement, sync
 from dnc.tasks import BaseTask, Batch
 from dnc.tasks._adapter import Adapted
 
@@ -93,3 +93,12 @@ def test_on_an_accelerator_seeds_take_turns(monkeypatch):
     monkeypatch.setattr(placement.Placement, "accelerated", True)
     runs = dnc.train_seeds(MODEL, TWO, short(12, batch_tokens=41), seeds=2, quiet=True)
     assert_close(runs[1].params, expected.params, 1e-6)
+
+
+def test_on_an_accelerator_no_batch_is_padded_to_anothers_length(monkeypatch):
+    monkeypatch.setattr(placement.Placement, "accelerated", True)
+    sent, inputs = [], sync.Lockstep._inputs
+    monkeypatch.setattr(sync.Lockstep, "_inputs", lambda *a: sent.append(inputs(*a)) or sent[-1])
+    dnc.train(MODEL, TWO, short(20, batch_size=1), quiet=True)
+    masks = [mask for _, packed in sent for mask in np.asarray(packed)[0, :, 0, :, -1]]
+    assert len({len(mask) for mask in masks}) == 2 and all(mask[-1] for mask in masks)

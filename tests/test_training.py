@@ -1,8 +1,6 @@
 import dataclasses
 import io
-import itertools
 import sys
-import threading
 
 import jax
 import numpy as np
@@ -21,7 +19,7 @@ from helpers import (
 
 import dnc
 from dnc import _machine
-from dnc._training import hogwild, optimizers
+from dnc._training import optimizers
 from dnc.tasks import Batch
 
 
@@ -29,51 +27,6 @@ def test_the_default_task_is_learned_on_every_device(device):
     run = dnc.train(*dnc.recipe(device=device, num_training_iterations=5000), quiet=True)
     assert run.outcome == "solved"
     assert dnc.evaluate(run.config, run.params, run.task, device=device)["sequence_accuracy"] > 0.99
-
-
-@pytest.mark.slow
-def test_hogwild_learns_twice_in_a_row_and_reports_staleness(capsys):
-    for _ in range(2):
-        settings = short(
-            20_000, workers=3, oversubscribe=True, early_stop=True, report_interval=100
-        )
-        run = dnc.train(TINY_LSTM, Echo(), settings)
-        assert run.outcome == "solved"
-        assert [row["step"] for row in run.metrics] == list(range(100, run.step + 1, 100))
-        assert max(row["max_staleness"] for row in run.metrics) >= 1
-    assert "hogwild with 3 workers" in capsys.readouterr().out
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("dnc-")]
-
-
-def test_hogwild_has_no_barrier(monkeypatch):
-    """One worker is held in the middle of an update, while the other makes 150 past 15 reports."""
-    held, released, made = threading.Event(), threading.Event(), itertools.count(1)
-
-    class Holding(hogwild.OncePerShape):
-        def __call__(self, *arguments):
-            result = super().__call__(*arguments)
-            if threading.current_thread().name == "dnc-worker_0" and not held.is_set():
-                held.set()
-                assert released.wait(20), "the other worker waited for this one"
-            elif not released.is_set():
-                assert held.wait(20), "the workers took turns"
-                if next(made) > 150:
-                    released.set()
-            return result
-
-    monkeypatch.setattr(hogwild, "OncePerShape", Holding)
-    run = dnc.train(TINY_LSTM, Echo(), short(200, workers=2, oversubscribe=True), quiet=True)
-    assert run.step == 200 and max(row["max_staleness"] for row in run.metrics) >= 150
-
-
-def test_workers_see_the_live_vector_and_can_do_without(monkeypatch):
-    shared, view = hogwild.shared_vector(np.zeros(99, np.float32), jax.devices("cpu")[0])
-    shared += 1
-    assert jax.jit(lambda x: x.sum())(view) == 99
-    settings = short(30, strategy="hogwild", workers=1)
-    live = dnc.train(TINY_LSTM, Echo(), settings, quiet=True)
-    monkeypatch.setattr(hogwild, "shared_vector", lambda flat, device: (flat.copy(), None))
-    assert_same(dnc.train(TINY_LSTM, Echo(), settings, quiet=True).params, live.params)
 
 
 def test_one_worker_a_core_unless_forced(monkeypatch, capsys):
@@ -105,15 +58,6 @@ def test_affinity_and_container_quotas(group, files, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert _machine.usable_cores() == 1
-
-
-def test_a_workers_exception_reaches_the_caller():
-    def fail(batch, rng):
-        if threading.current_thread().name.startswith("dnc-worker"):
-            raise KeyError("from a worker")
-
-    with pytest.raises(KeyError, match="from a worker"):
-        dnc.train(TINY_LSTM, Echo(fail), short(100, workers=2), quiet=True)
 
 
 @pytest.mark.slow

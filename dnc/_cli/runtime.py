@@ -1,6 +1,7 @@
 """Starting JAX for a command. Only the commands set JAX's options."""
 
 import contextlib
+import gc
 import hashlib
 import os
 import platform
@@ -29,6 +30,7 @@ def _cache_folder() -> Path:
 
 def start(device: str, cpu_devices: int = 1, hosts: int = 1) -> None:
     """Sets JAX's options, which must be done before its first computation."""
+    gc.freeze()  # or each full collection, and the exit, would walk all that was imported
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     if cpu_devices > 1:
@@ -42,6 +44,7 @@ def start(device: str, cpu_devices: int = 1, hosts: int = 1) -> None:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(folder))
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def fix_thread_counts() -> None:

@@ -15,7 +15,7 @@ from dnc._checks import UserError
 from dnc._machine import NoRoomError
 from dnc._models import shapes
 from dnc._models.base import Params
-from dnc._scoring import footprint
+from dnc._scoring import devices, footprint
 from dnc._scoring.compiling import OncePerShape
 from dnc._scoring.feedback import Fields, fields_of
 from dnc._scoring.footprint import Footprint
@@ -152,12 +152,19 @@ class Scorer:
         outputs, minimised, loss = (np.asarray(x)[:count] for x in results)
         if played:
             batch = self._packing.as_played(batch, played)
-        outputs = np.pad(outputs[:, :time], ((0, 0), (0, max(0, time - steps)), (0, 0)))
+        outputs = np.array(outputs[:, :time])
+        if steps < time:
+            outputs = np.pad(outputs, ((0, 0), (0, time - steps), (0, 0)))
         counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
         return counts | _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
-        params, most = jax.device_put(params, self._device), 0
+        # A call takes NumPy's arrays to the default device with less Python than `device_put` runs.
+        if self._device.platform == "cpu" and self._device == devices.default():
+            params = jax.tree.map(np.asarray, params)
+        else:
+            params = jax.device_put(params, self._device)
+        most = 0
         totals: dict[str, float] = collections.defaultdict(float)
         for batch in data:
             most = max(most, len(batch.mask))

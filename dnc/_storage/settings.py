@@ -20,6 +20,8 @@ class TrainConfig:
 
     Attributes:
         batch_size: Sequences in each update.
+        shrink_batch: Divide the batch by the root of the number of Hogwild's workers, rounded down.
+            With workers, a preset may set it, and batch_size or batch_tokens switches it off.
         batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
             then as many sequences of like length as fit, and at least one. 0: use batch_size.
         chunk_length: Steps in each update, for truncated backpropagation through time. The state is
@@ -66,6 +68,7 @@ class TrainConfig:
     """
 
     batch_size: int = 16
+    shrink_batch: bool | None = None
     batch_tokens: int | None = None
     chunk_length: int | None = None
     num_training_iterations: int = 100_000
@@ -114,7 +117,7 @@ class TrainConfig:
                 raise _checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
         if self.curriculum_review is not None:
             _checks.number(self, "curriculum_review", zero=True, below=1)
-        for name in "grow_memory", "stretch_decay":
+        for name in "grow_memory", "stretch_decay", "shrink_batch":
             if getattr(self, name) is not None:
                 _checks.switches(self, name)
         _checks.choice("optimizer", self.optimizer, BASE_RATES)

@@ -2,9 +2,10 @@
 
 import collections
 import functools
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -18,6 +19,9 @@ _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
+# Hogwild's workers share the GIL, and drawing holds it about as long for any small pool.
+_RACING_POOL_BATCHES, _RACING_POOL_BYTES = 256, 2 * 2**20
+_KEPT_BYTES = 2**20
 _FEWEST_A_DRAW = 16
 _DRAWS_A_POOL = 4  # what a pool's last draw has too many is thrown away
 _FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compile
@@ -55,8 +59,12 @@ class Feed:
         train: TrainConfig,
         bound: float,
         extras: bool,
+        races: bool = False,
     ) -> None:
-        """`bound` is the model's largest output, and `extras` is as for `Packing`."""
+        """`bound` is the model's largest output, and `extras` is as for `Packing`.
+
+        `races` tells whether Hogwild's workers will draw the batches.
+        """
         rng, lengths = np.random.default_rng(PROBE), []
         for _ in range(32):
             for batch in task.sample_in_parts(rng, 16):
@@ -96,12 +104,15 @@ class Feed:
             self.pool = _POOL_BATCHES
         else:
             fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
+            if races:
+                fits = max(fits, min(_RACING_POOL_BATCHES, _RACING_POOL_BYTES // self.batch_bytes))
             self.pool = 1 if task.batches_by_length else fits
         self.draw_size = _FEWEST_A_DRAW
         if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
             # Large draws cost less for each sequence, but each is padded to its longest.
             wanted = int(self.pool * self.mean_rows / _DRAWS_A_POOL)
             self.draw_size = max(_FEWEST_A_DRAW, min(wanted, self.pool * self.rows(self.edges[-1])))
+        self._kept = functools.lru_cache(1)(lambda task, n: list(task.scored("validation", n)))
         self.pool_bytes = self.pool * self.batch_bytes * self.packing.channels // channels
 
     def time(self, longest: int) -> int:
@@ -112,10 +123,31 @@ class Feed:
         """Returns the sequences in a batch of this padded length."""
         return max(1, self.batch_tokens // time) if self.batch_tokens else self.batch_size
 
+    def validation(self, stage: int, limit: int | None) -> Iterable[Batch]:
+        """Returns a stage's held-out batches. A few small ones are kept for the next report."""
+        task = self.stages[stage]
+        sequence_bytes = self.batch_bytes / self.largest[0]
+        if task.is_stock and not self.chunks and limit and limit * sequence_bytes <= _KEPT_BYTES:
+            return self._kept(task, limit)
+        return task.scored("validation", limit)
+
     def stream(self, *seeds: int) -> Stream:
         """Returns a worker's batches. Each depends only on its number, as a resume needs."""
+        blocks = self.blocks(*seeds)
+        return lambda number, stage: blocks(number, stage)[0]
+
+    def blocks(self, *seeds: int) -> Stream:
+        """Returns the same batches, each stacked with those of its shape that come next."""
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
-        return lambda number, stage: draw(number // self.pool, stage)[number % self.pool]
+
+        def block(number: int, stage: int) -> np.ndarray:
+            pool, skipped = divmod(number, self.pool)
+            blocks = iter(draw(pool, stage))
+            while skipped >= len(found := next(blocks)):
+                skipped -= len(found)
+            return found[skipped:]
+
+        return block
 
     def _sample(
         self, rng: np.random.Generator, stage: int, count: int
@@ -135,19 +167,28 @@ class Feed:
         return np.concatenate(parts)[order], lengths[order]
 
     def _draw(self, seeds: tuple[int, ...], pool: int, stage: int) -> list[np.ndarray]:
-        """Returns a pool of packed batches, in random order, each of mixed but similar lengths."""
+        """Returns a pool of packed batches, in random order, each of mixed but similar lengths.
+
+        They come in blocks, each a stack of batches of one shape.
+        """
         rng = np.random.default_rng([TRAINING, pool, *seeds])
         if self.batch_tokens:
-            return self._draw_by_tokens(rng, stage)
+            return [batch[None] for batch in self._draw_by_tokens(rng, stage)]
         if self.chunks:
-            return self._draw_chunks(rng, stage)
+            return [np.stack(self._draw_chunks(rng, stage))]
         packed, lengths = self._sample(rng, stage, self.pool * self.batch_size)
         if self.pool == 1:
-            return [packed]
+            return [packed[None]]
         order = np.argsort(np.searchsorted(self.edges, lengths), stable=True)
         groups = rng.permutation(order.reshape(self.pool, -1))
-        longest = lengths[groups].max(1).tolist()
-        return [packed[rows, : self.time(n)] for rows, n in zip(groups, longest, strict=True)]
+        times = functools.cache(self.time)
+        runs = itertools.groupby(map(times, lengths[groups].max(1).tolist()))
+        blocks = []
+        for time, run in runs:
+            count = len(list(run))
+            blocks.append(packed[groups[:count], :time])
+            groups = groups[count:]
+        return blocks
 
     def _draw_chunks(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
         """Returns the chunks of one batch, in order."""

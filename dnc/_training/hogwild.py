@@ -1,119 +1,136 @@
 """Hogwild: threads that update one parameter vector, with no lock and no barrier.
 
-Each worker spends nearly all its time in one compiled call, which releases the GIL. The calling
-thread sleeps until a worker leaves it a copy of the parameters to score and save.
+A worker takes many updates in one compiled call, which releases the GIL. The calling thread sleeps
+until a worker leaves it a copy of the parameters to score and save.
 """
 
-import collections
-import itertools
+import functools
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from dnc import _trees
+from dnc._kernel import race
+from dnc._models import backends
 from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed
 from dnc._training.monitor import Monitor
 from dnc._training.update import Carry, Update
 
-_ALIGNMENT = 64
 _MOST_COPIES_WAITING = 4
+# Others may be waiting for a turn to end: for its thread of XLA's, or for a shape that it compiled.
+_LONGEST_TURN_SECONDS = 0.25
 # XLA would split large operations over its thread pool, where they queue behind other workers.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"
 
 
-class _Landed(NamedTuple):
-    loss: float
-    sequences: int
-    staleness: int  # the updates by others that this one did not see
-    time: float
+class Turns:
+    """Takes workers' turns: in the kernel's loop, unless it is absent or JAX is being debugged."""
 
+    def __init__(self, update: Update, kernel: str, device: jax.Device) -> None:
+        self.update, self.device = update, device
+        build = backends.request(kernel, "cpu").build
+        is_debugged = any(jax.config.values[name] for name in _DEBUGGING)
+        self._build = None if isinstance(build, str) or is_debugged else build
+        size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
+        function = (
+            functools.partial(race.loop, self._build, update, size) if self._build else update
+        )
+        self._jitted = jax.jit(function, compiler_options=_ONE_THREAD)
+        self._compiled = OncePerShape(self._jitted)
 
-def shared_vector(flat: np.ndarray, device: jax.Device) -> tuple[np.ndarray, Array | None]:
-    """Returns a copy to update in place, and a JAX array over the same memory if JAX gives one."""
-    raw = np.empty(flat.nbytes + _ALIGNMENT, np.uint8)
-    first = -raw.ctypes.data % _ALIGNMENT
-    shared = raw[first : first + flat.nbytes].view(np.float32)
-    shared[:] = flat
-    view = jax.device_put(shared, device)
-    return shared, view if view.unsafe_buffer_pointer() == shared.ctypes.data else None
+    def take(self, turn: race.Turn, carry: Carry) -> Carry:
+        """Returns the worker's carry after its turn."""
+        if self._build:
+            return race.in_one_call(turn, self._build, self._compiled, carry)
+        return race.in_python(turn, self._compiled, carry)
+
+    def compile_during(self, work: Callable[[Any], Any], shape: tuple[int, int], value: Any) -> Any:
+        """Returns `work(value)`. Meanwhile, another core compiles for batches of this shape."""
+        if not self._build:
+            return work(value)
+
+        def ahead() -> None:
+            carry = self.update.start(self.update.optimizer.shapes, 0, 0, 0, 0)
+            there = jax.sharding.SingleDeviceSharding(self.device)
+            carry = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), carry
+            )
+            batch = jax.ShapeDtypeStruct(
+                (*shape, self.update.objective.packing.channels), "float32"
+            )
+            self._jitted.lower(np.zeros(2, np.uint32), carry, batch).compile()
+
+        with ThreadPoolExecutor(1, "dnc-compiler") as pool:
+            pool.submit(ahead)  # if it fails, so will a worker, who is heard
+            return work(value)
 
 
 class Race:
     """Trains one run to its end. A checkpoint holds the optimizer state of one worker."""
 
-    def __init__(self, update: Update, feed: Feed, monitor: Monitor, device: jax.Device) -> None:
-        def one(flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry]:
-            change, carry, loss = update(flat, carry, packed)
-            return jnp.append(change, loss), carry  # one array to fetch, not two
-
-        self.update, self.feed, self.monitor, self.device = update, feed, monitor, device
-        self.compiled = OncePerShape(jax.jit(one, compiler_options=_ONE_THREAD))
-        self.shared, self.view = shared_vector(_trees.ravel(monitor.run.params), device)
-        self.first = self.latest = monitor.run.step
-        self.optimizer = monitor.start.optimizer
-        # Under the GIL, `next` on a count and `append` on a deque are atomic.
-        self.claimed, self.finished = itertools.count(self.first), itertools.count(self.first + 1)
-        self.landed: collections.deque[_Landed] = collections.deque()
-        self.pauses: dict[int, Any] = {}
+    def __init__(self, turns: Turns, feed: Feed, monitor: Monitor) -> None:
+        self.turns, self.update, self.feed, self.monitor = turns, turns.update, feed, monitor
+        self.train, self.first = monitor.run.train_config, monitor.run.step
+        self.board = race.Board(_trees.ravel(monitor.run.params), self.first, monitor.intervals)
+        self.optimizer: Sequence[Any] = monitor.start.optimizer
+        self.pauses: dict[int, tuple[Any, float]] = {}  # by step: any weights, and the time
         self.halt, self.wake = threading.Event(), threading.Event()
 
     def _copy(self) -> Any:
-        return _trees.unravel(self.shared.copy(), self.update.shapes), list(
-            map(np.asarray, self.optimizer)
-        )
+        params = _trees.unravel(self.board.parameters.copy(), self.update.shapes)
+        return params, list(map(np.asarray, self.optimizer))
 
     def _work(self, worker: int) -> None:
-        monitor, shared, train = self.monitor, self.shared, self.monitor.run.train_config
-        total = train.num_training_iterations
-        stream = self.feed.stream(train.seed, worker, self.first)
-        carry = self.update.start(monitor.start.optimizer, train.seed, worker, self.first, batch=0)
-        carry = jax.device_put(carry, self.device)
-        for number in itertools.count():
-            if self.halt.is_set() or next(self.claimed) >= total:
-                return
-            packed, seen = stream(number, monitor.run.stage), self.latest
-            flat = jax.device_put(shared.copy(), self.device) if self.view is None else self.view
-            result, carry = self.compiled(flat, carry, packed)
-            result = np.asarray(result)
-            np.add(shared, result[:-1], out=shared)
-            staleness = max(0, self.latest - seen)
-            self.landed.append(_Landed(float(result[-1]), len(packed), staleness, monitor.clock()))
-            self.latest = step = next(self.finished)
-            self.optimizer = carry.optimizer
-            if monitor.next_pause(step - 1) == step:
-                self._leave_copy(step, needed=step == total or monitor.needs_every_report)
+        monitor, board, total = self.monitor, self.board, self.train.num_training_iterations
+        blocks = self.feed.blocks(self.train.seed, worker, self.first)
+        carry = self.update.start(monitor.start.optimizer, self.train.seed, worker, self.first, 0)
+        carry = jax.device_put(carry, self.turns.device)
+        turn, number, most = race.Turn(board), 0, 1
+        while not self.halt.is_set() and board.claimed < total:
+            stage = board.stage
+            turn.begin(blocks(number, stage)[:most], stage)
+            start = time.perf_counter()
+            carry = self.turns.take(turn, carry)
+            if not turn.done:  # the log is full, or the run has just moved on
+                self.halt.wait(0.001)
+                continue
+            most = max(1, int(turn.done * _LONGEST_TURN_SECONDS / (time.perf_counter() - start)))
+            number, self.optimizer = number + turn.done, carry.optimizer
+            if monitor.next_pause(turn.step - 1) == turn.step:
+                self._leave_copy(turn.step, turn.step == total or monitor.needs_every_report)
 
     def _leave_copy(self, step: int, needed: bool) -> None:
         """If scoring has fallen behind, a report goes without weights, or its worker waits."""
         lagging = len(self.pauses) >= _MOST_COPIES_WAITING
-        self.pauses[step] = self._copy() if needed or not lagging else None
+        self.pauses[step] = self._copy() if needed or not lagging else None, self.monitor.clock()
         self.wake.set()
         while needed and len(self.pauses) > _MOST_COPIES_WAITING and not self.halt.wait(0.01):
             pass
 
-    def _pause(self, updates: int, weights: Any) -> None:
-        landed = [self.landed.popleft() for _ in range(updates)]
-        losses, staleness = [each.loss for each in landed], [each.staleness for each in landed]
-        when = max((each.time for each in landed), default=None)
-        self.monitor.pause(losses, sum(each.sequences for each in landed), weights, staleness, when)
+    def _pause(self, step: int, weights: Any, when: float | None = None) -> None:
+        landed = self.board.landed(self.monitor.run.step, step)
+        losses, staleness = landed["loss"].tolist(), landed["staleness"].tolist()
+        self.monitor.pause(losses, int(landed["sequences"].sum()), weights, staleness, when)
 
     def _watch(self, workers: list[Future], show: Callable[[int], Any]) -> None:
-        monitor, shown = self.monitor, self.first
+        monitor, board, shown = self.monitor, self.board, self.first
         while monitor.running and not monitor.must_stop():
+            board.stage = monitor.run.stage
+            board.limit = min(self.train.num_training_iterations, monitor.run.step + board.log.size)
             for worker in filter(Future.done, workers):
                 worker.result()
-            latest = self.latest
+            latest = board.finished
             show(latest - shown)
             shown = latest
             if (step := monitor.next_pause(monitor.run.step)) in self.pauses:
-                self._pause(step - monitor.run.step, self.pauses.pop(step))
+                self._pause(step, *self.pauses.pop(step))
             else:
                 self.wake.wait(0.2)
                 self.wake.clear()
@@ -123,13 +140,15 @@ class Race:
         self.monitor.begin()
         if not self.monitor.running:
             return
+        self.board.stage = self.monitor.run.stage
         with ThreadPoolExecutor(threads, "dnc-worker") as pool:
             try:
                 workers = [pool.submit(self._work, worker) for worker in range(threads)]
                 self._watch(workers, show)
             finally:
+                self.board.limit = 0
                 self.halt.set()
         for worker in workers:
             worker.result()
         if self.monitor.running:
-            self._pause(len(self.landed), self._copy())
+            self._pause(self.board.finished, self._copy())

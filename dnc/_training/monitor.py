@@ -43,7 +43,8 @@ class Monitor:
         clock: Clock,
         ask: Callable[[Run], bool] | None = None,
     ) -> None:
-        self.start, self.run, self.next_pause = start, start.run, schedule.next_pause
+        self.start, self.run = start, start.run
+        self.intervals, self.next_pause = schedule.intervals, schedule.next_pause
         self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
         run = self._reported = start.run
         stage = min(run.stage, schedule.stages - 1)

@@ -73,7 +73,9 @@ def make(
             raise SettingError("@chunk_length does not apply to a task that feeds outputs back.")
     placement = place(train, seeds)
     bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
-    feed = Feed(whole, stages, train, bound, loss is not None or whole.reads_added_fields)
+    extras = loss is not None or whole.reads_added_fields
+    batches = _for_each_worker(train, placement.racing)
+    feed = Feed(whole, stages, batches, bound, extras, placement.strategy == "hogwild")
     model = _runner(config, train, placement, seeds, feed)
     minimised = losses.for_task(whole) if loss is None else loss
     feedback = Feedback.of(*stages)
@@ -108,7 +110,18 @@ def make(
     )
     schedule = Schedule(train, len(stages), whole.goal)
     lines = [whole.describe(), placement.note, summary]
+    if batches != train:
+        size = f"{batches.batch_tokens} steps" if train.batch_tokens else batches.batch_size
+        lines.append(f"Each worker takes batches of {size}; --noshrink_batch keeps them whole.")
     return Plan(placement, feed, update, schedule, own, lines, reserved)
+
+
+def _for_each_worker(train: TrainConfig, racing: int) -> TrainConfig:
+    """Many workers are held back by staleness, not by noise, and small batches make it brief."""
+    parts = math.isqrt(racing) if train.shrink_batch else 1
+    if train.batch_tokens:
+        return dataclasses.replace(train, batch_tokens=math.ceil(train.batch_tokens / parts))
+    return dataclasses.replace(train, batch_size=math.ceil(train.batch_size / parts))
 
 
 def _require_room(

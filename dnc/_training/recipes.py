@@ -47,6 +47,8 @@ def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
         if settings.get("batch_tokens"):
             raise _checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
         switched_off["batch_tokens"] = None
+    if settings.keys() & {"batch_size", "batch_tokens"} and "shrink_batch" not in settings:
+        switched_off["shrink_batch"] = None
     if "decay_iterations" in settings and "stretch_decay" not in settings:
         switched_off["stretch_decay"] = None
     return {**settings, **switched_off}
@@ -103,6 +105,8 @@ def build(
     _checks.choice("model", model, MODELS)
     refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
     chosen = preset_settings(task, model, preset, settings.get("optimizer"))
+    if not settings.get("workers"):  # it would do nothing but keep older versions from the run
+        chosen.pop("shrink_batch", None)
     chosen = {**chosen, **kept, **overriding(settings)}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))

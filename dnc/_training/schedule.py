@@ -39,10 +39,14 @@ class Schedule:
     stages: int
     goal: str | None
 
+    @property
+    def intervals(self) -> tuple[int, int, int]:
+        """There is a pause at each multiple of those that are above 0, and at the last step."""
+        return self.train.report_interval, self.train.checkpoint_interval, _LONGEST_UNWATCHED
+
     def next_pause(self, step: int) -> int:
         """Returns the first step after this one at which `advance` must be called."""
-        intervals = self.train.report_interval, self.train.checkpoint_interval, _LONGEST_UNWATCHED
-        multiples = ((step // interval + 1) * interval for interval in intervals if interval > 0)
+        multiples = ((step // each + 1) * each for each in self.intervals if each > 0)
         return min(self.train.num_training_iterations, *multiples)
 
     def begin(self, at: Position, score: Score, was_solved: bool, out_of_time: bool) -> Position:

@@ -27,6 +27,8 @@ from dnc._training.schedule import Schedule
 from dnc.tasks import Task
 from dnc.tasks._dataset import DataSet
 
+_LEVEL = "xla_backend_optimization_level"
+
 
 class Start(NamedTuple):
     """A run before its first update. Only the leader of several hosts has the folder.
@@ -65,7 +67,9 @@ def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Calla
     """Returns what gives a new run its parameters, from its seed, unless the user gave them."""
     if given is None:
         hosts.require_same("")  # another host may have been given some
-        init = jax.jit(lambda seed: config.init(jax.random.key(seed)))
+        # Level 1 halves the time to compile. Level 0 would not round as `dnc.init` does.
+        options = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: 1}
+        init = jax.jit(lambda seed: config.init(jax.random.key(seed)), compiler_options=options)
         return lambda seed: init(jax.device_put(np.uint32(seed), device))
     if isinstance(given, Run | str | os.PathLike):
         kind = type(given).__name__

@@ -47,6 +47,11 @@ def _train(
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)
+    turns = None
+    if placement.strategy == "hogwild":
+        turns = hogwild.Turns(update, train.kernel, placement.local)
+        if params is None and train.num_training_iterations:
+            init = functools.partial(turns.compile_during, init, feed.largest)
     progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
     progress.say("\n".join(filter(None, lines)))
     if quiet:
@@ -60,7 +65,7 @@ def _train(
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
         scorer = last if stage == len(feed.stages) - 1 else early
-        return scorer(params, feed.stages[stage], feed.stages[stage].scored("validation", limit))
+        return scorer(params, feed.stages[stage], feed.validation(stage, limit))
 
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
     asked = Run(config=config, params=None, task=task, train_config=train, own=own or None)
@@ -82,9 +87,8 @@ def _train(
             monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
-            if placement.strategy == "hogwild":
-                race = hogwild.Race(update, feed, monitors[0], placement.local)
-                race.run(placement.threads, bar.update)
+            if turns:
+                hogwild.Race(turns, feed, monitors[0]).run(placement.threads, bar.update)
             else:
                 sync.Lockstep(update, feed, placement, bar.update).run(monitors, stop)
     runs = [monitor.run for monitor in monitors]
