@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 NAMES = {"yardstick": "Yardstick", "jax": "JAX path", "fused": "Kernel", "torch": "pytorch-dnc"}
+# Further contenders: each build of the kernel by its name, and models with one changed equation.
+BUILDS = "avx512", "avx2", "portable"
+VARIANTS = "allocation", "retention"
 Call = Callable[[], object]
 
 
@@ -21,6 +24,23 @@ def config_of(size: Any, kind: Any = None) -> Any:
     )
 
 
+def variant(stage: str) -> Any:
+    """Returns a DNC's class, with a softmax for its allocation or with weaker free gates."""
+    import jax
+
+    import dnc
+
+    class SoftAllocation(dnc.DNCConfig):
+        def allocation(self, usage: jax.Array) -> jax.Array:
+            return jax.nn.softmax(-10 * usage)
+
+    class SlowFreeing(dnc.DNCConfig):
+        def retention(self, free_gates: jax.Array, read_weights: jax.Array) -> jax.Array:
+            return super().retention(0.9 * free_gates, read_weights)
+
+    return {"allocation": SoftAllocation, "retention": SlowFreeing}[stage]
+
+
 def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     """Returns a compiled call that has not run yet, and the bytes of XLA's temporary buffers."""
     import jax
@@ -31,13 +51,14 @@ def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     import dnc
 
     size = yardstick.Size(**sizes)
-    config = config_of(size)
+    config = config_of(size, variant(name) if name in VARIANTS else None)
+    kernel = "auto" if name in VARIANTS else "fused" if name in BUILDS else name
 
     def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
         if name == "yardstick":  # as in its `gradient_call`, which does not show its memory
             logits = jax.vmap(lambda xs: yardstick._unroll(size, params, xs))(inputs)
         else:
-            logits = dnc.apply(config, params, inputs, kernel=name)
+            logits = dnc.apply(config, params, inputs, kernel=kernel)
         return optax.sigmoid_binary_cross_entropy(logits, targets).sum()
 
     def init() -> Any:

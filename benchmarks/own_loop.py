@@ -14,7 +14,7 @@ from typing import Any
 import common
 import jax
 import yardstick
-from contenders import config_of
+from contenders import config_of, variant
 from flax import nnx
 
 import dnc
@@ -24,14 +24,6 @@ Call = Callable[[], Any]
 Row = tuple[str, str, list[float]]
 _TURNS, _TURN_SECONDS = 15, 0.15
 _COPY = yardstick.SIZES["copy"]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SoftAllocation(dnc.DNCConfig):
-    """A variant, which takes the JAX path."""
-
-    def allocation(self, usage: jax.Array) -> jax.Array:
-        return jax.nn.softmax(-10 * usage)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,9 +98,6 @@ def _gradients() -> Iterator[Row]:
         "`dnc.linen.Layer`": _gradient(
             dnc.linen.Layer(config).apply, {"params": {"weights": params}}, batch
         ),
-        "a variant": _gradient(
-            functools.partial(dnc.apply, config_of(_COPY, SoftAllocation)), params, batch
-        ),
     }
     for name, gradient in gradients.items():
         yield f"Gradient of {name}", baseline, _ratios(gradient, plain)
@@ -175,7 +164,7 @@ def own_loop() -> str:
     rows = [*_gradients(), _composite()]
     for label in "small", "copy":
         rows += [_steps(label, 1), _steps(label, 16)]
-    for kind, name in (dnc.DNCConfig, "DNC"), (SoftAllocation, "a variant"):
+    for kind, name in (dnc.DNCConfig, "DNC"), (variant("allocation"), "a variant"):
         rows.append(_eager_steps("small", kind, name))
     header = "Use", "Against", "Time"
     return common.table(header, ([name, other, _spread(ratios)] for name, other, ratios in rows))

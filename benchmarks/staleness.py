@@ -9,7 +9,7 @@ import functools
 import itertools
 import multiprocessing
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,21 +21,27 @@ from absl import app
 import dnc
 from dnc import _machine, _trees
 from dnc._scoring.scorer import Scorer
-from dnc._training import plan
+from dnc._training import plan, recipes
 from dnc._training.schedule import Position
 
 _CORES = 1, 4, 8, 16, 32
 _SEEDS = range(5)
-# Each task's default preset, and the updates after which a seed counts as failed.
-_TASKS = {"associative_recall": 10_000, "copy": 20_000, "repeat_copy": 20_000}
+_TASKS = "associative_recall", "copy", "repeat_copy"
+_MOST_UPDATES = 20_000  # after which a seed counts as failed
+_TIMED_SECONDS = 6
 
 
 class Trial(NamedTuple):
-    """A preset on so many cores, as it is or without `stretch_decay`."""
+    """A task's default preset for a model, on so many cores."""
 
     task: str
+    model: str
     cores: int
-    is_plain: bool = False
+
+    def recipe(self, **settings: Any) -> recipes.Recipe:
+        """Returns the recipe, with some settings changed."""
+        chosen: dict[str, Any] = dict(workers=self.cores, oversubscribe=True, strategy="hogwild")
+        return dnc.recipe(self.task, self.model, **chosen | settings)
 
 
 def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int) -> float:
@@ -71,11 +77,7 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
 
 def simulate(trial: Trial) -> list[float]:
     """Returns the updates that each seed took to solve the task, or infinity if it failed."""
-    settings: dict[str, Any] = dict(workers=trial.cores, oversubscribe=True, strategy="hogwild")
-    settings["num_training_iterations"] = _TASKS[trial.task]
-    if trial.is_plain:
-        settings["stretch_decay"] = False
-    made = plan.make(*dnc.recipe(trial.task, **settings), seeds=1)
+    made = plan.make(*trial.recipe(num_training_iterations=_MOST_UPDATES), seeds=1)
     scorer = Scorer(
         made.update.objective, made.feed.stages[-1], made.placement.local, made.feed.time, 0
     )
@@ -86,29 +88,39 @@ def simulate(trial: Trial) -> list[float]:
     return updates
 
 
-def _row(trial: Trial, updates: list[float], alone: list[float]) -> list[object]:
-    solved = [each for each in updates if np.isfinite(each)]
-    median = statistics.median(updates)
-    cost = (
-        f"{median:,.0f} ({min(solved):,.0f} to {max(solved):,.0f})" if np.isfinite(median) else ""
-    )
-    sooner = f"{statistics.median(alone) * trial.cores / median:.1f}x" if cost else ""
-    cores = f"{trial.cores}, `--nostretch_decay`" if trial.is_plain else trial.cores
-    return [f"`{trial.task}`", cores, f"{len(solved)} of {len(updates)}", cost, sooner]
+@functools.cache
+def _seconds_an_update(task: str, model: str, batch_size: int) -> float:
+    """Times one worker of the real trainer."""
+    settings = dict(batch_size=batch_size, early_stop=False, max_seconds=_TIMED_SECONDS)
+    log = dnc.train(*Trial(task, model, 1).recipe(**settings), quiet=True).metrics
+    start, end = log[len(log) // 2 - 1], log[-1]  # by then, everything is compiled
+    return (end["seconds"] - start["seconds"]) / (end["step"] - start["step"])
+
+
+def _rows(results: dict[Trial, list[float]]) -> Iterator[list[object]]:
+    seconds = {}
+    for trial, updates in results.items():
+        batch_size = plan.make(*trial.recipe(), seeds=1).feed.batch_size
+        each = _seconds_an_update(trial.task, trial.model, batch_size)
+        solved, median = list(filter(np.isfinite, updates)), statistics.median(updates)
+        seconds[trial] = median * each / trial.cores
+        row = [f"`{trial.task}`", trial.model.upper(), trial.cores, batch_size, f"{each * 1e3:.2f}"]
+        cost = sooner = ""
+        if np.isfinite(median):
+            cost = f"{median:,.0f} ({min(solved):,.0f} to {max(solved):,.0f})"
+            sooner = f"{seconds[trial._replace(cores=1)] / seconds[trial]:.1f}x"
+        yield [*row, f"{len(solved)} of {len(updates)}", cost, sooner]
 
 
 def main(_: Sequence[str]) -> None:
     """Runs every trial, one to a core, and fills in the page's template."""
-    trials = []
-    for task in _TASKS:
-        trials += [Trial(task, cores) for cores in _CORES]
-        if dnc.recipe(task)[2].stretch_decay:
-            trials.append(Trial(task, _CORES[-1], is_plain=True))
+    trials = [Trial(task, "dnc", cores) for task in _TASKS for cores in _CORES]
+    trials += [Trial(task, "ntm", cores) for task in _TASKS for cores in (1, _CORES[-1])]
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(_machine.usable_cores(), context) as pool:
         results = dict(zip(trials, pool.map(simulate, trials), strict=True))
-    rows = [_row(trial, results[trial], results[Trial(trial.task, 1)]) for trial in trials]
-    table = common.table(("Task", "Cores", "Solved", "Updates", "Sooner than one core"), rows)
+    header = "Task", "Model", "Cores", "Batch", "ms an update", "Solved", "Updates", "Sooner"
+    table = common.table(header, _rows(results))
     template = (Path(__file__).parent / "staleness.md.in").read_text("utf-8")
     page = template.format(machine=common.machine(), table=table)
     (common.ROOT / "docs" / "staleness.md").write_text(page, "utf-8")

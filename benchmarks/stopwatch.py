@@ -23,9 +23,17 @@ _TURN_SECONDS = 0.25
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """One contender's median time, its peak memory above idle, and XLA's share of that."""
+    """One contender's medians.
+
+    Attributes:
+        ms: The time of a call.
+        system: The share of that spent in the operating system, mostly on fresh pages.
+        peak_mb: Its peak memory above idle.
+        temporary_mb: XLA's share of that.
+    """
 
     ms: float
+    system: float
     peak_mb: float
     temporary_mb: float
 
@@ -37,9 +45,13 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
         for name, python in pythons.items():
             # pytorch-dnc has our import name, so it must not see this checkout.
             hidden = {"PYTHONPATH": ""} if name == "torch" else {}
+            build = {"DNC_KERNEL_ISA": name} if name in contenders.BUILDS else {}
             command = [python, __file__, name, json.dumps(sizes)]
             process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | hidden
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | hidden | build,
             )
             processes[name] = stack.enter_context(process)
 
@@ -51,8 +63,12 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
             return json.loads(process.stdout.readline())
 
         memory = {name: ask(name) for name in processes}
-        times = [{name: ask(name)[0] for name in processes} for _ in range(turns)]
-    return {n: Timing(statistics.median(turn[n] for turn in times), *memory[n]) for n in processes}
+        times = [{name: ask(name) for name in processes} for _ in range(turns)]
+    timings = {}
+    for name in processes:
+        ms, system = map(statistics.median, zip(*(turn[name] for turn in times), strict=True))
+        timings[name] = Timing(ms, system, *memory[name])
+    return timings
 
 
 def _megabytes(field: str) -> float:
@@ -72,11 +88,13 @@ def _serve(name: str, sizes: dict[str, int]) -> None:
     print([_megabytes("VmHWM") - idle, temporary / 1e6], flush=True)
     for _ in sys.stdin:
         seconds: list[float] = []
+        before = os.times().system
         while sum(seconds) < _TURN_SECONDS:
             start = time.perf_counter()
             call()
             seconds.append(time.perf_counter() - start)
-        print([1e3 * statistics.median(seconds)], flush=True)
+        system = (os.times().system - before) / sum(seconds)
+        print([1e3 * statistics.median(seconds), system], flush=True)
 
 
 if __name__ == "__main__":
