@@ -100,11 +100,13 @@ def _seconds_an_update(task: str, model: str, batch_size: int) -> float:
 def _rows(results: dict[Trial, list[float]]) -> Iterator[list[object]]:
     seconds = {}
     for trial, updates in results.items():
-        batch_size = plan.make(*trial.recipe(), seeds=1).feed.batch_size
+        made = plan.make(*trial.recipe(), seeds=1)
+        batch_size, workers = made.feed.batch_size, made.placement.racing
         each = _seconds_an_update(trial.task, trial.model, batch_size)
         solved, median = list(filter(np.isfinite, updates)), statistics.median(updates)
-        seconds[trial] = median * each / trial.cores
-        row = [f"`{trial.task}`", trial.model.upper(), trial.cores, batch_size, f"{each * 1e3:.2f}"]
+        seconds[trial] = median * each / workers
+        cores = trial.cores if workers == trial.cores else f"{trial.cores}, with {workers} workers"
+        row = [f"`{trial.task}`", trial.model.upper(), cores, batch_size, f"{each * 1e3:.2f}"]
         cost = sooner = ""
         if np.isfinite(median):
             cost = f"{median:,.0f} ({min(solved):,.0f} to {max(solved):,.0f})"

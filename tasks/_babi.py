@@ -115,6 +115,7 @@ class Babi(DataSet):
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(
+                most_workers=1,
                 optimizer="adam",
                 base_learning_rate=1e-3,
                 memory_size=32,

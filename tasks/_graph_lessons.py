@@ -23,6 +23,7 @@ _SHARED: dict[str, Any] = dict(
     warmup_iterations=100,
     weight_decay=0.01,
     max_grad_norm=3,
+    most_workers=1,
     batch_tokens=3072,
     curriculum=True,
     curriculum_accuracy=0.8,

@@ -32,6 +32,7 @@ class NGrams(_base.BaseTask):
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(
+                most_workers=1,
                 optimizer="adam",
                 batch_size=4,
                 max_grad_norm=1,

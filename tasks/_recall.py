@@ -43,7 +43,8 @@ class AssociativeRecall(_base.BaseTask):
                 num_read_heads=2,
             ),
             "dnc": dict(layer_norm=True, optimizer="muon", base_learning_rate=3e-3),
-            "ntm": dict(base_learning_rate=0.01),
+            # With 16 workers it learned no sooner than with 8, and with 32 it failed.
+            "ntm": dict(base_learning_rate=0.01, most_workers=8),
             "muon": dict(decay_iterations=3000, stretch_decay=True),
         },
         "paper": {},

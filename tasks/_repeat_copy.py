@@ -45,9 +45,14 @@ class RepeatCopy(_base.BaseTask):
                 max_grad_norm=1,
                 decay_iterations=20_000,
                 num_training_iterations=40_000,
+                most_workers=8,
             ),
             "dnc": dict(
-                num_read_heads=1, layer_norm=True, optimizer="muon", base_learning_rate=0.01
+                num_read_heads=1,
+                layer_norm=True,
+                optimizer="muon",
+                base_learning_rate=0.01,
+                shrink_batch=None,  # most of an update is Muon's own work
             ),
             "ntm": dict(
                 hidden_size=32,
@@ -58,8 +63,7 @@ class RepeatCopy(_base.BaseTask):
                 base_learning_rate=0.01,
             ),
             "lstm": dict(hidden_size=128),
-            # Muon's own work is most of an update, so a smaller batch saves it little.
-            "muon": dict(decay_iterations=8000, stretch_decay=True, shrink_batch=None),
+            "muon": dict(decay_iterations=8000, stretch_decay=True),
         },
     }
 

@@ -29,6 +29,7 @@ class PrioritySort(_base.BaseTask):
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(
+                most_workers=1,
                 optimizer="adam",
                 max_grad_norm=1,
                 num_training_iterations=12_000,

@@ -10,15 +10,17 @@ import pytest
 from helpers import TINY_LSTM, Echo, Linear, assert_close, assert_same, short
 
 import dnc
+from dnc import _machine
 from dnc._kernel import race
-from dnc._training import hogwild, plan
+from dnc._training import hogwild, placement, plan
 
 LINEAR = Linear(input_size=3, output_size=2)
 
 
 @pytest.fixture(params=["auto", "jax"])
-def loop(request):
+def loop(request, monkeypatch):
     """The setting of `kernel` that takes each of the two loops."""
+    monkeypatch.setattr(_machine, "usable_cores", lambda: 8)
     if request.param == "auto":
         request.getfixturevalue("kernel")
     return request.param
@@ -95,13 +97,19 @@ def test_the_two_loops_train_alike_on_batches_of_several_lengths(kernel):
 
 
 def test_python_runs_once_for_many_updates(kernel, monkeypatch):
-    monkeypatch.setattr(hogwild, "_LONGEST_TURN_SECONDS", 1e9)
+    monkeypatch.setattr(hogwild, "_LONGEST_POOLED_TURN_SECONDS", 1e9)
     turns, take = [], race.in_one_call
     monkeypatch.setattr(
         race, "in_one_call", lambda turn, *a: (take(turn, *a), turns.append(turn.done))[0]
     )
     counting(200, report_interval=100)
     assert list(filter(None, turns)) == [1, 99, 100]
+
+
+def test_more_workers_than_xla_has_threads_do_not_queue_in_whole_turns(kernel, monkeypatch):
+    monkeypatch.setattr(_machine, "usable_cores", lambda: 2)
+    monkeypatch.setattr(race, "in_one_call", None)
+    assert counting(20, workers=3).step == 20
 
 
 def test_there_is_no_barrier(loop):
@@ -162,3 +170,22 @@ def test_a_presets_batch_shrinks_for_many_workers_but_a_users_does_not(settings,
     made = plan.make(Linear(input_size=6, output_size=5), task, train, 1)
     assert len(made.feed.stream(0)(0, 0)) == made.feed.mean_rows == rows
     assert (f"batches of {rows};" in made.lines[-1]) == (rows != train.batch_size)
+
+
+@pytest.mark.parametrize(
+    "task, settings, workers, cores_each",
+    [
+        ("associative_recall", dict(workers=6), 6, 1),
+        ("associative_recall", dict(workers=32), 8, 2),
+        ("associative_recall", dict(workers=32, most_workers=0), 16, 1),
+        ("priority_sort", dict(workers=4), 1, 4),
+        ("traversal", dict(workers=32), 1, 16),
+    ],
+)
+def test_a_preset_limits_its_workers_who_share_the_cores(
+    task, settings, workers, cores_each, monkeypatch
+):
+    monkeypatch.setattr(_machine, "usable_cores", lambda: 16)
+    placed = placement.place(dnc.recipe(task, "ntm", device="cpu", **settings)[2], seeds=1)
+    assert (placed.racing, placed.cores_each) == (workers, cores_each)
+    assert ("--most_workers=0" in placed.note) == (cores_each > 1)

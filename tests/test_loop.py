@@ -87,6 +87,40 @@ def test_layers_that_cannot_be_deferred_keep_their_gradients():
     assert_close(actual, expected, 1e-5)
 
 
+@model
+class Picky(dnc.ModelConfig):
+    """Has no derivative in its input or in two parts of its state. A tangent reaches y late."""
+
+    def init(self, key):
+        return {name: layers.init_dense(key, 3, 3) for name in ("first", "second")}
+
+    def initial_state(self, params):
+        return {name: jnp.zeros(3) for name in ("seen", "cut", "hidden", "older")}
+
+    def step(self, params, state, x, key):
+        for fixed in state["seen"], state["cut"]:
+            x = jnp.nextafter(x, fixed) / (jnp.linalg.norm(fixed) + 1)
+        hidden = layers.dense(params["first"], x) * (1 + jnp.linalg.norm(state["seen"]))
+        new = dict(seen=x, cut=jax.lax.stop_gradient(hidden), hidden=hidden, older=state["hidden"])
+        return new, layers.dense(params["second"], state["older"])[:2], {}
+
+
+@pytest.mark.parametrize("moved", ["w", "b"])
+def test_only_what_moves_is_differentiated(moved):
+    config = Picky(input_size=3, output_size=2)
+    params = random_params(config)
+
+    def derivatives(kernel):
+        def total(leaf):
+            changed = params | {"first": params["first"] | {moved: leaf}}
+            return sum(jnp.sin(x).sum() for x in run(config, kernel, changed, BATCH, None))
+
+        leaf = params["first"][moved]
+        return jax.jvp(jax.value_and_grad(total), (leaf,), (leaf,))
+
+    assert_close(*(jax.jit(derivatives, static_argnums=0)(each) for each in ("jax", None)), 1e-5)
+
+
 def test_a_step_may_close_over_what_is_differentiated():
     def total(scale, kernel):
         class Scaled(dnc.LSTMConfig):

@@ -9,6 +9,8 @@ derivatives too, and make those wrong.
 
 import contextlib
 import contextvars
+import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +18,10 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from dnc import _trees
+from dnc._models import moving
 
 Layer = dict[str, Array]
 
@@ -35,7 +41,7 @@ def _is_dense(node: Any) -> bool:
     if not (isinstance(node, dict) and node.keys() == {"w", "b"}):
         return False
     w, b = node["w"], node["b"]
-    if not (isinstance(w, Array) and isinstance(b, Array) and w.dtype == b.dtype):
+    if not (all(isinstance(each, Array | SymbolicZero) for each in (w, b)) and w.dtype == b.dtype):
         return False
     return w.ndim == 2 and w.shape[1:] == b.shape and jnp.issubdtype(w.dtype, jnp.floating)
 
@@ -83,9 +89,10 @@ def affine(layer: Layer, x: Array) -> Array:
 
 def tap_tangents(seen: Mapping[str, Array], d_params: Any, precision: Any) -> dict[str, Array]:
     """Returns x dW + db for each tapped layer, from its x of shape [time, batch, inputs]."""
-    d_layers = dense_layers(d_params)
-    return {
-        name: jnp.matmul(x, d_layers[name]["w"], precision=precision)
-        + d_layers[name]["b"][None, None]
-        for name, x in seen.items()
-    }
+    d_layers, tangents = dense_layers(d_params), {}
+    for name, x in seen.items():
+        d_w, d_b = d_layers[name]["w"], d_layers[name]["b"]
+        terms = [jnp.matmul(x, d_w, precision=precision)] if moving.moves(d_w) else []
+        terms += [_trees.repeat(d_b, *x.shape[:2])] if moving.moves(d_b) else []
+        tangents[name] = functools.reduce(operator.add, terms)
+    return tangents

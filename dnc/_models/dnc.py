@@ -135,7 +135,9 @@ class DNCConfig(memory.MemoryConfig):
                 heads = zip(link, precedence, write_weights, strict=True)
                 followed = [self.follow_links(*head, state.read_weights) for head in heads]
                 links, forward, backward = zip(*followed, strict=True)
-                read_weights = self.read_weighting(gates, read_weights, forward, backward)
+                read_weights = self.read_weighting(
+                    gates, read_weights, forward=forward, backward=backward
+                )
                 link = jnp.stack(links)
                 precedence = jax.vmap(self.update_precedence)(precedence, write_weights)
             read_words = self.read_memory(memory, read_weights)
@@ -194,6 +196,7 @@ class DNCConfig(memory.MemoryConfig):
         self,
         gates: dict[str, Array],
         content: Float[Array, "reads slots"],
+        *,
         forward: Sequence[Float[Array, "reads slots"]],
         backward: Sequence[Float[Array, "reads slots"]],
     ) -> Float[Array, "reads slots"]:

@@ -7,6 +7,7 @@ This one stores small arrays side by side, and defers the dense layers, as `defe
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dnc import _trees
-from dnc._models import deferring
+from dnc._models import deferring, moving
 
 # An array with more values for each sequence is stored alone, which spares it a second copy.
 _MOST_PACKED = 2048
@@ -33,7 +34,8 @@ class _Packing:
 
     Args:
         example: A pytree of the arrays.
-        outputs: That step's outputs. Small arrays with their rows and their type are joined.
+        outputs: That step's outputs. Small arrays with their rows and their type are joined. With
+            None, none are.
         fixed: Arrays that are the same on every step, and so are not stored.
         apart: Arrays to join among themselves. The old state is, so that it can be stored before
             the new one overwrites it.
@@ -44,7 +46,7 @@ class _Packing:
         fixed, apart = (set(map(id, jax.tree.leaves(each))) for each in (fixed, apart))
         self._fixed = {place: leaf for place, leaf in enumerate(leaves) if id(leaf) in fixed}
         self._groups: dict[bool, dict[int, tuple[int, ...]]] = {}
-        for place, leaf in enumerate(leaves):
+        for place, leaf in enumerate(leaves if outputs is not None else ()):
             is_alike = leaf.shape[:1] == outputs.shape[:1] and leaf.dtype == outputs.dtype
             if is_alike and place not in self._fixed and math.prod(leaf.shape[1:]) <= _MOST_PACKED:
                 self._groups.setdefault(id(leaf) in apart, {})[place] = leaf.shape[1:]
@@ -79,7 +81,9 @@ def _changes_type(old: Array, new: Any) -> bool:
     return jax.typeof(old).weak_type and old.dtype != new.dtype
 
 
-def scan(step: Callable[..., Any], params: Any, state: Any, steps: Any) -> tuple[Any, Array]:
+def scan(
+    step: Callable[..., Any], params: Any, state: Any, steps: Any, *, is_smooth: bool
+) -> tuple[Any, Array]:
     """Returns the final state, and the outputs of shape [time, batch, output].
 
     Args:
@@ -88,6 +92,8 @@ def scan(step: Callable[..., Any], params: Any, state: Any, steps: Any) -> tuple
         params: The parameters.
         state: A pytree of arrays that start with [batch].
         steps: A pytree of arrays that start with [time, batch], for one step or more.
+        is_smooth: Whether every operation is known to have finite derivatives. Only then are arrays
+            joined: a second derivative gives all parts of a joined array a tangent, if only of 0.
     """
 
     def tapped(held: Any, params: Any, state: Any, inputs: Any, taps: Any) -> Any:
@@ -107,7 +113,7 @@ def scan(step: Callable[..., Any], params: Any, state: Any, steps: Any) -> tuple
         typed = jax.tree.map(
             lambda x, y: x.astype(y.dtype) if _changes_type(x, y) else x, state, new
         )
-        return scan(step, params, typed, steps)
+        return scan(step, params, typed, steps, is_smooth=is_smooth)
 
     def advance(held: Any, closed: Any, *arguments: Any) -> Any:
         results = jax.core.eval_jaxpr(traced.jaxpr, closed, *jax.tree.leaves((held, arguments)))
@@ -120,36 +126,73 @@ def scan(step: Callable[..., Any], params: Any, state: Any, steps: Any) -> tuple
         return jax.lax.scan(lambda old, inputs: once(old, inputs, taps)[0], state, steps)
 
     precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    run.defjvp(functools.partial(_differentiate, advance, precision))
+    run.defjvp(
+        functools.partial(_differentiate, advance, precision, is_smooth), symbolic_zeros=True
+    )
     return run(traced.consts, params, state, steps)
 
 
-def _differentiate(advance: Any, precision: str | None, primals: Any, tangents: Any) -> Any:
+def _what_moves(advance: Any, arguments: Any, tangents: Any) -> tuple[Any, bool]:
+    """Returns the flags of a step's arguments, and whether its output moves.
+
+    A part of the state moves if it does at the start, or after any step.
+    """
+    closed, params, state, inputs = jax.tree.map(moving.moves, tangents)
+    d_layers = deferring.dense_layers(tangents[1])
+    taps = {name: any(map(moving.moves, d_layers.get(name, {}).values())) for name in arguments[-1]}
+    while True:
+        flags = closed, params, state, inputs, taps
+        (after, output), _ = moving.results_that_move(advance, arguments, flags)
+        state = jax.tree.map(operator.or_, state, after)
+        flags, before = (closed, params, state, inputs, taps), flags
+        if flags == before or (output and all(jax.tree.leaves(state))):
+            return flags, output
+
+
+def _differentiate(
+    advance: Any, precision: str | None, joins: bool, primals: Any, tangents: Any
+) -> Any:
     """Runs the steps, and then their linear maps. Reverse mode turns that second loop around."""
     closed, params, state, steps = primals
-    d_closed, d_params, d_state, d_steps = tangents
-    taps, packings = _zero_taps(params, steps), []
-    once = jax.checkpoint(functools.partial(advance, params), prevent_cse=False, policy=_is_kept)
+    advance, taps = functools.partial(advance, params), _zero_taps(params, steps)
+    first = jax.tree.map(lambda x: x[0], steps)
+    flags, output_moves = _what_moves(advance, (closed, params, state, first, taps), tangents)
+    *given_flags, tap_flags = flags
+    d_closed, d_params, d_state, d_steps = moving.as_arrays(tuple(given_flags), primals, tangents)
+    result_flags = flags[2], output_moves
+    packings = []  # what there is to store is known only once `forward` has been traced
 
     def forward(old: Any, inputs: Any) -> Any:
         arguments = closed, params, old, inputs, taps
-        (new, y), linear, seen = jax.linearize(once, *arguments, has_aux=True)
+
+        def of_moving(part: Any) -> Any:
+            once = jax.checkpoint(advance, prevent_cse=False, policy=_is_kept)
+            results, seen = once(*moving.filled(arguments, part))
+            return moving.only(result_flags, results), (results, seen)
+
+        part = moving.only(flags, arguments)
+        _, linear, ((new, y), seen) = jax.linearize(of_moving, part, has_aux=True)
         # Or XLA would make these again as it stores them, and copy the old state for that.
-        made = y, jax.lax.optimization_barrier(seen), linear
-        packings.append(_Packing(made, y, fixed=(closed, params, taps), apart=old))
+        seen = jax.lax.optimization_barrier({name: seen[name] for name in seen if tap_flags[name]})
+        made = y, seen, linear
+        packings.append(
+            _Packing(made, y if joins else None, fixed=(closed, params, taps), apart=old)
+        )
         return new, packings[-1].pack(made)
 
     final, stored = jax.lax.scan(forward, state, steps)
     ys, seen, _ = packings[-1].unpack(*stored)
-    d_taps = deferring.tap_tangents(seen, d_params, precision)
+    d_taps = deferring.tap_tangents(seen, tangents[1], precision)
     tap_packing = _Packing({name: taps[name] for name in d_taps}, ys[0])
 
-    # Without a checkpoint, JAX would unpack in a loop of its own, and store each array after all.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
     def follow(d_old: Any, inputs: Any) -> Any:
-        stored, d_inputs, d_taps = inputs
+        stored, d_inputs, packed_taps = inputs
         _, _, linear = packings[-1].unpack(*stored)
-        return linear(d_closed, d_params, d_old, d_inputs, taps | tap_packing.unpack(*d_taps))
+        d_taps = moving.only(tap_flags, taps) | tap_packing.unpack(*packed_taps)
+        return linear((d_closed, d_params, d_old, d_inputs, d_taps))
 
     packed_taps = jax.vmap(tap_packing.pack)(d_taps) if d_taps else tap_packing.pack({})
-    return (final, ys), jax.lax.scan(follow, d_state, (stored, d_steps, packed_taps))
+    # Without a checkpoint, JAX would unpack in a loop of its own, and store each array after all.
+    each = jax.checkpoint(follow, prevent_cse=False) if joins else follow
+    d_results = jax.lax.scan(each, d_state, (stored, d_steps, packed_taps))
+    return (final, ys), moving.as_tangents((final, ys), d_results)

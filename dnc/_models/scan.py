@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dnc import _trees
-from dnc._models import loop
+from dnc._models import equations, loop
 
 if TYPE_CHECKING:
     from dnc._models.base import ModelConfig, Params, State
@@ -131,5 +131,6 @@ def unroll_batch(
     start = _trees.repeat(initial, size) if batch.state is None else batch.state
     steps = jax.vmap(functools.partial(_steps, keep_state=keep_state), out_axes=1)(batch)
     with _full_precision():
-        state, ys = loop.scan(functools.partial(_advance, config, initial), params, start, steps)
+        advance = functools.partial(_advance, config, initial)
+        state, ys = loop.scan(advance, params, start, steps, is_smooth=equations.is_stock(config))
     return state if keep_state else None, zero_padding(ys.swapaxes(0, 1), batch.lengths)

@@ -21,7 +21,7 @@ class TrainConfig:
     Attributes:
         batch_size: Sequences in each update.
         shrink_batch: Divide the batch by the root of the number of Hogwild's workers, rounded down.
-            With workers, a preset may set it, and batch_size or batch_tokens switches it off.
+            A preset may set it, if it is given workers and no size of batch.
         batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
             then as many sequences of like length as fit, and at least one. 0: use batch_size.
         chunk_length: Steps in each update, for truncated backpropagation through time. The state is
@@ -56,6 +56,8 @@ class TrainConfig:
         workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
             Each takes one core. By default there is one worker, which uses all cores, or a seed
             for each core.
+        most_workers: The most workers that Hogwild runs, who share the cores of any others. A
+            preset may set it. By default, or with 0, there is no such limit.
         oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.
@@ -92,6 +94,7 @@ class TrainConfig:
     seed: int = 0
     device: str = "auto"
     workers: int | None = None
+    most_workers: int | None = None
     oversubscribe: bool = False
     strategy: str | None = None
     kernel: str = "auto"
@@ -123,7 +126,7 @@ class TrainConfig:
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
-        for name in "patience", "batch_tokens", "chunk_length", "warmup_iterations":
+        for name in "patience", "batch_tokens", "chunk_length", "warmup_iterations", "most_workers":
             if getattr(self, name) is not None:
                 _checks.integers(self, name, least=0)
         for name in ("batch_tokens", "curriculum", "grow_memory") if self.chunk_length else ():

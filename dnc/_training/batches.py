@@ -136,7 +136,7 @@ class Feed:
         blocks = self.blocks(*seeds)
         return lambda number, stage: blocks(number, stage)[0]
 
-    def blocks(self, *seeds: int) -> Stream:
+    def blocks(self, *seeds: int) -> Callable[[int, int], np.ndarray]:
         """Returns the same batches, each stacked with those of its shape that come next."""
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
 

@@ -14,30 +14,37 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _trees
+from dnc import _machine, _trees
 from dnc._kernel import race
 from dnc._models import backends
 from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed
 from dnc._training.monitor import Monitor
+from dnc._training.placement import Placement
 from dnc._training.update import Carry, Update
 
 _MOST_COPIES_WAITING = 4
-# Others may be waiting for a turn to end: for its thread of XLA's, or for a shape that it compiled.
+# Others may be waiting for a turn to end, for a shape that it compiled.
 _LONGEST_TURN_SECONDS = 0.25
+# Unless JAX is told otherwise, as by train.py, calls queue for a pool with one thread for each core.
+_LONGEST_POOLED_TURN_SECONDS = 0.01
 # XLA would split large operations over its thread pool, where they queue behind other workers.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"
 
 
 class Turns:
-    """Takes workers' turns: in the kernel's loop, unless it is absent or JAX is being debugged."""
+    """Takes workers' turns: in the kernel's loop where that can be done, or else in Python's."""
 
-    def __init__(self, update: Update, kernel: str, device: jax.Device) -> None:
-        self.update, self.device = update, device
-        build = backends.request(kernel, "cpu").build
-        is_debugged = any(jax.config.values[name] for name in _DEBUGGING)
-        self._build = None if isinstance(build, str) or is_debugged else build
+    def __init__(self, update: Update, kernel: str, placement: Placement) -> None:
+        self.update, self.device = update, placement.local
+        build, options = backends.request(kernel, "cpu").build, jax.config.values
+        is_pooled = options["jax_cpu_enable_async_dispatch"]
+        self.seconds = _LONGEST_POOLED_TURN_SECONDS if is_pooled else _LONGEST_TURN_SECONDS
+        # Workers that queued for the pool would read the parameters late, and so would not race.
+        would_queue = is_pooled and placement.threads > _machine.usable_cores()
+        is_debugged = any(options[name] for name in _DEBUGGING)
+        self._build = None if isinstance(build, str) or would_queue or is_debugged else build
         size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
         function = (
             functools.partial(race.loop, self._build, update, size) if self._build else update
@@ -68,7 +75,7 @@ class Turns:
             self._jitted.lower(np.zeros(2, np.uint32), carry, batch).compile()
 
         with ThreadPoolExecutor(1, "dnc-compiler") as pool:
-            pool.submit(ahead)  # if it fails, so will a worker, who is heard
+            pool.submit(ahead)  # if it fails, a worker compiles, and reports any error
             return work(value)
 
 
@@ -101,7 +108,7 @@ class Race:
             if not turn.done:  # the log is full, or the run has just moved on
                 self.halt.wait(0.001)
                 continue
-            most = max(1, int(turn.done * _LONGEST_TURN_SECONDS / (time.perf_counter() - start)))
+            most = max(1, int(turn.done * self.turns.seconds / (time.perf_counter() - start)))
             number, self.optimizer = number + turn.done, carry.optimizer
             if monitor.next_pause(turn.step - 1) == turn.step:
                 self._leave_copy(turn.step, turn.step == total or monitor.needs_every_report)

@@ -20,6 +20,7 @@ class Placement:
         threads: Hogwild workers, or seeds that run at once on a CPU.
         note: How it differs from what was asked for, and why.
         by_tokens: Whether batches are sized by tokens, and so differ in their rows.
+        cores_each: The cores on which a worker's calls of the kernel may run.
     """
 
     strategy: str
@@ -27,6 +28,7 @@ class Placement:
     threads: int = 1
     note: str = ""
     by_tokens: bool = False
+    cores_each: int = 1
 
     @property
     def local(self) -> jax.Device:
@@ -82,6 +84,15 @@ def place(train: TrainConfig, seeds: int) -> Placement:
         notes.append(f"Training on the CPU, with no GPU: {reason}.")
     if on_cpu and (seeds > 1 or races):
         count = wanted if fits else cores
+        if seeds == 1 and train.most_workers and count > train.most_workers:
+            most, used = train.most_workers, min(count, cores)
+            notes.append(
+                f"Running {most} of the {wanted} workers, on {used} cores: with more, this preset "
+                "may not learn. --most_workers=0 lifts the limit."
+            )
+            return Placement(
+                "hogwild", (local[0],), most, " ".join(notes), cores_each=max(1, used // most)
+            )
         if not fits:
             notes.append(
                 f"Running {cores} of the {wanted} workers, one for each usable core; "

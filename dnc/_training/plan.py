@@ -112,7 +112,7 @@ def make(
     lines = [whole.describe(), placement.note, summary]
     if batches != train:
         size = f"{batches.batch_tokens} steps" if train.batch_tokens else batches.batch_size
-        lines.append(f"Each worker takes batches of {size}; --noshrink_batch keeps them whole.")
+        lines.append(f"Each worker takes batches of {size}; shrink_batch is on.")
     return Plan(placement, feed, update, schedule, own, lines, reserved)
 
 
@@ -163,6 +163,7 @@ def _runner(
 ) -> Runner:
     rows, time = feed.largest
     rows = math.ceil(rows / (len(placement.devices) if placement.accelerated else 1))
-    # Workers and seeds have a core each. A run that asked for neither takes them all.
-    cores = 1 if train.workers or placement.strategy == "hogwild" or seeds > 1 else None
+    # Workers and seeds have their own cores. A run that asked for neither takes them all.
+    is_shared = train.workers or placement.strategy == "hogwild" or seeds > 1
+    cores = placement.cores_each if is_shared else None
     return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

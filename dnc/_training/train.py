@@ -49,7 +49,7 @@ def _train(
     init = start.initializer(config, params, placement.local)
     turns = None
     if placement.strategy == "hogwild":
-        turns = hogwild.Turns(update, train.kernel, placement.local)
+        turns = hogwild.Turns(update, train.kernel, placement)
         if params is None and train.num_training_iterations:
             init = functools.partial(turns.compile_during, init, feed.largest)
     progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
