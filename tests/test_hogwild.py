@@ -102,14 +102,30 @@ def test_python_runs_once_for_many_updates(kernel, monkeypatch):
     monkeypatch.setattr(
         race, "in_one_call", lambda turn, *a: (take(turn, *a), turns.append(turn.done))[0]
     )
-    counting(200, report_interval=100)
-    assert list(filter(None, turns)) == [1, 99, 100]
+    counting(100, report_interval=50)
+    assert list(filter(None, turns)) == [
+        1,
+        31,
+        18,
+        14,
+        32,
+        4,
+    ]  # each ends with its pool, or at a report
 
 
 def test_more_workers_than_xla_has_threads_do_not_queue_in_whole_turns(kernel, monkeypatch):
     monkeypatch.setattr(_machine, "usable_cores", lambda: 2)
     monkeypatch.setattr(race, "in_one_call", None)
     assert counting(20, workers=3).step == 20
+
+
+def test_later_pools_are_drawn_together_and_no_batch_comes_twice():
+    drawn = []
+    task = Echo(lambda batch, rng: drawn.append(len(batch.mask)))
+    stream = plan.make(LINEAR, task, short(1, strategy="hogwild"), 1).feed.stream(0)
+    drawn.clear()
+    assert len({stream(number, 0).tobytes() for number in range(768)}) == 768
+    assert drawn == [32 * 16] * 8 + [256 * 16] * 2
 
 
 def test_there_is_no_barrier(loop):

@@ -1,5 +1,6 @@
 """A user's parameters, optimizer, loss and callbacks, under each strategy."""
 
+import itertools
 import json
 import sys
 import threading
@@ -126,13 +127,13 @@ def test_a_schedule_counts_the_updates_of_all_workers(inject):
     def rate(step):
         return jnp.where(step < 40, 1.0, 0.0)
 
-    turns = threading.Barrier(4, timeout=60)
+    turns, draws = threading.Barrier(4, timeout=60), itertools.count()
 
     class InTurn(Echo):
         batches_by_length = True  # one draw for each update
 
         def sample(self, rng, batch_size):
-            if threading.current_thread().name.startswith("dnc-worker"):
+            if threading.current_thread().name.startswith("dnc-worker") and next(draws) < 120:
                 turns.wait()
             return super().sample(rng, batch_size)
 

@@ -20,7 +20,7 @@ _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
 # Hogwild's workers share the GIL, and drawing holds it about as long for any small pool.
-_RACING_POOL_BATCHES, _RACING_POOL_BYTES = 256, 2 * 2**20
+_MOST_MERGED, _MERGED_BYTES = 8, 2 * 2**20
 _KEPT_BYTES = 2**20
 _FEWEST_A_DRAW = 16
 _DRAWS_A_POOL = 4  # what a pool's last draw has too many is thrown away
@@ -104,16 +104,20 @@ class Feed:
             self.pool = _POOL_BATCHES
         else:
             fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
-            if races:
-                fits = max(fits, min(_RACING_POOL_BATCHES, _RACING_POOL_BYTES // self.batch_bytes))
             self.pool = 1 if task.batches_by_length else fits
+        self._merged = 1  # pools that are drawn as one, once a run is well under way
+        if races and not (self.chunks or self.batch_tokens or task.batches_by_length):
+            fits = _MERGED_BYTES // (self.pool * self.batch_bytes)
+            self._merged = max(1, min(_MOST_MERGED, fits))
         self.draw_size = _FEWEST_A_DRAW
         if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
             # Large draws cost less for each sequence, but each is padded to its longest.
             wanted = int(self.pool * self.mean_rows / _DRAWS_A_POOL)
             self.draw_size = max(_FEWEST_A_DRAW, min(wanted, self.pool * self.rows(self.edges[-1])))
         self._kept = functools.lru_cache(1)(lambda task, n: list(task.scored("validation", n)))
-        self.pool_bytes = self.pool * self.batch_bytes * self.packing.channels // channels
+        self.pool_bytes = (
+            self._merged * self.pool * self.batch_bytes * self.packing.channels // channels
+        )
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
@@ -141,8 +145,9 @@ class Feed:
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
 
         def block(number: int, stage: int) -> np.ndarray:
-            pool, skipped = divmod(number, self.pool)
-            blocks = iter(draw(pool, stage))
+            size = self.pool * (1 if number < self._merged * self.pool else self._merged)
+            skipped = number % size
+            blocks = iter(draw((number - skipped) // self.pool, size, stage))
             while skipped >= len(found := next(blocks)):
                 skipped -= len(found)
             return found[skipped:]
@@ -166,8 +171,8 @@ class Feed:
         order = rng.permutation(count)  # or each review would fill batches of its own
         return np.concatenate(parts)[order], lengths[order]
 
-    def _draw(self, seeds: tuple[int, ...], pool: int, stage: int) -> list[np.ndarray]:
-        """Returns a pool of packed batches, in random order, each of mixed but similar lengths.
+    def _draw(self, seeds: tuple[int, ...], pool: int, size: int, stage: int) -> list[np.ndarray]:
+        """Returns `size` packed batches, in random order, each of mixed but similar lengths.
 
         They come in blocks, each a stack of batches of one shape.
         """
@@ -176,11 +181,11 @@ class Feed:
             return [batch[None] for batch in self._draw_by_tokens(rng, stage)]
         if self.chunks:
             return [np.stack(self._draw_chunks(rng, stage))]
-        packed, lengths = self._sample(rng, stage, self.pool * self.batch_size)
-        if self.pool == 1:
+        packed, lengths = self._sample(rng, stage, size * self.batch_size)
+        if size == 1:
             return [packed[None]]
         order = np.argsort(np.searchsorted(self.edges, lengths), stable=True)
-        groups = rng.permutation(order.reshape(self.pool, -1))
+        groups = rng.permutation(order.reshape(size, -1))
         times = functools.cache(self.time)
         runs = itertools.groupby(map(times, lengths[groups].max(1).tolist()))
         blocks = []

@@ -26,7 +26,7 @@ from dnc._training.update import Carry, Update
 _MOST_COPIES_WAITING = 4
 # Others may be waiting for a turn to end, for a shape that it compiled.
 _LONGEST_TURN_SECONDS = 0.25
-# Unless JAX is told otherwise, as by train.py, calls queue for a pool with one thread for each core.
+# Unless JAX is told otherwise, as by train.py, calls queue for a pool with a thread for each core.
 _LONGEST_POOLED_TURN_SECONDS = 0.01
 # XLA would split large operations over its thread pool, where they queue behind other workers.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
