@@ -40,7 +40,9 @@ class Trial(NamedTuple):
 
     def recipe(self, **settings: Any) -> recipes.Recipe:
         """Returns the recipe, with some settings changed."""
-        chosen: dict[str, Any] = dict(workers=self.cores, oversubscribe=True, strategy="hogwild")
+        most = dnc.recipe(self.task, self.model)[2].most_workers  # `oversubscribe` would lift it
+        workers = min(self.cores, most or self.cores)
+        chosen: dict[str, Any] = dict(workers=workers, oversubscribe=True, strategy="hogwild")
         return dnc.recipe(self.task, self.model, **chosen | settings)
 
 

@@ -195,6 +195,7 @@ def test_a_presets_batch_shrinks_for_many_workers_but_a_users_does_not(settings,
         ("associative_recall", dict(workers=32), 8, 2),
         ("associative_recall", dict(workers=32, most_workers=0), 16, 1),
         ("priority_sort", dict(workers=4), 1, 4),
+        ("priority_sort", dict(workers=32, oversubscribe=True), 32, 1),
         ("traversal", dict(workers=32), 1, 16),
     ],
 )

@@ -57,7 +57,7 @@ class TrainConfig:
             Each takes one core. By default there is one worker, which uses all cores, or a seed
             for each core.
         most_workers: The most workers that Hogwild runs, who share the cores of any others. A
-            preset may set it. By default, or with 0, there is no such limit.
+            preset may set it. By default, with 0 or with oversubscribe, there is no such limit.
         oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.

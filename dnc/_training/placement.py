@@ -84,14 +84,14 @@ def place(train: TrainConfig, seeds: int) -> Placement:
         notes.append(f"Training on the CPU, with no GPU: {reason}.")
     if on_cpu and (seeds > 1 or races):
         count = wanted if fits else cores
-        if seeds == 1 and train.most_workers and count > train.most_workers:
-            most, used = train.most_workers, min(count, cores)
+        most = None if train.oversubscribe else train.most_workers
+        if seeds == 1 and most and count > most:
             notes.append(
-                f"Running {most} of the {wanted} workers, on {used} cores: with more, this preset "
+                f"Running {most} of the {wanted} workers, on {count} cores: with more, this preset "
                 "may not learn. --most_workers=0 lifts the limit."
             )
             return Placement(
-                "hogwild", (local[0],), most, " ".join(notes), cores_each=max(1, used // most)
+                "hogwild", (local[0],), most, " ".join(notes), cores_each=count // most
             )
         if not fits:
             notes.append(
