@@ -164,6 +164,6 @@ def _runner(
     rows, time = feed.largest
     rows = math.ceil(rows / (len(placement.devices) if placement.accelerated else 1))
     # Workers and seeds have their own cores. A run that asked for neither takes them all.
-    is_shared = train.workers or placement.strategy == "hogwild" or seeds > 1
-    cores = placement.cores_each if is_shared else None
+    has_own_cores = train.workers or placement.strategy == "hogwild" or seeds > 1
+    cores = placement.cores_each if has_own_cores else None
     return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

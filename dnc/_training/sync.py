@@ -104,8 +104,8 @@ class Lockstep:
         accelerated, alone = self.placement.accelerated, jax.process_count() == 1
         fits = _DISPATCH_BYTES // (self.feed.batch_bytes * len(monitors))
         # Batches of several lengths go one by one, or each would be padded to the longest.
-        is_shared = self.placement.vmapped and len(self.feed.edges) == 1
-        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if is_shared else 1
+        may_group = self.placement.vmapped and len(self.feed.edges) == 1
+        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if may_group else 1
         steps, streams, starts = [], [], []
         for monitor in monitors:
             monitor.begin()
