@@ -11,8 +11,17 @@ import importlib
 from types import ModuleType
 
 from dnc import _pickles, addressing, losses, tasks  # noqa: F401
-from dnc._models import DNCConfig, LSTMConfig, MemoryConfig, ModelConfig, NTMConfig
+from dnc._models import (
+    DNCConfig,
+    LSTMConfig,
+    MemoryConfig,
+    ModelConfig,
+    NTMConfig,
+    SAMConfig,
+    SDNCConfig,
+)
 from dnc._models.sonnet import from_sonnet
+from dnc._models.sparse import SparseWeights
 from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
 from dnc._scoring.evaluation import evaluate, play
 from dnc._scoring.generation import generate
@@ -31,6 +40,9 @@ __all__ = [
     "ModelConfig",
     "NTMConfig",
     "Run",
+    "SAMConfig",
+    "SDNCConfig",
+    "SparseWeights",
     "TrainConfig",
     "addressing",
     "apply",

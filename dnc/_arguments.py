@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _encoding, _trees
+from dnc import _encoding, _machine, _trees
 from dnc._checks import UserError
-from dnc._models import shapes
+from dnc._models import SAMConfig, shapes
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -134,6 +134,19 @@ def state(config: ModelConfig, parameters: Params, values: State, *batch: int) -
             f"dnc.initial_state(config, params{argument})."
         ) from None
     return _trees.arranged_like(values, expected)
+
+
+def require_room(config: ModelConfig, count: Any, what: str) -> None:
+    """Refuses so many states of a sparse model, unless they fit in the CPU's memory.
+
+    Its memory may be of any size, and its parameters give no sign of that.
+    """
+    if not isinstance(config, SAMConfig) or jax.default_backend() != "cpu":
+        return
+    count = 1 if jax.export.is_symbolic_dim(count) else max(count, 1)
+    subject = f"A memory of {config.memory_size:,} slots"
+    subject += f" for each of {count:,} {what}" if count > 1 else ""
+    _machine.require_memory(count * shapes.state_bytes(config), subject, "lower @memory_size")
 
 
 def given(

@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 
 from dnc import _arguments, _encoding, _running
 from dnc._checks import UserError
-from dnc._models import DNCConfig, equations
+from dnc._models import equations
 from dnc._models.base import ModelConfig, Params, State
+from dnc._models.regularised import RegularisedConfig
 
 
 def _draws(jaxpr: Any) -> bool:
@@ -23,7 +24,7 @@ def _draws(jaxpr: Any) -> bool:
 def needs_key(config: ModelConfig, params: Params) -> bool:
     """Tells whether a model, or any part of it, draws random numbers when it is given a key."""
     if equations.is_stock(config):
-        return isinstance(config, DNCConfig) and config.bypass_dropout > 0
+        return isinstance(config, RegularisedConfig) and config.bypass_dropout > 0
 
     def outputs(params: Params) -> Array:
         inputs = jnp.zeros((1, 1, config.input_size))

@@ -90,9 +90,11 @@ def init(config: ModelConfig, key: Array) -> Params:
 def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None = None) -> State:
     """Returns the state before the first step: of one sequence, or of each of `batch_size`."""
     if batch_size is None:
+        _arguments.require_room(config, 1, "sequences")
         return config.initial_state(params)
     if not jax.export.is_symbolic_dim(batch_size):
         _checks.integers(types.SimpleNamespace(batch_size=batch_size), "batch_size", least=0)
+    _arguments.require_room(config, batch_size, "sequences")
     return _trees.repeat(config.initial_state(params), batch_size)
 
 
@@ -148,6 +150,7 @@ def _encoded_alone(config: ModelConfig, params: Params, sequence: Sequences) -> 
 def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
     _require_own_step(config)
     sequence = _arguments.sequences(config, params, given, "time")
+    _arguments.require_room(config, 1, "sequences")
     return scan.unroll(config, params, _encoded_alone(config, params, sequence), keep_state=True)
 
 
@@ -177,6 +180,7 @@ def unroll(
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
     _require_own_step(config)
     xs = _arguments.inputs(config, params, xs, "time")
+    _arguments.require_room(config, xs.shape[0], "steps")
     xs = _encoded_alone(config, params, Sequences(xs)).inputs
     params, xs, start = _trees.vary_together((params, xs, config.initial_state(params)))
 
@@ -228,6 +232,9 @@ def _run(
         return _run_composite(config, params, batch, request.kernel)
     backend = backends.choose(config, request, params, batch.inputs)
     backend.warn_if_stale(stacklevel=1)
+    # Unless it is to return them, the kernel makes only the slots that it comes to use.
+    makes_all = keep_state or batch.state is not None or not backend.build
+    _arguments.require_room(config, batch.inputs.shape[0] if makes_all else 1, "sequences")
     return backends.run(backend, config, params, batch, keep_state)
 
 

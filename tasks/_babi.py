@@ -40,6 +40,16 @@ _JOINT: dict[str, Any] = dict(
     num_training_iterations=25_000,
     decay_iterations=25_000,
 )
+# A head learns only from the slots that it reads, so with more of them it finds the fact sooner.
+_SPARSE: dict[str, Any] = dict(
+    memory_size=1024,
+    num_read_heads=1,
+    num_neighbours=16,
+    bypass_dropout=0.5,
+    batch_size=8,
+    optimizer="muon",
+    base_learning_rate=0.015,
+)
 _JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
 
 
@@ -130,6 +140,8 @@ class Babi(DataSet):
                 optimizer="muon",
                 base_learning_rate=0.01,
             ),
+            "sam": _SPARSE,
+            "sdnc": _SPARSE,
         },
         "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
         "bidirectional": {

@@ -236,6 +236,13 @@ def stages(task: _Ranged, *nouns: str) -> list[_Ranged]:
     return list(dict.fromkeys(easier))
 
 
+def doubled(task: _Ranged, noun: str) -> list[_Ranged]:
+    """Returns a curriculum: the task with `max_<noun>` doubled from its least to its full value."""
+    low, high = getattr(task, f"min_{noun}"), getattr(task, f"max_{noun}")
+    levels = (min(low << times, high) for times in range(high.bit_length() + 1))
+    return [dataclasses.replace(task, **{f"max_{noun}": most}) for most in dict.fromkeys(levels)]
+
+
 def spread(count: int, limit: int | None) -> np.ndarray:
     """Returns all indices below `count`, or `limit` of them, evenly spaced."""
     taken = min(count, limit or count)

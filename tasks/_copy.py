@@ -8,6 +8,15 @@ import numpy as np
 from dnc import _checks
 from dnc.tasks import _base
 
+_SPARSE = dict(
+    hidden_size=64,
+    num_read_heads=1,
+    batch_size=16,
+    base_learning_rate=0.01,
+    max_grad_norm=1,
+    most_workers=1,
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Copy(_base.BaseTask):
@@ -17,11 +26,13 @@ class Copy(_base.BaseTask):
         num_bits: Bits in each vector.
         min_length: Fewest vectors in a sequence; or edges in a walk, a path or a relation.
         max_length: Most vectors in a sequence; or edges in a walk, a path or a relation.
+        doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 
     num_bits: int = 8
     min_length: int = 1
     max_length: int = 20
+    doubling: bool | None = None
 
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -37,6 +48,10 @@ class Copy(_base.BaseTask):
             ),
             # At higher rates the NTM learns sooner, but copies long sequences less well.
             "ntm": dict(memory_size=128, base_learning_rate=2e-3),
+            # With no links to follow, SAM must learn keys that tell each vector's place.
+            "sam": _SPARSE
+            | dict(num_neighbours=8, layer_norm=True, optimizer="muon", decay_iterations=3000),
+            "sdnc": _SPARSE,
         },
         "paper": {},
     }
@@ -44,6 +59,8 @@ class Copy(_base.BaseTask):
     def __post_init__(self) -> None:
         _checks.integers(self, "num_bits")
         _checks.span(self, "length")
+        if self.doubling is not None:
+            _checks.switches(self, "doubling")
 
     @property
     def input_size(self) -> int:
@@ -66,4 +83,4 @@ class Copy(_base.BaseTask):
         return batch
 
     def curriculum(self) -> list["Copy"]:
-        return _base.stages(self, "length")
+        return _base.doubled(self, "length") if self.doubling else _base.stages(self, "length")

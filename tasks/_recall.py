@@ -8,6 +8,17 @@ import numpy as np
 from dnc import _checks
 from dnc.tasks import _base
 
+_SPARSE = dict(
+    hidden_size=64,
+    memory_size=1024,
+    num_read_heads=1,
+    num_neighbours=8,
+    bypass_dropout=0.3,
+    optimizer="muon",
+    base_learning_rate=5e-3,
+    most_workers=1,
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AssociativeRecall(_base.BaseTask):
@@ -21,12 +32,14 @@ class AssociativeRecall(_base.BaseTask):
         item_length: Vectors in each item.
         min_items: Fewest items in a list.
         max_items: Most items in a list.
+        doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 
     num_bits: int = 6
     item_length: int = 3
     min_items: int = 2
     max_items: int = 6
+    doubling: bool | None = None
 
     length_settings = ("min_items", "max_items")
     presets: ClassVar[_base.Presets] = {
@@ -45,6 +58,8 @@ class AssociativeRecall(_base.BaseTask):
             "dnc": dict(layer_norm=True, optimizer="muon", base_learning_rate=3e-3),
             # With 16 workers it learned no sooner than with 8, and with 32 it failed.
             "ntm": dict(base_learning_rate=0.01, most_workers=8),
+            "sam": _SPARSE,
+            "sdnc": _SPARSE,
             "muon": dict(decay_iterations=3000, stretch_decay=True),
         },
         "paper": {},
@@ -53,6 +68,8 @@ class AssociativeRecall(_base.BaseTask):
     def __post_init__(self) -> None:
         _checks.integers(self, "num_bits", "item_length")
         _checks.span(self, "items", least=2)
+        if self.doubling is not None:
+            _checks.switches(self, "doubling")
 
     @property
     def input_size(self) -> int:
@@ -84,4 +101,4 @@ class AssociativeRecall(_base.BaseTask):
         return batch
 
     def curriculum(self) -> list["AssociativeRecall"]:
-        return _base.stages(self, "items")
+        return _base.doubled(self, "items") if self.doubling else _base.stages(self, "items")

@@ -8,7 +8,7 @@ import numpy as np
 
 import dnc
 from dnc import _trees
-from dnc._models import shapes
+from dnc._models import shapes, sparse
 from dnc.tasks import Batch
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +25,8 @@ MODELS = {
     "dnc-bare": dnc.DNCConfig(**MEMORY, temporal_links=False, controller="feedforward"),
     "ntm": dnc.NTMConfig(**MEMORY, num_write_heads=2),
     "lstm": dnc.LSTMConfig(**SIZES, num_layers=2),
+    "sam": dnc.SAMConfig(**MEMORY, num_neighbours=3),
+    "sdnc": dnc.SDNCConfig(**MEMORY, num_neighbours=3, num_links=2),
 }
 
 TINY_TASK = dnc.tasks.Copy(num_bits=2, min_length=2, max_length=3)
@@ -82,13 +84,32 @@ def random_state(config, size, seed=3, dtype=np.float32):
 
     def draw(path, leaf):
         name, values = path[-1].name, rng.uniform(0.05, 0.95, (size, *leaf.shape))
-        if name.endswith("weights") or name in ("link", "precedence"):
+        if name == "slots":  # distinct ones, of which one may be unused
+            slots = np.argsort(rng.random((*values.shape[:-1], config.memory_size + 1))) - 1
+            unused = np.full(values.shape, -1)
+            return np.concatenate([slots, unused], -1)[..., : leaf.shape[-1]].astype(np.int32)
+        if name == "idle_steps":
+            return (9 * values).astype(np.int32)
+        if name.endswith("weights") or name in ("link", "precedence", "values"):
             values /= leaf.shape[-1]
         elif name != "usage":
             values = 2 * values - 1
         return values.astype(dtype)
 
-    return jax.tree.map_with_path(draw, shapes.of_state(config))
+    def without_unused(node):
+        return sparse.only(node, node.slots >= 0) if is_sparse(node) else node
+
+    state = jax.tree.map_with_path(draw, shapes.of_state(config))
+    return jax.tree.map(without_unused, state, is_leaf=is_sparse)
+
+
+def is_sparse(node):
+    return isinstance(node, dnc.SparseWeights)
+
+
+def reals(tree):
+    """Returns a pytree without its integers, and without their gradients."""
+    return jax.tree.map(lambda leaf: leaf if leaf.dtype.kind == "f" else None, tree)
 
 
 def normal(*shape, seed=1, dtype=np.float32):

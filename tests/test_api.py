@@ -54,6 +54,7 @@ def test_the_api_and_the_flags_match_the_snapshot():
         "dnc.nnx",
         "dnc.linen",
         "dnc._running",
+        "dnc._models.sparse",
         "dnc._training.recipes",
         "dnc.losses",
     ],

@@ -79,3 +79,11 @@ def test_a_graph_task_resumes_at_its_lesson():
     assert [row["stage"] for row in parts.metrics] == [1, 2]
     assert_same(parts.params, whole.params)
     assert display.sample(parts, parts.task) == ""
+
+
+def test_a_doubling_curriculum_doubles_up_to_the_tasks_own_size():
+    recall = dnc.tasks.AssociativeRecall(min_items=8, max_items=100, doubling=True)
+    assert [stage.max_items for stage in recall.curriculum()] == [8, 16, 32, 64, 100]
+    copy = dnc.tasks.Copy(max_length=8, doubling=True)
+    assert [stage.max_length for stage in copy.curriculum()] == [1, 2, 4, 8]
+    assert recall.curriculum()[-1] == recall and copy.curriculum()[-1] == copy

@@ -226,7 +226,7 @@ def test_the_boundary_checks_shapes_and_names(kernel):
         "wrong shape: the inputs": dict(inputs=operands.inputs[..., :2]),
         "wrong shape: the resets": dict(resets=jnp.zeros((2, 2), bool)),
         "wrong shape: the state": dict(state=[jnp.zeros(1)]),
-        "missing, or is not float32: a parameter": dict(weights=operands.weights[:-1]),
+        "missing, or is of the wrong type: a parameter": dict(weights=operands.weights[:-1]),
     }
     for message, changes in cases.items():
         with pytest.raises(Exception, match=message):

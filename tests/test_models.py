@@ -56,8 +56,10 @@ def test_dropout_touches_only_the_bypass_and_only_with_a_key(x64):
     assert_close(dnc.unroll(config, params, xs)[1], paper.dnc(config, params, xs), 1e-9)
 
 
-@every_model
-def test_gradients_match_finite_differences(config, x64):
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "sdnc"])
+def test_gradients_match_finite_differences(name, x64):
+    """The SDNC passes no gradient through its links, so test_sparse.py holds those still."""
+    config = MODELS[name]
     arrays = random_params(config, dtype=float), normal(5, 3, dtype=float)
     outputs = jax.jit(lambda params, xs: dnc.unroll(config, params, xs)[1])
     check_grads(outputs, arrays, 1, modes=["rev"], eps=1e-6, atol=1e-6, rtol=1e-6)

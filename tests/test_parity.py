@@ -7,7 +7,7 @@ import random
 import jax
 import numpy as np
 import pytest
-from helpers import REPAIRS, assert_close, assert_same, normal, random_params, random_state
+from helpers import REPAIRS, assert_close, assert_same, normal, random_params, random_state, reals
 
 import dnc
 from dnc._kernel import calls, library
@@ -19,6 +19,9 @@ CONTROLLER = dict(**CALL, num_layers=(1, 2), clip_value=(None, 0.3))
 MEMORY = dict(
     **CONTROLLER, controller=("lstm", "feedforward"), num_read_heads=(1, 3), num_write_heads=(1, 2)
 )
+SPARSE = MEMORY | dict(
+    num_write_heads=(1,), num_neighbours=(1, 5), layer_norm=YES_NO, bypass_dropout=(0, 0.3)
+)
 OPTIONS = {
     dnc.DNCConfig: dict(
         **MEMORY,
@@ -27,6 +30,8 @@ OPTIONS = {
     ),
     dnc.NTMConfig: dict(**MEMORY, max_shift=(1, 3)),
     dnc.LSTMConfig: CONTROLLER,
+    dnc.SAMConfig: SPARSE,
+    dnc.SDNCConfig: dict(**SPARSE, num_links=(1, 9)),
 }
 # Vectors have 4, 8 or 16 floats, and panels 12, 24 or 64. Tiles and links take 4 rows at a time.
 EDGES = [2, *(edge + side for edge in (4, 8, 12, 16, 24, 64) for side in (-1, 0, 1))]
@@ -37,6 +42,11 @@ COUNTS = [2, 3, 4, 5, 8, 9, 10, 15, 16, 17]
 def in_any_order(leaf):
     """In an empty DNC, rounding decides among nearly equal slots, so paths may renumber them."""
     return (leaf**2).sum(range(1, leaf.ndim))
+
+
+def cotangent(result):
+    shape = result.shape
+    return normal(*shape, seed=2) if result.dtype == np.float32 else np.zeros(shape, jax.float0)
 
 
 @dataclasses.dataclass
@@ -71,7 +81,7 @@ class Case:
 
         def both(*arrays):
             results, back = jax.vjp(model, *arrays)
-            gradients = back(jax.tree.map(lambda x: normal(*x.shape, seed=2), results))
+            gradients = reals(back(jax.tree.map(cotangent, results)))
             # Without a gradient to prepare, the kernel takes another way.
             return (results if kernel == "jax" else model(*arrays)), results, gradients
 
@@ -135,6 +145,8 @@ LONG = [
     make(dnc.DNCConfig, size=1, time=1000, resets=False, **REPAIRS),
     make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, resets=False),
     make(dnc.NTMConfig, size=3, time=625, memory_size=130),
+    make(dnc.SAMConfig, size=2, time=300, memory_size=70, resets=False),
+    make(dnc.SDNCConfig, size=2, time=100, memory_size=70_000, state=False, num_read_heads=1),
     make(dnc.LSTMConfig, size=1, time=2000),
     *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),  # a chunk is 96 rows
 ]
@@ -147,11 +159,15 @@ LARGE = [
     make(dnc.DNCConfig, size=5, hidden_size=270, layer_norm=True, bypass_dropout=0.3),
     make(dnc.NTMConfig, size=3, hidden_size=170, num_layers=2, output_size=150),
     make(dnc.LSTMConfig, size=1, hidden_size=260, input_size=130),
+    make(dnc.SDNCConfig, size=5, hidden_size=270, keep_state=False, state=False),
 ]
 CASES = [
     *named("dnc", pairwise(dnc.DNCConfig), quick=range(4)),
     *named("ntm", pairwise(dnc.NTMConfig), quick=range(2)),
     *named("lstm", pairwise(dnc.LSTMConfig), quick=range(1)),
+    *named("sam", pairwise(dnc.SAMConfig)[:5], quick=range(1)),
+    *named("sdnc", pairwise(dnc.SDNCConfig), quick=range(1)),
+    *named("sam-edge", list(every_edge(dnc.SAMConfig, num_neighbours=2))[::4]),
     *named("dnc-edge", every_edge(dnc.DNCConfig, num_read_heads=1, masked_lookup=True), [10]),
     *named("ntm-edge", list(every_edge(dnc.NTMConfig))[:13]),
     *named("long", LONG, quick=[0]),

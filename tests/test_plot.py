@@ -34,6 +34,25 @@ def test_memory_shows_each_heads_weights(name):
     assert len(drawn) and all(row.tolist() in slots for row in drawn)
 
 
+def test_a_sparse_models_weights_and_links_are_drawn_over_its_slots():
+    config = MODELS["sdnc"]
+    history = dnc.trace(config, random_params(config), normal(7, 3))
+    panels = {axes.get_title("left"): axes for axes in plot.memory(history).axes}
+    reads = np.asarray(history.state.read_weights.dense(6))[:, 1].T.tolist()
+    assert sorted(panels["Read weights, head 1"].images[0].get_array().tolist()) == sorted(reads)
+    assert len(panels["Gates"].lines) == 2 and len(panels["Read mode"].lines) == 3
+    drawn = plot.link(history, step=6).axes[0].images[0].get_array()
+    values = np.asarray(history.state.links.before.values[6])
+    assert sorted(drawn[drawn > 0].tolist()) == sorted(values[values > 0].tolist())
+
+
+def test_lengths_far_apart_get_a_logarithmic_axis():
+    scores = dict(bit_accuracy=1, sequence_accuracy=1)
+    for longest, scale in (120, "linear"), (10_000, "log"):
+        figure = plot.accuracy_by_length({"a": {10: scores, longest: scores}})
+        assert figure.axes[0].get_xscale() == scale
+
+
 def test_learning_curves_hold_the_log():
     rows = dnc.load(DATA / "format_1").metrics
     lines = (

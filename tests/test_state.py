@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state
+from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state, reals
 
 import dnc
 
@@ -32,14 +32,12 @@ def test_chunks_and_single_steps_equal_one_call_gradients_and_all(name, path):
             )
             outputs.append(ys)
         results = state, jax.numpy.concatenate(outputs, 1)
-        return sum((leaf**2).sum() for leaf in jax.tree.leaves(results)), results
+        return sum((leaf**2).sum() for leaf in jax.tree.leaves(reals(results))), results
 
+    gradient = jax.grad(total, (0, 1), has_aux=True, allow_int=True)
     arrays = random_params(config), random_state(config, 3)
-    whole, cut = (
-        jax.jit(jax.grad(lambda *a, cuts=cuts: total(*a, *cuts), (0, 1), has_aux=True))(*arrays)
-        for cuts in [(), (3, 4)]
-    )
-    assert_close(cut, whole, 1e-4)
+    whole, cut = (jax.jit(lambda *a, c=cuts: gradient(*a, *c))(*arrays) for cuts in [(), (3, 4)])
+    assert_close((reals(cut[0]), cut[1]), (reals(whole[0]), whole[1]), 1e-4)
 
 
 @every_path
@@ -52,12 +50,14 @@ def test_a_reset_starts_a_new_episode_and_stops_the_gradient(name, path):
         ys = dnc.apply_with_state(config, params, batch, state=state, resets=resets, kernel=path)[1]
         return ys[0, 13:].sum() + ys[1].sum(), ys
 
-    (d_batch, d_state), ys = jax.jit(jax.grad(late, (0, 1), has_aux=True))(batch, state)
+    (d_batch, d_state), ys = jax.jit(jax.grad(late, (0, 1), has_aux=True, allow_int=True))(
+        batch, state
+    )
     episodes = np.stack([np.roll(batch[0], -13, 0), batch[1]])
     apart = dnc.apply(config, params, episodes, kernel=path)
     assert_close((ys[0, 13:], ys[1]), (apart[0, :17], apart[1]), 1e-5)
     assert not d_batch[0, :13].any() and d_batch[0, 13].all()
-    assert not any(leaf.any() for leaf in jax.tree.leaves(d_state))
+    assert not any(leaf.any() for leaf in jax.tree.leaves(reals(d_state)))
 
 
 @pytest.mark.parametrize("path", ["auto", "jax"])

@@ -1,6 +1,7 @@
 """The pictures of `evaluate.py --plots`."""
 
 import functools
+import re
 from typing import Any
 
 import jax
@@ -9,8 +10,8 @@ import numpy as np
 from dnc import _checks, _encoding, _running, _trees
 from dnc._checks import SettingError
 from dnc._cli import trying
-from dnc._models import MemoryConfig
-from dnc._scoring import footprint
+from dnc._models import MemoryConfig, SAMConfig
+from dnc._scoring import footprint, runner
 from dnc._storage.run import Run
 from dnc.tasks import Babi, Batch, Text, _base
 from dnc.tasks._adapter import Adapted
@@ -24,10 +25,15 @@ _CHARACTERS_DRAWN = 200
 
 def trace(run: Run, inputs: np.ndarray) -> _running.History:
     """Returns every step of a sequence, unless that and its pictures would not fit."""
-    function = functools.partial(_running.trace, run.config)
+    config = run.config
+    if isinstance(config, SAMConfig):  # each step brings at most one more slot into use
+        config = runner.with_at_most(config, len(inputs))
+    function = functools.partial(_running.trace, config)
     inputs = np.asarray(_encoding.for_model(run.config, inputs[None])[0])
     parts = _trees.named_leaves(jax.eval_shape(function, run.params, inputs))
-    drawn = sum(part.size for name, part in parts.items() if not name.endswith(("link", "memory")))
+    drawn = sum(part.size for name, part in parts.items() if not re.search("link|memory$", name))
+    if isinstance(config, SAMConfig):  # its weights are drawn over all slots
+        drawn += len(inputs) * config.memory_size * (1 + config.num_read_heads)
     drawing = _CANVAS_BYTES + _BYTES_A_VALUE * (drawn + inputs.size)
     needed = footprint.of(function, run.params, inputs).plus(drawing)
     advice = footprint.advice(run.config, Adapted(run.task))  # type: ignore[arg-type]
@@ -68,7 +74,7 @@ class Pictures:
             figures["contents"] = plot.contents(history)
             if isinstance(run.task, Babi):
                 self.of_reading(history, inputs, run.task)
-        if getattr(history.state, "link", None) is not None:
+        if any(getattr(history.state, name, None) is not None for name in ("link", "links")):
             figures["link"] = plot.link(history)
         if len(run.metrics) > 1:
             names = task.goal, "mse", "bits_per_character", "excess_bits_per_sequence"

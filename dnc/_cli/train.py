@@ -1,4 +1,4 @@
-"""Trains a DNC, an NTM or an LSTM.
+"""Trains a DNC, an NTM, a sparse memory or an LSTM.
 
     python train.py --task repeat_copy --device cpu --workers 32
 
@@ -33,7 +33,7 @@ class Request:
     Attributes:
         task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi,
             traversal, shortest_path, inference, arrays, table or text.
-        model: dnc (the default), ntm or lstm.
+        model: dnc (the default), ntm, lstm, or the sparse models sam and sdnc.
         preset: default; or paper, for a paper's ranges and lessons; or joint or bidirectional,
             for all of bAbI.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new

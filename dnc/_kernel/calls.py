@@ -68,14 +68,14 @@ class Program:
     Attributes:
         build: The kernel.
         settings: The model's sizes and options, by name.
-        state_shapes: The shape of each leaf of one sequence's state.
+        state_types: The shape and type of each leaf of one sequence's state.
         keep_state: Whether the final state follows the outputs among the results.
         cores: The most threads to use. No result depends on it.
     """
 
     build: library.Library
     settings: Mapping[str, float]
-    state_shapes: tuple[tuple[int, ...], ...]
+    state_types: tuple[jax.ShapeDtypeStruct, ...]
     keep_state: bool
     cores: int
 
@@ -86,11 +86,15 @@ class Program:
         """Returns how many arrays come before those with a batch axis: the weights."""
         return 2 * len(operands.weights)
 
-    def result_shapes(self, operands: Operands) -> list[tuple[int, ...]]:
-        """Returns the shape of the outputs, then of each leaf of a final state that is kept."""
+    def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
+        """Returns the type of the outputs, then of each leaf of a final state that is kept."""
         size, time, _ = operands.inputs.shape
-        state = [(size, *shape) for shape in self.state_shapes] if self.keep_state else []
-        return [(size, time, int(self.settings["output_size"])), *state]
+        # The weights are float32, whatever JAX's default is.
+        state = [
+            jax.ShapeDtypeStruct((size, *leaf.shape), jnp.float32 if is_real(leaf) else leaf.dtype)
+            for leaf in (self.state_types if self.keep_state else ())
+        ]
+        return [floats_of((size, time, int(self.settings["output_size"]))), *state]
 
     def floats(self, operands: Operands) -> library.Floats:
         """Returns the memory that a call takes."""
@@ -99,13 +103,14 @@ class Program:
     def _attributes(self, operands: Operands) -> dict[str, Any]:
         size, time, _ = operands.inputs.shape
         weights = sum(w.size for w, _ in operands.weights)
-        work = size * time * (weights + 8 * sum(map(math.prod, self.state_shapes)))
+        work = size * time * (weights + 8 * sum(leaf.size for leaf in self.state_types))
         return self.build.attributes(
             **self.settings,
             batch=size,
             time=time,
             threads=threads(self.cores, work),
             given_state=bool(operands.state),
+            keep_state=self.keep_state,
             dropout=operands.dropout is not None,
         )
 
@@ -121,8 +126,8 @@ class Program:
         """Returns the tape for `backward`, which is empty unless asked for, and the results."""
         tape = jax.ShapeDtypeStruct((self.floats(operands).tape if taped else 0,), jnp.uint32)
         arrays = operands.inputs, *jax.tree.leaves(operands.weights), *operands.state
-        shapes = map(floats_of, self.result_shapes(operands))
-        made, *results = self._call("forward", operands, arrays, [tape, *shapes])
+        types = tape, *self.result_types(operands)
+        made, *results = self._call("forward", operands, arrays, types)
         return made, results
 
     def backward(
@@ -131,21 +136,30 @@ class Program:
         """Returns the gradients of the weights, then of the inputs and the state if `wanted`."""
         weights = jax.tree.leaves(operands.weights)
         # The kernel takes a cotangent for the whole final state, or for none of it.
-        results = self.result_shapes(operands)[: 1 if cotangents.keys() == {0} else None]
+        results = self.result_types(operands)[: 1 if cotangents.keys() == {0} else None]
         d_outputs, *d_state = with_zeros(cotangents, results)
         others = [*weights, *operands.state] if max(wanted) > len(weights) else weights
         inputs = operands.inputs.shape if len(weights) in wanted else (0,)
-        shapes = map(floats_of, [inputs, *(array.shape for array in others)])
+        shapes = map(floats_of, [inputs, *map(_gradient_shape, others)])
         arrays = tape, d_outputs, *weights, *d_state
         d_inputs, *made = self._call("backward", operands, arrays, list(shapes))
         return [*made[: len(weights)], d_inputs, *made[len(weights) :]]
 
 
-def with_zeros(given: Mapping[int, Array], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    """Returns an array of each shape: the one given for its place, or else zeros."""
+def is_real(array: Any) -> bool:
+    """Tells whether an array has floats, and so can have a gradient."""
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def _gradient_shape(array: Any) -> tuple[int, ...]:
+    return array.shape if is_real(array) else (0,)
+
+
+def with_zeros(cotangents: Mapping[int, Array], results: Sequence[Any]) -> list[Array]:
+    """Returns a cotangent for each result: the one given for its place, or else zeros."""
     return [
-        given[place] if place in given else jnp.zeros(shape, jnp.float32)
-        for place, shape in enumerate(shapes)
+        cotangents[place] if place in cotangents else jnp.zeros(_gradient_shape(each), jnp.float32)
+        for place, each in enumerate(results)
     ]
 
 

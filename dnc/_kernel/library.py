@@ -19,7 +19,7 @@ from dnc._kernel import sources
 # Each build, by the floats in its vectors. setup.py makes those that suit the platform.
 BUILDS = {"avx512": 16, "avx2": 8, "portable": 4}
 # The models, as config.h numbers them, and the largest sizes that kernel.cc accepts.
-MODELS = ("lstm", "dnc", "ntm")
+MODELS = ("lstm", "dnc", "ntm", "sam", "sdnc")
 LIMITS = {
     "input_size": 2**24,
     "output_size": 2**24,
@@ -27,6 +27,7 @@ LIMITS = {
     "memory_size": 2**16,
     "word_size": 2**16,
 }
+SPARSE_LIMITS = LIMITS | {"memory_size": 2**31 - 1}
 OUTDATED = "it was built from other sources than these; rebuild it with `pip install -e .`"
 _HANDLERS = "forward", "backward", "links_forward", "links_backward", "read", "land"
 _SETTING_BY_NAME = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)
@@ -75,6 +76,11 @@ class Library:
         if not self.handle.dnc_sizes(setting, sizes):
             raise MemoryError("The fused kernel cannot hold a model and a batch of this size.")
         return Floats(*sizes)
+
+
+def limits(model: str) -> dict[str, int]:
+    """Returns the largest sizes that the kernel takes for one of its models."""
+    return SPARSE_LIMITS if model in ("sam", "sdnc") else LIMITS
 
 
 def _files(name: str) -> list[Path]:

@@ -35,9 +35,10 @@ class Program:
         """Returns how many arrays come before those with a batch axis."""
         return 0
 
-    def result_shapes(self, operands: Operands) -> list[tuple[int, ...]]:
-        """Returns the shapes of the new link, the forward weights and the backward weights."""
-        return [operands.link.shape, operands.read_weights.shape, operands.read_weights.shape]
+    def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
+        """Returns the types of the new link, the forward weights and the backward weights."""
+        arrays = operands.link, operands.read_weights, operands.read_weights
+        return [calls.floats_of(array.shape) for array in arrays]
 
     def floats(self, operands: Operands) -> library.Floats:
         """Returns the memory that a call takes."""
@@ -45,24 +46,24 @@ class Program:
 
     def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
         """Returns an empty tape, and the results."""
-        results = self._call("links_forward", operands, [], self.result_shapes(operands))
+        results = self._call("links_forward", operands, [], self.result_types(operands))
         return jnp.zeros(0, jnp.uint32), results
 
     def backward(
         self, operands: Operands, tape: Array, cotangents: dict[int, Array], wanted: Sequence[int]
     ) -> list[Array]:
         """Returns the gradient of every operand."""
-        whole = calls.with_zeros(cotangents, self.result_shapes(operands))
-        return self._call("links_backward", operands, whole, [array.shape for array in operands])
+        whole = calls.with_zeros(cotangents, self.result_types(operands))
+        return self._call("links_backward", operands, whole, operands)
 
     def _call(
-        self, handler: str, operands: Operands, cotangents: list[Array], shapes: Sequence[Any]
+        self, handler: str, operands: Operands, cotangents: list[Array], results: Sequence[Any]
     ) -> list[Array]:
         work = operands.link.size * (2 + 2 * operands.read_weights.shape[1])
         replaced = len(operands) if cotangents else 0  # the link, or its gradient
         call = jax.ffi.ffi_call(
             self.build.target(handler),
-            list(map(calls.floats_of, shapes)),
+            [calls.floats_of(each.shape) for each in results],
             input_output_aliases={replaced: 0},
         )
         threads = np.int64(calls.threads(self.cores, work))

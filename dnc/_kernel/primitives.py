@@ -60,6 +60,11 @@ class _Model:
         shape = arguments[self.shared(arguments)].shape
         return not any(jax.export.is_symbolic_dim(size) or size == 0 for size in shape)
 
+    def real_results(self, arguments: Arrays) -> Places:
+        """Returns the places of the results that have tangents, which integers do not."""
+        types = self.program.result_types(self.operands(arguments))
+        return tuple(place for place, each in enumerate(types) if calls.is_real(each))
+
     def define(self, *leaves: Array) -> list[Array]:
         if self.demanded and leaves[self.shared(leaves)].size != 0:
             raise TypeError(
@@ -109,7 +114,8 @@ def _define_taped(*leaves: Array, model: _Model) -> list[Array]:
 
 def _define_tangent(*arguments: Array, model: _Model, wanted: Places) -> list[Array]:
     leaves, (_, *tangents) = model.split(arguments)
-    return jax.jvp(_only_of(model.define, leaves, wanted), _pick(leaves, wanted), tangents)[1]
+    changes = jax.jvp(_only_of(model.define, leaves, wanted), _pick(leaves, wanted), tangents)[1]
+    return _pick(changes, model.real_results(leaves))
 
 
 def _define_backward(
@@ -147,8 +153,13 @@ def _like(example: Any, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any
     return example.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
 
 
-def _result_types(*types: Any, model: _Model, **_: Places) -> list[Any]:
-    return [_like(types[0], shape) for shape in model.program.result_shapes(model.operands(types))]
+def _result_types(*types: Any, model: _Model) -> list[Any]:
+    results = model.program.result_types(model.operands(types))
+    return [_like(types[0], each.shape, each.dtype) for each in results]
+
+
+def _tangent_types(*types: Any, model: _Model, **_: Places) -> list[Any]:
+    return _pick(_result_types(*types, model=model), model.real_results(types))
 
 
 def _taped_types(*types: Any, model: _Model) -> list[Any]:
@@ -201,7 +212,7 @@ def _map_in_turn(primitive: Any, arguments: Arrays, axes: Arrays, **params: Any)
 
 _results = _primitive("results", _result_types, _define_results, _fused_results)
 _taped = _primitive("taped", _taped_types, _define_taped, _fused_taped)
-_tangent = _primitive("tangent", _result_types, _define_tangent, _define_tangent)
+_tangent = _primitive("tangent", _tangent_types, _define_tangent, _define_tangent)
 _backward = _primitive("backward", _backward_types, _define_backward, _fused_backward)
 
 
@@ -214,10 +225,10 @@ def _differentiate_taped(leaves: Arrays, tangents: Arrays, *, model: _Model) -> 
         *results, tape = _taped.bind(*leaves, model=model)
     else:  # or `jax.checkpoint` would make the call again, for an empty tape
         results, tape = _results.bind(*leaves, model=model), jnp.zeros(0, jnp.uint32)
+    changes = list(map(_zero_tangent, results))
     if wanted := _nonzero(tangents):
-        changes = _tangent.bind(*leaves, tape, *_pick(tangents, wanted), model=model, wanted=wanted)
-    else:
-        changes = map(_zero_tangent, results)
+        real = _tangent.bind(*leaves, tape, *_pick(tangents, wanted), model=model, wanted=wanted)
+        changes = _put(changes, model.real_results(leaves), real)
     return [*results, tape], [*changes, _zero_tangent(tape)]
 
 
@@ -230,9 +241,10 @@ def _transpose_tangent(
     cotangents: Arrays, *arguments: Any, model: _Model, wanted: Places
 ) -> list[Any]:
     leaves, (tape, *tangents) = model.split(arguments)
-    if not (given := _nonzero(cotangents)):
+    if not (nonzero := _nonzero(cotangents)):
         return [None] * len(arguments)
-    known = *leaves, tape, *_pick(cotangents, given)
+    known = *leaves, tape, *_pick(cotangents, nonzero)
+    given = tuple(_pick(model.real_results(leaves), nonzero))
     gradients = _backward.bind(*known, model=model, wanted=wanted, given=given)
     return [None] * (len(leaves) + 1) + _where_linear(tangents, gradients)
 
@@ -242,8 +254,9 @@ def _transpose_backward(
 ) -> list[Any]:
     leaves, (tape, *cotangents) = model.split(arguments)
     tangents = map(ad.instantiate_zeros, d_gradients)
-    changes = _tangent.bind(*leaves, tape, *tangents, model=model, wanted=wanted)
-    return [None] * (len(leaves) + 1) + _where_linear(cotangents, _pick(changes, given))
+    real = _tangent.bind(*leaves, tape, *tangents, model=model, wanted=wanted)
+    changes = dict(zip(model.real_results(leaves), real, strict=True))
+    return [None] * (len(leaves) + 1) + _where_linear(cotangents, [changes[at] for at in given])
 
 
 def _where_linear(arguments: Arrays, values: Arrays) -> list[Any]:

@@ -118,7 +118,7 @@ def _best(
         return Backend(reason=f"the fused kernel lacks the model {name}'s own parameters")
     if reason := _unfit_arrays(params, inputs):
         return Backend(reason=reason)
-    for size, limit in library.LIMITS.items():
+    for size, limit in library.limits(model.name).items():
         if getattr(model, size, 0) > limit:
             return Backend(reason=f"the fused kernel takes a {size} of at most {limit}")
     if edited := stock.edited(build.equations):
@@ -161,11 +161,11 @@ def run(
         return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
 
     config = backend.model
-    state_shapes, state_tree = jax.tree.flatten(shapes.of_state(config))
+    state_types, state_tree = jax.tree.flatten(shapes.of_state(config))
     program = calls.Program(
         build=backend.build,
         settings=_settings(config),
-        state_shapes=tuple(leaf.shape for leaf in state_shapes),
+        state_types=tuple(state_types),
         keep_state=keep_state,
         cores=calls.cores(),
     )

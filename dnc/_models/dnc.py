@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import _checks, _trees, addressing
-from dnc._models import controller, equations, layers, memory, scan
+from dnc._models import controller, equations, layers, memory, regularised, scan
 from dnc._models.base import Params, State
 
 # A mask never closes fully, or its gradient would vanish (Csordas and Schmidhuber 2019).
@@ -42,7 +42,7 @@ def mask(x: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DNCConfig(memory.MemoryConfig):
+class DNCConfig(regularised.RegularisedConfig):
     """The Differentiable Neural Computer. The defaults compute DeepMind's outputs.
 
     Attributes:
@@ -50,8 +50,6 @@ class DNCConfig(memory.MemoryConfig):
         masked_lookup: Let each head choose which part of a word its key is compared with.
         deallocation: Wipe the contents of freed slots.
         link_sharpening: Sharpen the forward and backward weights.
-        layer_norm: Normalise the interface vector.
-        bypass_dropout: Dropout rate, in training, on the path from controller to output.
         temporal_links: Keep the link matrix. Without it, heads read by content alone.
     """
 
@@ -60,19 +58,14 @@ class DNCConfig(memory.MemoryConfig):
     masked_lookup: bool = False
     deallocation: bool = False
     link_sharpening: bool = False
-    layer_norm: bool = False
-    bypass_dropout: float = 0.0
     temporal_links: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _checks.switches(self, "stop_usage_gradient", "masked_lookup", "deallocation")
-        _checks.switches(self, "link_sharpening", "layer_norm", "temporal_links")
-        _checks.number(self, "bypass_dropout", zero=True, below=1)
+        _checks.switches(self, "link_sharpening", "temporal_links")
         if self.link_sharpening and not self.temporal_links:
             raise _checks.SettingError("@link_sharpening needs @temporal_links; drop one of them.")
-
-    # The memory.
 
     def interface_fields(self) -> layers.Fields:
         """Returns the parts of the vector with which the controller drives the memory."""
@@ -211,35 +204,6 @@ class DNCConfig(memory.MemoryConfig):
             weights = weights + gates["read_mode"][:, mode, None] * followed
         return weights
 
-    # The two options between the controller and the memory.
-
-    def init(self, key: Array) -> Params:
-        """Returns new parameters."""
-        params = super().init(key)
-        if self.layer_norm:
-            width = len(params["interface"]["b"])
-            params["interface_norm"] = {"w": jnp.ones(width), "b": jnp.zeros(width)}
-        return params
-
-    def interface_vector(
-        self, params: Params, hidden: Float[Array, " units"]
-    ) -> Float[Array, " width"]:
-        """Returns the vector that drives the memory, after any layer norm."""
-        vector = super().interface_vector(params, hidden)
-        return layers.layer_norm(params["interface_norm"], vector) if self.layer_norm else vector
-
-    def read_out(
-        self,
-        params: Params,
-        hidden: Float[Array, " units"],
-        read_words: Float[Array, "reads word"],
-        key: Array | None,
-    ) -> Float[Array, " outputs"]:
-        """Returns the output, with any dropout of the hidden units."""
-        if self.bypass_dropout and key is not None:
-            hidden = hidden * layers.dropout_scale(key, self.bypass_dropout, len(hidden))
-        return super().read_out(params, hidden, read_words, key)
-
     # Stages that a variant can override. Each is the function of that name in `dnc.addressing`.
 
     def retention(self, free_gates: Array, read_weights: Array) -> Array:
@@ -267,4 +231,4 @@ class DNCConfig(memory.MemoryConfig):
         return addressing.directional_weights(link, read_weights)
 
 
-equations.register(DNCConfig, addressing, memory, controller, layers, scan)
+equations.register(DNCConfig, addressing, regularised, memory, controller, layers, scan)

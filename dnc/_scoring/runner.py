@@ -11,7 +11,7 @@ from jax import Array
 
 from dnc import _encoding, _running
 from dnc._kernel import calls, primitives
-from dnc._models import backends, shapes
+from dnc._models import SAMConfig, backends, shapes
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -64,9 +64,8 @@ class Runner:
 
     def with_at_most(self, slots: int) -> "Runner":
         """Returns the same model, which has a memory, with no more slots than these."""
-        config: Any = self.config
         smaller = copy.copy(self)
-        smaller.config = dataclasses.replace(config, memory_size=min(config.memory_size, slots))
+        smaller.config = with_at_most(self.config, slots)
         return smaller
 
     def _backend_of_parts(self) -> backends.Backend:
@@ -76,6 +75,12 @@ class Runner:
             return backends.Backend(whole[0].build)
         reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
         return backends.Backend(reason=reason, links=programs[0].build if programs else None)
+
+
+def with_at_most(config: Any, slots: int) -> ModelConfig:
+    """Returns a model that has a memory, with no more slots than these if it can run on so few."""
+    fewest = config.num_neighbours if isinstance(config, SAMConfig) else 1
+    return dataclasses.replace(config, memory_size=min(config.memory_size, max(slots, fewest)))
 
 
 def _example(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:

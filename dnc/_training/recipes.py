@@ -35,7 +35,7 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
             )
         if owners := [key for key, kind in MODELS.items() if name in settable(kind)]:
             raise _checks.SettingError(
-                f"@{name} does not apply to the model {model}; it is for {' and '.join(owners)}."
+                f"@{name} does not apply to the model {model}; it is for {', '.join(owners)}."
             )
         raise _checks.SettingError(f"@{name} is not a setting of this task, model or trainer.")
 
@@ -86,7 +86,7 @@ def recipe(
 
     Args:
         task: A name in `dnc.tasks.TASKS`.
-        model: "dnc", "ntm" or "lstm".
+        model: "dnc", "ntm", "lstm", "sam" or "sdnc".
         preset: "default", or "paper" for a paper's ranges.
         **settings: Fields of any of the three, as on the command line.
 

@@ -19,6 +19,7 @@ from dnc._storage.run import Run
 from dnc.plot import _panels
 
 _RunOrFolder = Run | str | os.PathLike[str]
+_WIDE_RANGE = 200
 
 
 def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
@@ -137,12 +138,14 @@ def accuracy_by_length(
 ) -> Figure:
     """Draws accuracy against length, from `dnc.evaluate`'s scores by length for each label.
 
-    It has two panels: bits or labels right, and whole sequences right.
+    It has two panels: bits or labels right, and whole sequences right. Lengths that differ by
+    more than 200 times get a logarithmic axis.
     """
     scores = [each for sweep in sweeps.values() for each in sweep.values()]
     part = "bit_accuracy" if all("bit_accuracy" in each for each in scores) else "accuracy"
     if not scores or not all({part, "sequence_accuracy"} <= each.keys() for each in scores):
         raise UserError("accuracy_by_length needs the scores of a task of bits or of classes.")
+    lengths = [length for sweep in sweeps.values() for length in sweep]
     figure, panels = _panels.make(ax, [2.4], columns=2)
     titles = {
         part: "Bits right" if part == "bit_accuracy" else "Labels right",
@@ -157,7 +160,11 @@ def accuracy_by_length(
             axes.axvspan(0, trained_length, color="0.92", label="lengths trained on", zorder=0)
         chance = 0.5 if name == "bit_accuracy" else 0
         lowest = min(chance, *(each[name] for each in scores))
-        axes.set(xlabel="Length", xlim=(0, None), ylim=(lowest - 0.03, 1.03))
+        axes.set(xlabel="Length", ylim=(lowest - 0.03, 1.03))
+        if 0 < _WIDE_RANGE * min(lengths) < max(lengths):
+            axes.set(xscale="log", xlim=(min(lengths) / 1.5, max(lengths) * 1.5))
+        else:
+            axes.set_xlim(0, None)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _panels.title(axes, title)
     if ax is None:

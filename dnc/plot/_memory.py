@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from dnc._checks import UserError
+from dnc._models.sam import SparseState
+from dnc._models.sparse import SparseWeights
 from dnc._running import History
 from dnc.plot import _panels
 
@@ -17,9 +19,14 @@ _TINY = 1e-6
 
 def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
     """Returns the write and the read weights, [time, heads, slots]."""
-    if not hasattr(history.state, "read_weights"):
+    state = history.state
+    if not hasattr(state, "read_weights"):
         raise UserError("This model has no memory to draw.")
-    return np.asarray(history.state.write_weights), np.asarray(history.state.read_weights)
+    writes, reads = state.write_weights, state.read_weights
+    if isinstance(state, SparseState):
+        slots = state.memory.shape[1]
+        writes, reads = writes.dense(slots)[:, None], reads.dense(slots)
+    return np.asarray(writes), np.asarray(reads)
 
 
 def sources(history: History) -> Iterator[np.ndarray]:
@@ -62,7 +69,8 @@ def _gates(history: History) -> dict[str, dict[str, np.ndarray]]:
             }
             for kind in ("write", "read")
         }
-    curves = {"Gates": {name: gates[f"{name}_gate"] for name in ("write", "allocation", "free")}}
+    names = (name for name in ("write", "allocation", "free") if f"{name}_gate" in gates)
+    curves = {"Gates": {name: gates[f"{name}_gate"] for name in names}}
     if "read_mode" in gates:
         backward, forward = np.split(gates["read_mode"][:, :-1], 2, 1)
         modes = {"forward": forward.sum(1), "backward": backward.sum(1)}
@@ -103,7 +111,7 @@ def memory(
             panel.yaxis.set_major_formatter(lambda at, _: str(slots[int(at) % len(slots)]))
     for panel, (title, named) in zip(axes[len(images) :], curves.items(), strict=True):
         _panels.for_lines(panel)
-        for (name, curve), dashes in zip(named.items(), ("-", "--", ":"), strict=True):
+        for (name, curve), dashes in zip(named.items(), ("-", "--", ":"), strict=False):
             panel.plot(curve, dashes, label=name, linewidth=1.4)
         panel.set(ylim=(-0.08, 1.08), yticks=(0, 1))
         panel.legend(
@@ -150,15 +158,18 @@ def contents(
 def link(
     history: History, step: int | None = None, head: int = 0, *, ax: _panels.Place = None
 ) -> Figure:
-    """Draws a DNC's link matrix after a step: by default, the one at which it is strongest."""
-    if getattr(history.state, "link", None) is None:
+    """Draws a DNC's or an SDNC's links after a step: by default, that with the strongest."""
+    sparse = getattr(history.state, "links", None)
+    if sparse is None and getattr(history.state, "link", None) is None:
         raise UserError("This model has no link matrix to draw.")
-    links = np.asarray(history.state.link)[:, head]
+    links = np.asarray(sparse.before.values if sparse else history.state.link[:, head])
     step = int(np.einsum("tij,tij->t", links, links).argmax()) if step is None else step
     slots = _slots(*head_weights(history), by_first_write=True)
+    rows = links[step, slots]
+    if sparse:
+        named = np.asarray(sparse.before.slots)[step, slots]
+        rows = np.asarray(SparseWeights(named, rows).dense(links.shape[1]))
     figure, (axes,) = _panels.make(ax, [3.5], 4.6)
-    _panels.image(
-        axes, links[step][np.ix_(slots, slots)].T, f"Links after step {step}", "Slot written next"
-    )
+    _panels.image(axes, rows[:, slots].T, f"Links after step {step}", "Slot written next")
     axes.set(xlabel="Slot written before (sorted by first write)", aspect="equal")
     return figure

@@ -37,7 +37,8 @@ class Plan {
       weights += parameters.back().first, widest = std::max(widest, dense->inputs());
     }
     if (c.layer_norm) parameters.emplace_back(one.network.width(), one.network.width());
-    for (const Leaf& leaf : one.network.leaves(0)) state.push_back(leaf.floats());
+    for (const Leaf& leaf : one.network.leaves(0))
+      state.push_back({leaf.floats(), leaf.kind == Leaf::kWhole});
 
     // More sequences share each read of the weights, but their memories crowd the cache.
     const Index fit = std::max<Index>(weights, 1 << 16) / (one.network.content_floats() + 1);
@@ -57,8 +58,12 @@ class Plan {
     if (double(tape_ + scratch_) * double(across_ * waves_) > 1e15) throw std::bad_alloc();
   }
 
+  struct Array {
+    Index size;
+    bool is_whole;
+  };
   std::vector<std::pair<Index, Index>> parameters;  // the floats in each layer's w and b
-  std::vector<Index> state;                         // the floats in each leaf of one state
+  std::vector<Array> state;                         // each leaf of one state
 
   bool is_for(const Config& c) const { return !std::memcmp(&c, &c_, sizeof c); }
 

@@ -5,16 +5,17 @@
 
 namespace dnc {
 
-enum Model { kLSTM, kDNC, kNTM };
+enum Model { kLSTM, kDNC, kNTM, kSAM, kSDNC };
 
 // The whole-number settings. All from `input_size` on are fields of the model's Python config.
 // clang-format off
 #define DNC_SETTINGS(X)                                                                   \
-  X(model) X(batch) X(time) X(threads) X(given_state) X(dropout) X(recurrent)             \
+  X(model) X(batch) X(time) X(threads) X(given_state) X(keep_state) X(dropout)            \
+  X(recurrent)                                                                            \
   X(input_size) X(output_size) X(hidden_size) X(num_layers)                               \
   X(memory_size) X(word_size) X(num_read_heads) X(num_write_heads) X(max_shift)           \
   X(stop_usage_gradient) X(masked_lookup) X(deallocation) X(link_sharpening) X(layer_norm) \
-  X(temporal_links)
+  X(temporal_links) X(num_neighbours) X(num_links)
 // clang-format on
 
 struct Config {

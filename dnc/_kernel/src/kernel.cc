@@ -13,7 +13,8 @@
 namespace dnc {
 namespace {
 
-using Lengths = ffi::Buffer<ffi::S32>;
+using Integers = ffi::Buffer<ffi::S32>;
+using Lengths = Integers;
 using Flags = ffi::Buffer<ffi::PRED>;
 // JAX sees the tape as integers, and so neither differentiates it nor searches it for NaNs.
 using Tape = ffi::Buffer<ffi::U32>;
@@ -24,12 +25,17 @@ Config in_range(const Config& c) {
   auto within = [](std::initializer_list<int64_t> sizes, int64_t least, int64_t most) {
     return std::min(sizes) >= least && std::max(sizes) <= most;
   };
-  const auto memory = {c.memory_size, c.word_size, c.num_read_heads, c.num_write_heads};
-  require(within({c.model}, kLSTM, kNTM) && within({c.batch, c.time}, 1, INT32_MAX) &&
+  const auto memory = {c.word_size, c.num_read_heads, c.num_write_heads};
+  const bool is_sparse = c.model >= kSAM;
+  require(within({c.model}, kLSTM, kSDNC) && within({c.batch, c.time}, 1, INT32_MAX) &&
               within({c.input_size, c.output_size, c.hidden_size}, 1, 1 << 24) &&
               within({c.num_layers, c.max_shift + 1, c.threads}, 1, 1 << 16) &&
-              within({c.given_state}, 0, 1) && c.clip_value > 0 &&
-              (c.model == kLSTM ? within(memory, 0, 0) : within(memory, 1, 1 << 16)),
+              within({c.given_state, c.keep_state}, 0, 1) && c.clip_value > 0 &&
+              (c.model == kLSTM ? within(memory, 0, 0) : within(memory, 1, 1 << 16)) &&
+              within({c.memory_size}, c.model != kLSTM, is_sparse ? INT32_MAX : 1 << 16) &&
+              within({c.num_neighbours}, is_sparse, 256) &&
+              within({c.num_links}, c.model == kSDNC, 64) &&
+              (!is_sparse || c.num_read_heads <= 256),
           "a size is out of range");
   return c;
 }
@@ -59,19 +65,24 @@ class Arrays {
  public:
   explicit Arrays(Remaining arrays) : arrays_(arrays) {}
 
-  float* next(double floats, const char* name) {
-    auto buffer = arrays_.template get<Floats>(taken_++);
-    require(buffer.has_value(), "this is missing, or is not float32: ", name);
+  template <class Buffer = Floats>
+  auto* next(double size, const char* name) {
+    auto buffer = arrays_.template get<Buffer>(taken_++);
+    require(buffer.has_value(), "this is missing, or is of the wrong type: ", name);
     if constexpr (std::is_same_v<Remaining, ffi::RemainingRets>)
-      return checked(**buffer, floats, name);
-    else return checked(*buffer, floats, name);
+      return checked(**buffer, size, name);
+    else return checked(*buffer, size, name);
   }
 
-  // What is left is every leaf of a state, or nothing.
-  std::vector<float*> state(const Plan& plan, Index batch) {
+  // What is left is every leaf of a state, or nothing. The gradient of integers is an empty array.
+  std::vector<float*> state(const Plan& plan, Index batch, Pass pass) {
     std::vector<float*> leaves;
     if (taken_ == arrays_.size()) return leaves;
-    for (Index floats : plan.state) leaves.push_back(next(double(floats) * batch, "the state"));
+    for (const auto [each, is_whole] : plan.state) {
+      const double size = double(each) * batch;
+      if (!is_whole || pass == kBackward) leaves.push_back(next(is_whole ? 0 : size, "the state"));
+      else leaves.push_back(reinterpret_cast<float*>(next<Integers>(size, "the state")));
+    }
     require(taken_ == arrays_.size(), "the state has too many arrays");
     return leaves;
   }
@@ -119,11 +130,13 @@ struct Call {
         layer.d_w = results.next(w, "a gradient"), layer.d_b = results.next(b, "a gradient");
       batch.weights.push_back(layer);
     }
-    batch.state_in = arguments.state(plan, c.batch);
-    batch.state_out = results.state(plan, c.batch);
+    batch.state_in = arguments.state(plan, c.batch, pass);
+    batch.state_out = results.state(plan, c.batch, pass);
     require(pass == kBackward ? c.given_state || batch.state_out.empty()
                               : c.given_state == !batch.state_in.empty(),
             "the state does not agree with given_state");
+    require(pass == kBackward || c.keep_state == !batch.state_out.empty(),
+            "the state does not agree with keep_state");
     float* on_tape = reinterpret_cast<float*>(checked(tape, plan.tape_floats(), "the tape"));
     if (pass == kForward) ask_for_huge_pages(on_tape, plan.tape_floats());
 

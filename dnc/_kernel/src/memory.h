@@ -7,6 +7,7 @@ namespace dnc {
 
 // A memory's large arrays, its "contents", are rows over the slots. They are too large to keep for
 // every step, so the backward pass replays them from checkpoints. All else goes on the tape.
+// A sparse memory has no contents, but tables that it changes in place.
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -14,6 +15,11 @@ class Memory {
   // These fill the contents before the first step, and row 0 of the tape.
   virtual void initial_contents(Rows) const {}
   virtual void initial_state() const {}
+
+  // For tables. A pass begins a sequence, from a state that was `loaded` or from nothing, and ends
+  // it if the state is wanted. The backward pass begins again at a reset.
+  virtual void begin(Index /*sequence*/, bool /*loaded*/) const {}
+  virtual void end(Index /*sequence*/) const {}
 
   // Here and in `replay`, `after` may be `before`.
   virtual void step(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/,
@@ -32,6 +38,7 @@ class Memory {
 
   Fields fields;  // filled in the order of the model's `interface_fields`
   Index content_rows = 0;
+  Index own_floats = 0;  // in the tables that each step goes over
 };
 
 }  // namespace dnc

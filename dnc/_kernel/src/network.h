@@ -9,6 +9,7 @@
 #include "controller.h"
 #include "dnc.h"
 #include "ntm.h"
+#include "sdnc.h"
 
 namespace dnc {
 
@@ -32,6 +33,8 @@ enum Pass { kOutputsOnly, kForward, kBackward };
 inline std::unique_ptr<Memory> make_memory(const Config& c, const Storage& storage) {
   if (c.model == kDNC) return std::make_unique<DNCMemory>(c, storage);
   if (c.model == kNTM) return std::make_unique<NTMMemory>(c, storage);
+  if (c.model == kSAM) return std::make_unique<SAMMemory>(c, storage);
+  if (c.model == kSDNC) return std::make_unique<SDNCMemory>(c, storage);
   return std::make_unique<Memory>();
 }
 
@@ -88,7 +91,9 @@ class Network {
   }
 
   Index width() const { return memory().fields.width(); }  // of the interface vector
-  Index content_floats() const { return initial_.height * initial_.all.stride; }
+  Index content_floats() const {
+    return initial_.height * initial_.all.stride + memory().own_floats;
+  }
 
   // The arrays of a sequence's state, in the order of `jax.tree.leaves`.
   const std::vector<Leaf>& leaves(Index s) const { return leaves_[share_of(s)]; }
@@ -193,32 +198,58 @@ class Network {
     switch (leaf.home) {
       case Leaf::kTape: return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
       case Leaf::kFeatures: return (gradient ? d_features_ : features_).from(row_before(t, s));
+      case Leaf::kTable: return {leaf.in_use[s], leaf.width};
       default: return gradient ? d_contents_[s] : contents(t, s);
     }
+  }
+
+  // A sequence's part of one of the caller's arrays of state, or null if there are none.
+  float* part_of(const std::vector<float*>& state, size_t leaf, Index s) const {
+    return state.empty() ? nullptr : state[leaf] + group_[s].number * leaves(s)[leaf].floats();
+  }
+
+  bool carries(const Leaf& leaf) const {
+    return pass_ != kBackward || leaf.kind == Leaf::kDifferentiable;
   }
 
   // A pass takes in a state at the end of each sequence that it starts from.
   void load_state(Index s) const {
     const Index t = pass_ == kBackward ? group_[s].length : 0;
-    for (size_t i = 0; i < batch_->state_in.size(); ++i) {
+    for (size_t i = 0; i < leaves(s).size(); ++i) {
       const Leaf& leaf = leaves(s)[i];
-      leaf.load(place(leaf, t, s), batch_->state_in[i] + group_[s].number * leaf.floats());
+      if (!carries(leaf)) continue;
+      if (leaf.home == Leaf::kTable) {
+        float* result = part_of(batch_->state_out, i, s);
+        leaf.in_use[s] = result ? result : leaf.values[s].data;
+      }
+      if (const float* given = part_of(batch_->state_in, i, s)) leaf.load(place(leaf, t, s), given);
     }
+    memory(s).begin(s, !batch_->state_in.empty());
   }
 
   void store_state(Index s) const {
+    if (batch_->state_out.empty()) return;
+    memory(s).end(s);
     const Index t = pass_ == kBackward ? 0 : group_[s].length;
-    for (size_t i = 0; i < batch_->state_out.size(); ++i) {
+    for (size_t i = 0; i < leaves(s).size(); ++i) {
       const Leaf& leaf = leaves(s)[i];
-      leaf.store(batch_->state_out[i] + group_[s].number * leaf.floats(), place(leaf, t, s));
+      if (carries(leaf)) leaf.store(part_of(batch_->state_out, i, s), place(leaf, t, s));
+      else if (leaf.kind == Leaf::kConstant) store_stopped_gradient(i, s);
     }
+  }
+
+  // Only a sequence of no steps lets it through.
+  void store_stopped_gradient(size_t leaf, Index s) const {
+    float *to = part_of(batch_->state_out, leaf, s), *from = part_of(batch_->state_in, leaf, s);
+    if (from && group_[s].length == 0) copy(to, from, leaves(s)[leaf].floats());
+    else std::fill_n(to, leaves(s)[leaf].floats(), 0.f);
   }
 
   // Zeroes the gradients that a sequence carries from step to step.
   void cut_gradient(Index s) const {
-    d_contents_[s].zero(d_contents_.height);
+    d_contents_[s].zero(d_contents_.height), memory(s).begin(s, false);
     for (const Leaf& leaf : leaves(s))
-      if (leaf.home == Leaf::kTape) leaf.gradients[s].zero(leaf.height);
+      if (leaf.home == Leaf::kTape && carries(leaf)) leaf.gradients[s].zero(leaf.height);
   }
 
   void forward() const {

@@ -114,6 +114,16 @@ DNC_INLINE float largest(Vec v) {
   return a > b ? a : b;
 }
 
+// False if any is a NaN.
+DNC_INLINE bool all_at_most(Quad q, float bound) {
+#if defined(__SSE2__)
+  return _mm_movemask_ps(_mm_cmple_ps(q, _mm_set1_ps(bound))) == 15;
+#else
+  const auto is = q <= bound;
+  return is[0] & is[1] & is[2] & is[3];
+#endif
+}
+
 // In every run of four lanes, takes lanes A and B of `a`, then lanes A and B of `b`.
 template <int A, int B, class V, int... Lane>
 DNC_INLINE V pick(V a, V b, std::integer_sequence<int, Lane...>) {

@@ -12,11 +12,19 @@ struct Leaf {
     kFeatures,  // in a row of features, from column `at`
     kWords,     // in the contents, transposed
     kLinks,     // in the contents, from row `at`, interleaved
+    kTable,     // as in JAX, at `in_use`, by sequence; `values` is room for it in scratch
+  };
+  enum Kind {
+    kDifferentiable,
+    kConstant,  // no gradient passes through a step
+    kWhole,     // int32, which has no gradient at all
   };
 
   Home home;
   Index height, width, at = 0;
   Table values{}, gradients{};
+  Kind kind = kDifferentiable;
+  float** in_use = nullptr;
 
   static Leaf on_tape(Table values, Table gradients, Index width) {
     return {kTape, gradients.height, width, 0, values, gradients};
@@ -26,7 +34,9 @@ struct Leaf {
 
   // Features are added to, since their gradient has other sources. All else is set.
   void load(Rows to, const float* from) const {
+    if (home == kTable || kind == kWhole) return void(std::memcpy(to.data, from, 4 * floats()));
     switch (home) {
+      case kTable: return;
       case kFeatures: return add(to[0] + at, from, width);
       case kWords: return to.zero(width), transpose(to, from, width, height, width);
       case kTape:
@@ -40,7 +50,9 @@ struct Leaf {
   }
 
   void store(float* to, Rows from) const {
+    if (home == kTape && kind == kWhole) return void(std::memcpy(to, from.data, 4 * floats()));
     switch (home) {
+      case kTable: return;  // it was changed where it is wanted
       case kFeatures: return copy(to, from[0] + at, width);
       case kWords: return transpose({to, width}, from.data, from.stride, width, height);
       case kTape:
