@@ -1,5 +1,7 @@
 """The gradients that are timed, each one forward and backward pass over a batch."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +9,8 @@ NAMES = {"yardstick": "Yardstick", "jax": "JAX path", "fused": "Kernel", "torch"
 # Further contenders: each build of the kernel by its name, and models with one changed equation.
 BUILDS = "avx512", "avx2", "portable"
 VARIANTS = "allocation", "retention"
+# A name may also be a model with options, as in "sdnc full jax", or "torch" with one: "torch sam".
+MODELS = "dnc", "ntm", "sam", "sdnc"
 Call = Callable[[], object]
 
 
@@ -41,6 +45,17 @@ def variant(stage: str) -> Any:
     return {"allocation": SoftAllocation, "retention": SlowFreeing}[stage]
 
 
+def full_state(config: Any, params: Any, batch: int) -> Any:
+    """Returns a sparse model's state with a different random word in every slot."""
+    import jax
+
+    import dnc
+
+    state = dnc.initial_state(config, params, batch_size=batch)
+    words = jax.random.uniform(jax.random.key(1), state.memory.shape, minval=-1)
+    return dataclasses.replace(state, memory=words)
+
+
 def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     """Returns a compiled call that has not run yet, and the bytes of XLA's temporary buffers."""
     import jax
@@ -51,12 +66,19 @@ def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     import dnc
 
     size = yardstick.Size(**sizes)
-    config = config_of(size, variant(name) if name in VARIANTS else None)
-    kernel = "auto" if name in VARIANTS else "fused" if name in BUILDS else name
+    model, *options = name.split()
+    if model in MODELS:
+        config = config_of(size, getattr(dnc, f"{model.upper()}Config"))
+        kernel = "jax" if "jax" in options else "fused"
+    else:
+        config = config_of(size, variant(name) if name in VARIANTS else None)
+        kernel = "auto" if name in VARIANTS else "fused" if name in BUILDS else name
 
-    def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
+    def loss(params: Any, inputs: jax.Array, targets: jax.Array, state: Any) -> jax.Array:
         if name == "yardstick":  # as in its `gradient_call`, which does not show its memory
             logits = jax.vmap(lambda xs: yardstick._unroll(size, params, xs))(inputs)
+        elif state:
+            _, logits = dnc.apply_with_state(config, params, inputs, state=state, kernel=kernel)
         else:
             logits = dnc.apply(config, params, inputs, kernel=kernel)
         return optax.sigmoid_binary_cross_entropy(logits, targets).sum()
@@ -72,34 +94,46 @@ def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     rng = np.random.default_rng(0)
     bits = rng.integers(0, 2, (size.batch, size.time, size.inputs)).astype(np.float32)
     params = jax.tree.map(draw, jax.eval_shape(init))
-    arguments = jax.device_put((params, bits, bits[..., : size.outputs]))
+    state = (
+        jax.jit(full_state, static_argnums=(0, 2))(config, params, size.batch)
+        if "full" in options
+        else None
+    )
+    arguments = jax.device_put((params, bits, bits[..., : size.outputs], state))
+    jax.block_until_ready(arguments)
     compiled = jax.jit(jax.grad(loss)).lower(*arguments).compile()
     temporary = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
     return lambda: jax.block_until_ready(compiled(*arguments)), temporary
 
 
-def torch_call(sizes: dict[str, int]) -> tuple[Call, int]:
-    """Returns the same pass through PyPI's `dnc`, which must be what `import dnc` finds."""
+def torch_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
+    """Returns the same pass through PyPI's `dnc`, which must be what `import dnc` finds.
+
+    For its sparse models, that is the forward pass alone.
+    """
     import importlib
 
     import torch
 
     torch.set_num_threads(1)
-    model = importlib.import_module("dnc").DNC(
+    kind = name.partition(" ")[2].upper() or "DNC"
+    model = getattr(importlib.import_module("dnc"), kind)(
         input_size=sizes["inputs"],
         hidden_size=sizes["hidden"],
         num_hidden_layers=1,
         nr_cells=sizes["slots"],
         cell_size=sizes["word"],
         read_heads=sizes["reads"],
+        **({} if kind == "DNC" else {"sparse_reads": 4}),
     )
     inputs = torch.randint(2, (sizes["batch"], sizes["time"], sizes["inputs"])).float()
 
     def call() -> None:
         model.zero_grad()
-        logits, _ = model(inputs, (None, None, None), reset_experience=True)
-        torch.nn.functional.binary_cross_entropy_with_logits(
-            logits, inputs, reduction="sum"
-        ).backward()
+        with contextlib.redirect_stdout(None):  # its sparse models print on each call
+            logits, _ = model(inputs, (None, None, None), reset_experience=True)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, inputs, reduction="sum")
+        if kind == "DNC":  # the sparse models change a saved tensor in place, which PyTorch refuses
+            loss.backward()
 
     return call, 0

@@ -30,21 +30,26 @@ class Timing:
         system: The share of that spent in the operating system, mostly on fresh pages.
         peak_mb: Its peak memory above idle.
         temporary_mb: XLA's share of that.
+        process_mb: The most that its whole process has held, from its start.
     """
 
     ms: float
     system: float
     peak_mb: float
     temporary_mb: float
+    process_mb: float
 
 
 def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[str, Timing]:
-    """Returns a timing for each contender, given the Python that runs it."""
+    """Returns a timing for each contender, given the Python that runs it.
+
+    With no turns, the time is that of the first call, by which memory is measured.
+    """
     with contextlib.ExitStack() as stack:
         processes = {}
         for name, python in pythons.items():
             # pytorch-dnc has our import name, so it must not see this checkout.
-            hidden = {"PYTHONPATH": ""} if name == "torch" else {}
+            hidden = {"PYTHONPATH": ""} if name.startswith("torch") else {}
             build = {"DNC_KERNEL_ISA": name} if name in contenders.BUILDS else {}
             command = [python, __file__, name, json.dumps(sizes)]
             process = subprocess.Popen(
@@ -62,12 +67,14 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
             process.stdin.flush()
             return json.loads(process.stdout.readline())
 
-        memory = {name: ask(name) for name in processes}
+        first = {name: ask(name) for name in processes}
         times = [{name: ask(name) for name in processes} for _ in range(turns)]
     timings = {}
     for name in processes:
-        ms, system = map(statistics.median, zip(*(turn[name] for turn in times), strict=True))
-        timings[name] = Timing(ms, system, *memory[name])
+        ms, system = map(
+            statistics.median, zip(*(turn[name][:2] for turn in times or [first]), strict=True)
+        )
+        timings[name] = Timing(ms, system, *first[name][2:])
     return timings
 
 
@@ -75,26 +82,31 @@ def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
+def _turn(call: contenders.Call, least_seconds: float) -> list[float]:
+    """Returns the median milliseconds of one call or more, and the operating system's share."""
+    seconds: list[float] = []
+    before = os.times().system
+    while sum(seconds) <= least_seconds:
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return [1e3 * statistics.median(seconds), (os.times().system - before) / sum(seconds)]
+
+
 def _serve(name: str, sizes: dict[str, int]) -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    call, temporary = (
-        contenders.torch_call(sizes) if name == "torch" else contenders.jax_call(name, sizes)
-    )
+    prepare = contenders.torch_call if name.startswith("torch") else contenders.jax_call
+    call, temporary = prepare(name, sizes)
     sys.stdin.readline()
+    to_prepare = _megabytes("VmHWM")
     ctypes.CDLL(None).malloc_trim(0)  # what the compiler freed would hide what the call takes
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     idle = _megabytes("VmRSS")
-    call()
-    print([_megabytes("VmHWM") - idle, temporary / 1e6], flush=True)
+    times = _turn(call, 0)
+    peak = _megabytes("VmHWM")
+    print([*times, peak - idle, temporary / 1e6, max(peak, to_prepare)], flush=True)
     for _ in sys.stdin:
-        seconds: list[float] = []
-        before = os.times().system
-        while sum(seconds) < _TURN_SECONDS:
-            start = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - start)
-        system = (os.times().system - before) / sum(seconds)
-        print([1e3 * statistics.median(seconds), system], flush=True)
+        print(_turn(call, _TURN_SECONDS), flush=True)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ _SPARSE = dict(
     base_learning_rate=5e-3,
     most_workers=1,
 )
+_LONG_SPARSE = dict(hidden_size=96, word_size=64, memory_size=2**20, bypass_dropout=0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class AssociativeRecall(_base.BaseTask):
         item_length: Vectors in each item.
         min_items: Fewest items in a list.
         max_items: Most items in a list.
+        num_queries: Queries after each list, each for another item, and so fewer than its items.
+            By default, one. More make a long list teach more.
         doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 
@@ -39,6 +42,7 @@ class AssociativeRecall(_base.BaseTask):
     item_length: int = 3
     min_items: int = 2
     max_items: int = 6
+    num_queries: int | None = None
     doubling: bool | None = None
 
     length_settings = ("min_items", "max_items")
@@ -63,11 +67,34 @@ class AssociativeRecall(_base.BaseTask):
             "muon": dict(decay_iterations=3000, stretch_decay=True),
         },
         "paper": {},
+        "long": {
+            # Shorter lists would fit in the controller, which then learns to ignore the memory.
+            "all": dict(
+                min_items=8,
+                max_items=1000,
+                num_queries=64,
+                doubling=True,
+                curriculum=True,
+                curriculum_accuracy=0.4,  # of lists with every answer right
+                report_sequences=32,
+                batch_size=4,
+                grow_memory=True,
+                memory_size=4096,
+                early_stop=False,
+                num_training_iterations=4000,
+                most_workers=1,
+            ),
+            "sam": _LONG_SPARSE,
+            "sdnc": _LONG_SPARSE,
+            "muon": dict(decay_iterations=4000),
+        },
     }
 
     def __post_init__(self) -> None:
         _checks.integers(self, "num_bits", "item_length")
         _checks.span(self, "items", least=2)
+        if self.num_queries is not None:
+            _checks.integers(self, "num_queries")
         if self.doubling is not None:
             _checks.switches(self, "doubling")
 
@@ -81,24 +108,38 @@ class AssociativeRecall(_base.BaseTask):
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         counts = rng.integers(self.min_items, self.max_items + 1, batch_size)
-        span, most = self.item_length + 1, int(counts.max())
-        batch = _base.blank(self, batch_size, (most + 2) * span)
+        queries = np.minimum(self.num_queries or 1, counts - 1)
+        span, most, blocks = (
+            self.item_length + 1,
+            int(counts.max()),
+            int((counts + 2 * queries).max()),
+        )
+        batch = _base.blank(self, batch_size, blocks * span)
         items = _base.random_bits(rng, batch_size, most, self.item_length, self.num_bits)
-        # In blocks of a delimiter and an item: the list, then the query, then the answer.
+        # In blocks of a delimiter and an item: the list, then each query and its answer.
         inputs, targets, mask = (
-            array.reshape(batch_size, most + 2, span, -1)
+            array.reshape(batch_size, blocks, span, -1)
             for array in (batch.inputs, batch.targets, batch.mask)
         )
         rows, positions = _base.ragged(counts)
         inputs[rows, positions, 0, -2] = 1
         inputs[rows, positions, 1:, :-2] = items[rows, positions]
 
-        every, asked = np.arange(batch_size), rng.integers(0, counts - 1)
-        inputs[every, counts, 0, -1] = inputs[every, counts + 1, 0, -1] = 1
-        inputs[every, counts, 1:, :-2] = items[every, asked]
-        targets[every, counts + 1, 1:] = items[every, asked + 1]
-        mask[every, counts + 1, 1:] = 1
+        rows, turns = _base.ragged(queries)
+        asked, query = _choose(rng, counts - 1, queries), counts[rows] + 2 * turns
+        inputs[rows, query, 0, -1] = inputs[rows, query + 1, 0, -1] = 1
+        inputs[rows, query, 1:, :-2] = items[rows, asked]
+        targets[rows, query + 1, 1:] = items[rows, asked + 1]
+        mask[rows, query + 1, 1:] = 1
         return batch
 
     def curriculum(self) -> list["AssociativeRecall"]:
         return _base.doubled(self, "items") if self.doubling else _base.stages(self, "items")
+
+
+def _choose(rng: np.random.Generator, ends: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Returns so many different numbers below each end, all in one array."""
+    if counts.max() == 1:
+        return rng.integers(0, ends)
+    pairs = zip(ends, counts, strict=True)
+    return np.concatenate([rng.choice(end, count, replace=False) for end, count in pairs])

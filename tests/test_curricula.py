@@ -87,3 +87,4 @@ def test_a_doubling_curriculum_doubles_up_to_the_tasks_own_size():
     copy = dnc.tasks.Copy(max_length=8, doubling=True)
     assert [stage.max_length for stage in copy.curriculum()] == [1, 2, 4, 8]
     assert recall.curriculum()[-1] == recall and copy.curriculum()[-1] == copy
+    assert dnc.recipe("copy", doubling=True)[2].curriculum

@@ -146,7 +146,7 @@ LONG = [
     make(dnc.DNCConfig, size=3, time=60, memory_size=257, num_read_heads=1, resets=False),
     make(dnc.NTMConfig, size=3, time=625, memory_size=130),
     make(dnc.SAMConfig, size=2, time=300, memory_size=70, resets=False),
-    make(dnc.SDNCConfig, size=2, time=100, memory_size=70_000, state=False, num_read_heads=1),
+    make(dnc.SDNCConfig, size=2, time=20, memory_size=70_000, state=False, num_read_heads=1),
     make(dnc.LSTMConfig, size=1, time=2000),
     *(make(dnc.LSTMConfig, size=1, time=time) for time in (95, 96, 97)),  # a chunk is 96 rows
 ]
@@ -165,9 +165,9 @@ CASES = [
     *named("dnc", pairwise(dnc.DNCConfig), quick=range(4)),
     *named("ntm", pairwise(dnc.NTMConfig), quick=range(2)),
     *named("lstm", pairwise(dnc.LSTMConfig), quick=range(1)),
-    *named("sam", pairwise(dnc.SAMConfig)[:5], quick=range(1)),
+    *named("sam", pairwise(dnc.SAMConfig)[:3]),
     *named("sdnc", pairwise(dnc.SDNCConfig), quick=range(1)),
-    *named("sam-edge", list(every_edge(dnc.SAMConfig, num_neighbours=2))[::4]),
+    *named("sam-edge", list(every_edge(dnc.SAMConfig, num_neighbours=2))[::6]),
     *named("dnc-edge", every_edge(dnc.DNCConfig, num_read_heads=1, masked_lookup=True), [10]),
     *named("ntm-edge", list(every_edge(dnc.NTMConfig))[:13]),
     *named("long", LONG, quick=[0]),

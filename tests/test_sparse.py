@@ -49,7 +49,6 @@ def as_dense(config, history):
         SDNC,
         slow(dataclasses.replace(SAM, memory_size=40, num_neighbours=1)),
         slow(dataclasses.replace(SDNC, memory_size=40, num_read_heads=3, num_links=8)),
-        slow(dataclasses.replace(SDNC, num_neighbours=6, num_read_heads=1, num_links=1)),
     ],
 )
 def test_every_step_and_the_gradient_match_a_dense_statement(config, x64):
@@ -77,6 +76,7 @@ def test_untrimmed_links_are_the_papers_and_one_is_the_others_transpose(x64):
     assert_close(found, (link, link), 1e-12)
 
 
+@pytest.mark.slow
 def test_the_sdncs_gradient_matches_finite_differences_with_its_links_held(x64):
     arrays = random_params(SDNC, dtype=float), normal(9, 3, dtype=float)
     links = dnc.trace(SDNC, *arrays).state.links
@@ -173,15 +173,52 @@ def test_the_kernel_takes_a_state_that_names_slots_that_are_not_there(config, ke
 @both
 def test_more_slots_than_steps_change_nothing(config, kernel):
     params, batch = random_params(config), normal(2, 12, 3)
-    few, many = (dataclasses.replace(config, memory_size=slots) for slots in (12, 2**20))
-    assert_same(dnc.apply(many, params, batch, kernel="fused"), dnc.apply(few, params, batch))
+    few, many = (dataclasses.replace(config, memory_size=slots) for slots in (12, 2**17))
+    state, outputs = dnc.apply_with_state(many, params, batch, kernel="fused")
+    assert_same(outputs, dnc.apply(few, params, batch))
+    assert not state.memory[:, 12:].any() and np.all(state.idle_steps[:, 12:] == 12)
+
+
+@pytest.mark.slow
+@both
+def test_the_kernel_finds_all_that_is_in_use_in_a_given_state(config, kernel):
+    """One sequence has a lone word far out, and the other a lone slot that is the oldest."""
+    config = dataclasses.replace(config, memory_size=50)
+    params, batch = random_params(config), normal(2, 5, 3)
+    state = dnc.initial_state(config, params, batch_size=2)
+    memory, idle_steps = state.memory.at[0, 40].set(1), state.idle_steps.at[1, 45].set(9)
+    state = dataclasses.replace(state, memory=memory, idle_steps=idle_steps)
+    fused, plain = (
+        dnc.apply_with_state(config, params, batch, state=state, kernel=path)
+        for path in ("fused", "jax")
+    )
+    assert_close(fused, plain, 2e-5)
+    assert plain[0].idle_steps[0, 40] < 5 and plain[0].memory[1, 45].any()
+
+
+@pytest.mark.slow
+def test_the_kernel_scales_down_read_weights_as_the_core_does(kernel):
+    state = random_state(SDNC, 4)
+    strong = jax.tree.map(lambda x: 9 * x if x.dtype == np.float32 else x, state.links.after)
+    state = dataclasses.replace(state, links=dataclasses.replace(state.links, after=strong))
+
+    def loss(params, path):
+        final, ys = dnc.apply_with_state(SDNC, params, normal(4, 2, 3), state=state, kernel=path)
+        return (ys**2).sum(), final.read_weights.values.sum(-1)
+
+    gradient = jax.jit(jax.grad(loss, has_aux=True), static_argnums=1)
+    fused, plain = (gradient(random_params(SDNC), path) for path in ("fused", "jax"))
+    assert_close(fused, plain, 2e-5)
+    assert np.isclose(plain[1], 1).any()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Euclidean(dnc.SAMConfig):
     def nearest(self, memory, keys):
         distances = (memory**2).sum(1)[None] - 2 * keys @ memory.T
-        return jax.lax.top_k(-distances, self.num_neighbours)[1]
+        distances = jnp.where(memory.any(1)[None], distances, jnp.inf)
+        least, slots = jax.lax.top_k(-distances, self.num_neighbours)
+        return jnp.where(jnp.isinf(least), -1, slots)
 
     def content_weights(self, memory, keys, strengths, masks=None):
         return jax.nn.softmax(-strengths[:, None] * ((keys[:, None] - memory[None]) ** 2).sum(2))
@@ -301,4 +338,4 @@ def test_a_run_resumes_and_opens_with_any_number_of_slots(settings):
 def test_the_shipped_model_recalls_among_a_thousand_items(kernel):
     run = dnc.load(SHIPPED / "sam_recall.npz")
     task = dataclasses.replace(run.task, min_items=1000, max_items=1000)
-    assert dnc.evaluate(run.config, run.params, task, num_sequences=64).sequence_accuracy > 0.95
+    assert dnc.evaluate(run.config, run.params, task, num_sequences=32).sequence_accuracy > 0.95

@@ -149,3 +149,14 @@ def test_the_defaults_hide_nothing_of_a_mixin_or_a_wrapper():
 
     assert (Adapted(Mixed()).goal, Adapted(Mixed()).describe()) == ("mine", "Mine.")
     assert not next(Adapted(Blanked()).scored("validation", 4)).inputs.any()
+
+
+def test_each_query_of_a_list_asks_for_another_item():
+    task = dnc.tasks.AssociativeRecall(num_bits=20, item_length=1, max_items=9, num_queries=4)
+    batch = task.sample(np.random.default_rng(0), 50)
+    for inputs, targets, mask in zip(batch.inputs, batch.targets, batch.mask, strict=True):
+        items = [inputs[t + 1, :-2].tolist() for t in np.flatnonzero(inputs[:, -2])]
+        answers = np.flatnonzero(mask)
+        asked = [items.index(inputs[t - 2, :-2].tolist()) for t in answers]
+        assert len(set(asked)) == len(asked) == min(4, len(items) - 1)
+        assert targets[answers].tolist() == [items[place + 1] for place in asked]

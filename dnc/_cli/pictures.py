@@ -10,7 +10,7 @@ import numpy as np
 from dnc import _checks, _encoding, _running, _trees
 from dnc._checks import SettingError
 from dnc._cli import trying
-from dnc._models import MemoryConfig, SAMConfig
+from dnc._models import MemoryConfig, SAMConfig, equations
 from dnc._scoring import footprint, runner
 from dnc._storage.run import Run
 from dnc.tasks import Babi, Batch, Text, _base
@@ -26,7 +26,7 @@ _CHARACTERS_DRAWN = 200
 def trace(run: Run, inputs: np.ndarray) -> _running.History:
     """Returns every step of a sequence, unless that and its pictures would not fit."""
     config = run.config
-    if isinstance(config, SAMConfig):  # each step brings at most one more slot into use
+    if isinstance(config, SAMConfig) and equations.is_stock(config):  # it uses a slot a step
         config = runner.with_at_most(config, len(inputs))
     function = functools.partial(_running.trace, config)
     inputs = np.asarray(_encoding.for_model(run.config, inputs[None])[0])

@@ -35,7 +35,7 @@ class Request:
             traversal, shortest_path, inference, arrays, table or text.
         model: dnc (the default), ntm, lstm, or the sparse models sam and sdnc.
         preset: default; or paper, for a paper's ranges and lessons; or joint or bidirectional,
-            for all of bAbI.
+            for all of bAbI; or long, for recall among 1,000 items.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its

@@ -49,6 +49,9 @@ class SparseWeights:
     [0.125, 0.0, 0.0, 0.75, 0.0]
     >>> weights.largest(1).slots.tolist()
     [3]
+    >>> heads = SparseWeights(jnp.array([[3, 0], [1, -1]]), jnp.array([[0.1, 0.2], [1, 0]]))
+    >>> heads.largest(1).slots.tolist()
+    [[0], [1]]
     """
 
     slots: Int[Array, "*rows entries"]
@@ -64,7 +67,9 @@ class SparseWeights:
         return jnp.vectorize(spread, signature="(k),(k)->(n)")(self.slots, self.values)
 
     def largest(self, count: int) -> "SparseWeights":
-        """Returns one weighting's largest weights above 0. Of equals, the lower slot is first."""
+        """Returns each weighting's largest weights above 0. Of equals, the lower slot is first."""
+        if self.slots.ndim > 1:
+            return jax.vmap(lambda row: row.largest(count))(self)
         whole = merged(self)
         order = logged(jnp.lexsort((whole.slots, -rank(whole.values)))[:count])
         chosen = SparseWeights(whole.slots[order], whole.values[order])

@@ -41,7 +41,7 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
 
 
 def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a user's settings, which also switch off any earlier ones that would alter them."""
+    """Returns a user's settings, with any that they imply, and with none that would alter them."""
     switched_off: dict[str, Any] = {}
     if "batch_size" in settings:
         if settings.get("batch_tokens"):
@@ -51,7 +51,8 @@ def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
         switched_off["shrink_batch"] = None
     if "decay_iterations" in settings and "stretch_decay" not in settings:
         switched_off["stretch_decay"] = None
-    return {**settings, **switched_off}
+    implied = {"curriculum": True} if settings.get("doubling") else {}
+    return {**implied, **settings, **switched_off}
 
 
 def preset_settings(

@@ -14,7 +14,7 @@ constexpr char kEquations[] =
     "dnc/_models/sam.py=ac326e3cf3c3673f "
     "dnc/_models/scan.py=e4ac9d059f67a75c "
     "dnc/_models/sdnc.py=5b9cf2eec178b9e2 "
-    "dnc/_models/sparse.py=824f1898869e2b14 "
+    "dnc/_models/sparse.py=37fdebcda894401f "
     "dnc/addressing.py=4d0a12326ca7c792 ";
 
 }  // namespace dnc
