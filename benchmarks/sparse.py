@@ -37,6 +37,7 @@ _MEASUREMENTS: dict[str, Callable[[Path], Any]] = {
     "sam": lambda folder: sparse_learning.seeds("sam", folder, _needed(_DATA)),
     "sdnc": lambda folder: sparse_learning.seeds("sdnc", folder, _needed(_DATA)),
     "long": sparse_learning.long_recall,
+    "thousand": sparse_learning.single_queries,
 }
 
 
@@ -65,6 +66,7 @@ def main(_: Sequence[str]) -> None:
         million=sparse_speed.million_table(found["million"]),
         indexes=sparse_index.table(found["indexes"]),
         seeds=sparse_learning.seeds_table(found["sam"] + found["sdnc"]),
+        thousand=found["thousand"],
         long=sparse_learning.long_table(found["long"]),
     )
     (_DOCS / "sparse_results.md").write_text(page, "utf-8")

@@ -100,6 +100,13 @@ def long_recall(_: Path) -> dict[str, Any]:
     )
 
 
+def single_queries(_: Path) -> dict[str, Any]:
+    """Returns its scores at the longest length of its training, with a list for each query."""
+    run: Any = dnc.load(_SHIPPED)
+    task = dataclasses.replace(run.task, min_items=run.task.max_items)
+    return dnc.evaluate(run.config, run.params, task, split="test", device="cpu")
+
+
 def _ceiling(items: int, bits: int) -> float:
     """Returns the chance of picking the right one among the items that equal the query."""
     chance, candidates = 2.0**-bits, items - 1

@@ -109,11 +109,8 @@ class AssociativeRecall(_base.BaseTask):
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         counts = rng.integers(self.min_items, self.max_items + 1, batch_size)
         queries = np.minimum(self.num_queries or 1, counts - 1)
-        span, most, blocks = (
-            self.item_length + 1,
-            int(counts.max()),
-            int((counts + 2 * queries).max()),
-        )
+        span, most = self.item_length + 1, int(counts.max())
+        blocks = int((counts + 2 * queries).max())
         batch = _base.blank(self, batch_size, blocks * span)
         items = _base.random_bits(rng, batch_size, most, self.item_length, self.num_bits)
         # In blocks of a delimiter and an item: the list, then each query and its answer.

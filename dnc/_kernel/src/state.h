@@ -34,12 +34,12 @@ struct Leaf {
 
   // Features are added to, since their gradient has other sources. All else is set.
   void load(Rows to, const float* from) const {
-    if (home == kTable || kind == kWhole) return void(std::memcpy(to.data, from, 4 * floats()));
     switch (home) {
-      case kTable: return;
+      case kTable: return copy_bits(to.data, from);
       case kFeatures: return add(to[0] + at, from, width);
       case kWords: return to.zero(width), transpose(to, from, width, height, width);
       case kTape:
+        if (kind == kWhole) return copy_bits(to.data, from);
         for (Index i = 0; i < height; ++i) copy_padded(to.from(i), from + i * width, width);
         return;
       case kLinks:
@@ -50,12 +50,12 @@ struct Leaf {
   }
 
   void store(float* to, Rows from) const {
-    if (home == kTape && kind == kWhole) return void(std::memcpy(to, from.data, 4 * floats()));
     switch (home) {
       case kTable: return;  // it was changed where it is wanted
       case kFeatures: return copy(to, from[0] + at, width);
       case kWords: return transpose({to, width}, from.data, from.stride, width, height);
       case kTape:
+        if (kind == kWhole) return copy_bits(to, from.data);
         for (Index i = 0; i < height; ++i) copy(to + i * width, from[i], width);
         return;
       case kLinks:
@@ -65,6 +65,9 @@ struct Leaf {
   }
 
  private:
+  // For an array with no padding between its rows, which may hold integers.
+  void copy_bits(void* to, const void* from) const { std::memcpy(to, from, 4 * floats()); }
+
   // Gives `visit` each vector of row i of each link, for i below `rows`, and that row in JAX.
   template <class Visit>
   DNC_INLINE void each_link_vector(Rows contents, Index rows, Visit visit) const {
