@@ -32,7 +32,7 @@ def test_every_paper_preset_fits_its_task(name, model):
 
 @pytest.mark.parametrize("name", GENERATORS)
 def test_presets_hold_only_real_settings(name):
-    kinds = tasks.TASKS[name], dnc.DNCConfig, dnc.NTMConfig, dnc.TrainConfig
+    kinds = tasks.TASKS[name], dnc.DNCConfig, dnc.NTMConfig, dnc.SDNCConfig, dnc.TrainConfig
     known = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     for preset in tasks.TASKS[name].presets.values():
         assert all(set(settings) <= known for settings in preset.values())
