@@ -28,4 +28,5 @@ for pid in "${builds[@]}"; do wait "$pid"; done
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 DNC_REQUIRE_KERNEL=1 PYTHONPATH="$copy" \
   python -m pytest tests/test_parity.py tests/test_kernel.py -q --capture=sys -m "" \
+  tests/test_sparse.py::test_the_kernel_takes_a_state_that_names_slots_that_are_not_there \
   -k "not (failed_allocation or agrees_with_the_core or saturation or links_are_not)" "$@"
