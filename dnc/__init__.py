@@ -12,13 +12,16 @@ from types import ModuleType
 
 from dnc import _pickles, addressing, losses, tasks  # noqa: F401
 from dnc._models import (
+    DeltaNetConfig,
     DNCConfig,
+    GRUConfig,
     LSTMConfig,
     MemoryConfig,
     ModelConfig,
     NTMConfig,
     SAMConfig,
     SDNCConfig,
+    TransformerConfig,
 )
 from dnc._models.sonnet import from_sonnet
 from dnc._models.sparse import SparseWeights
@@ -35,6 +38,8 @@ from dnc._training.train import train, train_seeds
 __version__ = "0.2.0"
 __all__ = [
     "DNCConfig",
+    "DeltaNetConfig",
+    "GRUConfig",
     "LSTMConfig",
     "MemoryConfig",
     "ModelConfig",
@@ -44,6 +49,7 @@ __all__ = [
     "SDNCConfig",
     "SparseWeights",
     "TrainConfig",
+    "TransformerConfig",
     "addressing",
     "apply",
     "apply_with_state",

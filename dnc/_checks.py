@@ -21,7 +21,7 @@ class AboutSettings(Exception):
 
     def __init__(self, template: str) -> None:
         super().__init__(_MARK.sub("", template))
-        self.for_flags = _MARK.sub("--", template)
+        self.template, self.for_flags = template, _MARK.sub("--", template)
 
 
 class SettingError(AboutSettings, UserError):
@@ -57,6 +57,14 @@ def number(owner: object, name: str, *, zero: bool = False, below: float = math.
         rule = "at least 0" if zero else "above 0"
         rule += f" and below {below:g}" if below < math.inf else ""
         raise SettingError(f"@{name}={value!r} must be a finite number, {rule}.")
+    object.__setattr__(owner, name, float(value))
+
+
+def signed_number(owner: object, name: str) -> None:
+    """Requires a finite number of either sign."""
+    value = getattr(owner, name)
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise SettingError(f"@{name}={value!r} must be a finite number.")
     object.__setattr__(owner, name, float(value))
 
 

@@ -13,14 +13,14 @@ from jaxtyping import Float
 
 from dnc import _machine
 from dnc._checks import UserError
-from dnc._models import ControllerConfig, LSTMConfig, scan
+from dnc._models import LSTMConfig, NetworkConfig, scan
 from dnc._models.base import ModelConfig, Params
 from dnc._models.scan import Sequences
 
 
 def takes_tokens(config: ModelConfig) -> bool:
     """Tells whether a model has an embedding."""
-    return isinstance(config, ControllerConfig) and bool(config.token_embedding_size)
+    return isinstance(config, NetworkConfig) and bool(config.token_embedding_size)
 
 
 def are_tokens(config: ModelConfig, inputs: Any) -> bool:
@@ -45,7 +45,7 @@ def steps_shape(config: ModelConfig, inputs: Any) -> tuple[int, ...]:
 
 def step_size(config: ModelConfig) -> int:
     """Returns the channels that a model's steps are given."""
-    return config.step_input_size if isinstance(config, ControllerConfig) else config.input_size
+    return config.step_input_size if isinstance(config, NetworkConfig) else config.input_size
 
 
 def _part(config: ModelConfig, params: Params, name: str) -> Params:
@@ -81,7 +81,7 @@ def flip(steps: Array, lengths: Array | None) -> Array:
 
 def refuse_streaming(config: ModelConfig) -> None:
     """Refuses to run a part of a sequence through a model that reads all of it first."""
-    if isinstance(config, ControllerConfig) and config.backward_size:
+    if isinstance(config, NetworkConfig) and config.backward_size:
         raise UserError(
             f"With backward_size={config.backward_size}, the model reads each sequence from its "
             "end, so it cannot take one step or go on from a state. Give it whole sequences."
@@ -98,7 +98,7 @@ def encode(
     inputs = batch.inputs
     if takes_tokens(config):  # padding may hold anything, and must not reach the table's gradient
         inputs = embed(config, params, _without_padding(inputs, batch.lengths))
-    if not (isinstance(config, ControllerConfig) and config.backward_size):
+    if not (isinstance(config, NetworkConfig) and config.backward_size):
         return inputs
     if batch.state is not None:
         refuse_streaming(config)

@@ -229,7 +229,8 @@ def _run(
     batch = _arguments.sequences(config, params, given, "batch", "time")
     batch = _encoded(config, params, batch, request)
     if is_composite(config):
-        return _run_composite(config, params, batch, request.kernel)
+        state, outputs = _run_composite(config, params, batch, request.kernel)
+        return state if keep_state else None, outputs
     backend = backends.choose(config, request, params, batch.inputs)
     backend.warn_if_stale(stacklevel=1)
     # Unless it is to return them, the kernel makes only the slots that it comes to use.

@@ -3,10 +3,27 @@
 from dnc.tasks._arrays import ArrayFile, Arrays
 from dnc.tasks._babi import Babi
 from dnc.tasks._base import BaseTask, Batch, Task
+from dnc.tasks._context_free import (
+    BracketedArithmetic,
+    ReverseString,
+    SolveEquation,
+    StackManipulation,
+)
+from dnc.tasks._context_sensitive import (
+    BinaryAddition,
+    BinaryMultiplication,
+    BucketSort,
+    DuplicateString,
+    MissingDuplicate,
+    OddsFirst,
+    SquareRoot,
+)
 from dnc.tasks._copy import Copy
 from dnc.tasks._inference import Inference
+from dnc.tasks._mqar import MQAR
 from dnc.tasks._ngrams import NGrams
 from dnc.tasks._recall import AssociativeRecall
+from dnc.tasks._regular import CycleNavigation, EvenPairs, ModularArithmetic, Parity
 from dnc.tasks._repeat_copy import RepeatCopy
 from dnc.tasks._shortest_path import ShortestPath
 from dnc.tasks._sort import PrioritySort
@@ -15,6 +32,7 @@ from dnc.tasks._text import Text
 from dnc.tasks._traversal import Traversal
 
 __all__ = [
+    "MQAR",
     "TASKS",
     "ArrayFile",
     "Arrays",
@@ -22,12 +40,27 @@ __all__ = [
     "Babi",
     "BaseTask",
     "Batch",
+    "BinaryAddition",
+    "BinaryMultiplication",
+    "BracketedArithmetic",
+    "BucketSort",
     "Copy",
+    "CycleNavigation",
+    "DuplicateString",
+    "EvenPairs",
     "Inference",
+    "MissingDuplicate",
+    "ModularArithmetic",
     "NGrams",
+    "OddsFirst",
+    "Parity",
     "PrioritySort",
     "RepeatCopy",
+    "ReverseString",
     "ShortestPath",
+    "SolveEquation",
+    "SquareRoot",
+    "StackManipulation",
     "Table",
     "Task",
     "Text",
@@ -48,4 +81,20 @@ TASKS: dict[str, type] = {
     "arrays": ArrayFile,
     "table": Table,
     "text": Text,
+    "even_pairs": EvenPairs,
+    "modular_arithmetic": ModularArithmetic,
+    "parity": Parity,
+    "cycle_navigation": CycleNavigation,
+    "stack_manipulation": StackManipulation,
+    "reverse_string": ReverseString,
+    "bracketed_arithmetic": BracketedArithmetic,
+    "solve_equation": SolveEquation,
+    "duplicate_string": DuplicateString,
+    "missing_duplicate": MissingDuplicate,
+    "odds_first": OddsFirst,
+    "binary_addition": BinaryAddition,
+    "binary_multiplication": BinaryMultiplication,
+    "square_root": SquareRoot,
+    "bucket_sort": BucketSort,
+    "mqar": MQAR,
 }

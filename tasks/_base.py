@@ -75,6 +75,7 @@ class BaseTask:
             for targets of any shape that only your own loss reads.
         batches_by_length: Whether `sample` already groups sequences of similar length.
         length_settings: The fields that `evaluate.py --lengths` sets, with the longest last.
+        length_factors: The multiples of its longest length up to which `dnc.compare` scores it.
         encoding: How a task of arrays scales them, which `dnc.predict` needs.
         presets: Recipes, as preset, then "all", a model or an optimizer, then settings.
         default_loss: A method that takes outputs and a batch, in place of `target_kind`'s loss.
@@ -87,6 +88,7 @@ class BaseTask:
     target_kind = "binary"
     batches_by_length = False
     length_settings: ClassVar[tuple[str, ...]] = ("min_length", "max_length")
+    length_factors: ClassVar[tuple[float, ...]] = (2, 4)
     encoding: Any = None
     presets: ClassVar[Presets] = {}
     default_loss: Any = None

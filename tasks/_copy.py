@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from dnc import _checks
-from dnc.tasks import _base
+from dnc.tasks import _base, _length_recipes
 
 _SPARSE = dict(
     hidden_size=64,
@@ -24,8 +24,8 @@ class Copy(_base.BaseTask):
 
     Attributes:
         num_bits: Bits in each vector.
-        min_length: Fewest vectors in a sequence; or edges in a walk, a path or a relation.
-        max_length: Most vectors in a sequence; or edges in a walk, a path or a relation.
+        min_length: Fewest vectors or symbols in a sequence; or edges in a walk, path or relation.
+        max_length: Most vectors or symbols in a sequence; or edges in a walk, path or relation.
         doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 
@@ -54,6 +54,9 @@ class Copy(_base.BaseTask):
             "sdnc": _SPARSE,
         },
         "paper": {},
+        "long": {
+            "ntm": _length_recipes.TAPE | dict(memory_size=48, word_size=12, num_read_heads=1)
+        },
     }
 
     def __post_init__(self) -> None:

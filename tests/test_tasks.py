@@ -5,6 +5,7 @@ import pytest
 
 import dnc
 from dnc import tasks
+from dnc._models import MODELS
 from dnc._scoring import evaluation
 from dnc._training import batches
 from dnc.tasks._adapter import Adapted
@@ -30,9 +31,9 @@ def test_every_paper_preset_fits_its_task(name, model):
     assert not np.array_equal(first.inputs, other.inputs)
 
 
-@pytest.mark.parametrize("name", GENERATORS)
+@pytest.mark.parametrize("name", tasks.TASKS)
 def test_presets_hold_only_real_settings(name):
-    kinds = tasks.TASKS[name], dnc.DNCConfig, dnc.NTMConfig, dnc.SDNCConfig, dnc.TrainConfig
+    kinds = tasks.TASKS[name], *MODELS.values(), dnc.TrainConfig
     known = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     for preset in tasks.TASKS[name].presets.values():
         assert all(set(settings) <= known for settings in preset.values())

@@ -15,7 +15,7 @@ import jax
 from dnc import _checks
 from dnc._cli import actions, command, runtime, terminal
 from dnc._cli.pictures import Pictures
-from dnc._models import MemoryConfig
+from dnc._models import MemoryConfig, TransformerConfig
 from dnc._scoring import devices
 from dnc._storage import checkpoint, files, log
 from dnc._storage.run import Run
@@ -141,7 +141,7 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
     if given.get("graph") and (idle := [n for n in given if n.endswith(("_nodes", "_degree"))]):
         raise _checks.SettingError(f"@{idle[0]} is for random graphs; drop it, or drop @graph.")
     if request.memory_size is not None:
-        if not isinstance(config, MemoryConfig):
+        if not isinstance(config, MemoryConfig | TransformerConfig):
             raise _checks.SettingError(f"@memory_size does not apply to the model {model}.")
         config = dataclasses.replace(config, memory_size=request.memory_size)
     return stored.logged_run(config, stored.changed_task(given))

@@ -1,4 +1,4 @@
-"""Trains a DNC, an NTM, a sparse memory or an LSTM.
+"""Trains a DNC, an NTM, a sparse memory or a baseline.
 
     python train.py --task repeat_copy --device cpu --workers 32
 
@@ -32,10 +32,15 @@ class Request:
 
     Attributes:
         task: repeat_copy (the default), copy, associative_recall, ngrams, priority_sort, babi,
-            traversal, shortest_path, inference, arrays, table or text.
-        model: dnc (the default), ntm, lstm, or the sparse models sam and sdnc.
+            traversal, shortest_path, inference, arrays, table, text or mqar. Or one of the Chomsky
+            suite: even_pairs, modular_arithmetic, parity, cycle_navigation, stack_manipulation,
+            reverse_string, bracketed_arithmetic, solve_equation, duplicate_string,
+            missing_duplicate, odds_first, binary_addition, binary_multiplication, square_root or
+            bucket_sort.
+        model: dnc (the default) or ntm; the sparse models sam and sdnc; or the baselines lstm, gru,
+            transformer and deltanet.
         preset: default; or paper, for a paper's ranges and lessons; or joint or bidirectional,
-            for all of bAbI; or long, for recall among 1,000 items.
+            for all of bAbI; or long, for recall among 1,000 items, or an NTM that copies 1,000.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its

@@ -62,12 +62,17 @@ class Library:
         """Returns the name under which XLA knows one of the handlers, such as "forward"."""
         return f"dnc_{handler}_{self.name}"
 
-    def attributes(self, clip_value: float, **settings: float) -> dict[str, Any]:
+    def attributes(
+        self, clip_value: float, min_sharpness: float = 1, **settings: float
+    ) -> dict[str, Any]:
         """Returns the named attributes of a call. What a model lacks is zero."""
         if unknown := settings.keys() - self.settings:
             raise UserError(f"The kernel has no setting {min(unknown)}; add it to config.h.")
         whole = {name: np.int64(settings.get(name, 0)) for name in self.settings}
-        return whole | {"clip_value": np.float64(clip_value)}
+        return whole | {
+            "clip_value": np.float64(clip_value),
+            "min_sharpness": np.float64(min_sharpness),
+        }
 
     def floats(self, attributes: Mapping[str, Any]) -> Floats:
         """Returns the memory that a call with these attributes takes."""

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 # The layers that follow the controller's among the kernel's parameters, if a model has them.
 _LAYERS = ("interface", "output", "interface_norm")
+_NOT_THE_KERNELS = {
+    "bypass_dropout",  # the kernel is given the factors that were drawn
+    *("token_embedding_size", "backward_size"),  # these were applied before
+    *("forget_gate_offset", "controller_init_scale", "tape_init"),  # these only change `init`
+}
 
 
 class Backend(NamedTuple):
@@ -148,13 +153,18 @@ def _cast(leaf: Array, like: Array) -> Array:
     return leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype)
 
 
+def in_type_of(config: ModelConfig, params: Params, state: State | None) -> State | None:
+    """Returns a state, if there is one, in the precision that the parameters set."""
+    if state is None:
+        return None
+    return jax.tree.map(_cast, state, jax.eval_shape(lambda: config.initial_state(params)))
+
+
 def run(
     backend: Backend, config: ModelConfig, params: Params, batch: scan.Sequences, keep_state: bool
 ) -> tuple[State, Array]:
     """Returns the final state, if it is to be kept, and the outputs of a checked batch."""
-    if batch.state is not None:  # the parameters set the precision, of a state too
-        initial = jax.eval_shape(lambda: config.initial_state(params))
-        batch = batch._replace(state=jax.tree.map(_cast, batch.state, initial))
+    batch = batch._replace(state=in_type_of(config, params, batch.state))
     if backend.build is None:
         if backend.links:
             config = fused_links.put_into(config, backend.links)
@@ -177,12 +187,12 @@ def run(
 
 def _settings(config: Any) -> dict[str, float]:
     """Returns a model's fields as the kernel takes them, which is as numbers."""
-    settings = dataclasses.asdict(config)
-    settings.pop("bypass_dropout", None)  # the kernel is given the factors that were drawn
-    del settings["token_embedding_size"], settings["backward_size"]  # these were applied before
+    fields = dataclasses.asdict(config).items()
+    settings = {name: value for name, value in fields if name not in _NOT_THE_KERNELS}
     settings["input_size"] = config.step_input_size
     settings["recurrent"] = settings.pop("controller", "lstm") == "lstm"
     settings["clip_value"] = config.clip_value or jnp.inf
+    settings["min_sharpness"] = settings.get("min_sharpness") or 1
     return settings | {"model": library.MODELS.index(config.name)}
 
 

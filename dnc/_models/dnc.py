@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import _checks, _trees, addressing
-from dnc._models import controller, equations, layers, memory, regularised, scan
+from dnc._models import controller, equations, layers, memory, network, regularised, scan
 from dnc._models.base import Params, State
 
 # A mask never closes fully, or its gradient would vanish (Csordas and Schmidhuber 2019).
@@ -231,4 +231,4 @@ class DNCConfig(regularised.RegularisedConfig):
         return addressing.directional_weights(link, read_weights)
 
 
-equations.register(DNCConfig, addressing, regularised, memory, controller, layers, scan)
+equations.register(DNCConfig, addressing, regularised, memory, controller, network, layers, scan)

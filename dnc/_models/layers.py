@@ -32,6 +32,11 @@ def dense(layer: Layer, *parts: Array) -> Float[Array, " outputs"]:
     return checkpoint_name(deferring.affine(layer, x), "keep")
 
 
+def init_norm(width: int) -> Layer:
+    """Returns the scale and the offset of a layer norm that changes nothing more."""
+    return {"w": jnp.ones(width), "b": jnp.zeros(width)}
+
+
 def layer_norm(layer: Layer, x: Float[Array, " width"]) -> Float[Array, " width"]:
     """Returns x with zero mean and unit variance, then scaled and offset."""
     centred = x - x.mean()

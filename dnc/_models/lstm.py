@@ -7,7 +7,7 @@ import jax
 from jax import Array
 from jaxtyping import Float
 
-from dnc._models import controller, equations, layers, scan
+from dnc._models import controller, equations, layers, network, scan
 from dnc._models.base import Params, State
 
 
@@ -34,7 +34,7 @@ class LSTMConfig(controller.ControllerConfig):
         return {
             "controller": self.init_controller(keys[0], self.step_input_size),
             "output": layers.init_dense(keys[1], self.controller_size, self.output_size),
-        } | controller.init_encoding(self, key)
+        } | network.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> BaselineState:
         """Returns zeros."""
@@ -49,4 +49,4 @@ class LSTMConfig(controller.ControllerConfig):
         return BaselineState(controller=control), y, {}
 
 
-equations.register(LSTMConfig, controller, layers, scan)
+equations.register(LSTMConfig, controller, network, layers, scan)

@@ -11,7 +11,8 @@ from jaxtyping import Float
 from dnc import _checks, addressing
 from dnc._models import equations, layers
 from dnc._models.base import Params, State
-from dnc._models.controller import MOST_UNROLLED, ControllerConfig, init_encoding
+from dnc._models.controller import ControllerConfig
+from dnc._models.network import MOST_UNROLLED, init_encoding
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,8 @@ class MemoryConfig(ControllerConfig):
 
     Attributes:
         controller: The controller's kind, lstm or feedforward.
-        memory_size: Memory slots. No parameter depends on it.
+        memory_size: Memory slots; or steps that the Transformer looks back over, by default 2,048.
+            No parameter depends on it.
         word_size: Width of a memory slot.
         num_read_heads: Read heads.
         num_write_heads: Write heads.
@@ -35,6 +37,8 @@ class MemoryConfig(ControllerConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         _checks.choice("controller", self.controller, ("lstm", "feedforward"))
+        if self.forget_gate_offset and not self._recurrent:
+            raise _checks.SettingError("@forget_gate_offset needs @controller=lstm; set it to 0.")
         _checks.integers(self, "memory_size", "word_size")
         _checks.integers(self, "num_read_heads", "num_write_heads", most=MOST_UNROLLED)
 

@@ -9,11 +9,13 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import _checks, _trees, addressing
-from dnc._models import controller, equations, layers, memory, scan
+from dnc._models import controller, equations, layers, memory, network, scan
 from dnc._models.base import Params, State
 
 # A small constant learns faster than a learned or random memory (Collier and Beel 2018).
 _INITIAL_MEMORY = 1e-6
+# The biases of `tape_init`. Heads start blurred: a sharp one gets no gradient from other slots.
+_TAPE_INTERPOLATION, _TAPE_SHARPNESS, _TAPE_STEP = -3.0, -2.0, 2.0
 
 
 @jax.tree_util.register_dataclass
@@ -35,19 +37,53 @@ class NTMConfig(memory.MemoryConfig):
 
     Attributes:
         max_shift: Slots that a head can move in one step, in either direction.
+        min_sharpness: The least exponent with which the NTM sharpens a head's weights. By default,
+            1, at which a head may blur a little more on every step. No parameter depends on it.
+        tape_init: Start the NTM's heads as a tape's: they move by location and not by content,
+            and the write heads move forwards. Training may change all of that.
     """
 
     name: ClassVar[str] = "ntm"
     num_read_heads: int = 1
     max_shift: int = 1
+    min_sharpness: float | None = None
+    tape_init: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.integers(self, "max_shift", most=controller.MOST_UNROLLED)
+        _checks.integers(self, "max_shift", most=network.MOST_UNROLLED)
+        if self.min_sharpness is not None:
+            _checks.signed_number(self, "min_sharpness")
+            if self.min_sharpness < 1:
+                raise _checks.SettingError(
+                    f"@min_sharpness={self.min_sharpness} must be at least 1."
+                )
+        if self.tape_init is not None:
+            _checks.switches(self, "tape_init")
+
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+        params = super().init(key)
+        if self.tape_init:
+            fields = self.interface_fields()
+            biases = {name: jnp.zeros(shape) for name, (shape, _) in fields.items()}
+            for kind in "write", "read":
+                biases[kind + "_interpolation"] += _TAPE_INTERPOLATION
+                biases[kind + "_sharpness"] += _TAPE_SHARPNESS
+            biases["write_shifts"] = (
+                biases["write_shifts"].at[:, self.max_shift + 1].set(_TAPE_STEP)
+            )
+            params["interface"]["b"] += jnp.concatenate([bias.ravel() for bias in biases.values()])
+        return params
 
     def interface_fields(self) -> layers.Fields:
         """Returns the parts of the vector with which the controller drives the memory."""
         writes, word = self.num_write_heads, self.word_size
+        least = self.min_sharpness or 1
+
+        def sharpness(x: Array) -> Array:
+            return least + jax.nn.softplus(x)
+
         fields: layers.Fields = {
             "write_vectors": ((writes, word), jnp.tanh),
             "erase_vectors": ((writes, word), jax.nn.sigmoid),
@@ -57,7 +93,7 @@ class NTMConfig(memory.MemoryConfig):
             fields[kind + "_strengths"] = (heads,), jax.nn.softplus
             fields[kind + "_interpolation"] = (heads,), jax.nn.sigmoid
             fields[kind + "_shifts"] = (heads, 2 * self.max_shift + 1), jax.nn.softmax
-            fields[kind + "_sharpness"] = (heads,), layers.oneplus
+            fields[kind + "_sharpness"] = (heads,), sharpness
         return fields
 
     def initial_memory(self, params: Params) -> NTMState:
@@ -116,4 +152,4 @@ class NTMConfig(memory.MemoryConfig):
         return addressing.shift(weights, shifts)
 
 
-equations.register(NTMConfig, addressing, memory, controller, layers, scan)
+equations.register(NTMConfig, addressing, memory, controller, network, layers, scan)

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
@@ -32,8 +31,7 @@ class RegularisedConfig(memory.MemoryConfig):
         """Returns new parameters."""
         params = super().init(key)
         if self.layer_norm:
-            width = len(params["interface"]["b"])
-            params["interface_norm"] = {"w": jnp.ones(width), "b": jnp.zeros(width)}
+            params["interface_norm"] = layers.init_norm(len(params["interface"]["b"]))
         return params
 
     def interface_vector(

@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dnc import _checks, _trees, addressing
-from dnc._models import controller, equations, layers, memory, regularised, scan, sparse
+from dnc._models import controller, equations, layers, memory, network, regularised, scan, sparse
 from dnc._models.base import Params, State
 from dnc._models.sparse import SparseWeights
 
@@ -177,5 +177,5 @@ class SAMConfig(regularised.RegularisedConfig):
         return sparse.put(older, accessed, jnp.zeros_like(accessed))
 
 
-MIRRORED = addressing, sparse, regularised, memory, controller, layers, scan
+MIRRORED = addressing, sparse, regularised, memory, controller, network, layers, scan
 equations.register(SAMConfig, *MIRRORED)

@@ -61,7 +61,8 @@ def zero_padding(values: Array, lengths: Array | None) -> Array:
     return jnp.where(_live(values.shape[-2], lengths)[..., None], values, 0)
 
 
-def _full_precision() -> Any:
+def full_precision() -> Any:
+    """Returns a context in which products have full precision, unless the user chose another."""
     # A GPU's default is TensorFloat-32, whose 10-bit products would reorder near-equal usages.
     chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     return jax.default_matmul_precision(chosen or "highest")
@@ -71,7 +72,7 @@ def step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array, dict[str, Array]]:
     """Returns what the model's own step returns, with products at full precision."""
-    with _full_precision():
+    with full_precision():
         return config.step(params, state, x, key)
 
 
@@ -130,7 +131,7 @@ def unroll_batch(
     params, batch, initial = _trees.vary_together((params, batch, config.initial_state(params)))
     start = _trees.repeat(initial, size) if batch.state is None else batch.state
     steps = jax.vmap(functools.partial(_steps, keep_state=keep_state), out_axes=1)(batch)
-    with _full_precision():
+    with full_precision():
         advance = functools.partial(_advance, config, initial)
         state, ys = loop.scan(advance, params, start, steps, is_smooth=equations.is_stock(config))
     return state if keep_state else None, zero_padding(ys.swapaxes(0, 1), batch.lengths)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from dnc import _encoding, losses
 from dnc._checks import SettingError
-from dnc._models import ControllerConfig, MemoryConfig, ModelConfig, shapes
+from dnc._models import MemoryConfig, ModelConfig, NetworkConfig, shapes
 from dnc._scoring import devices, evaluation, footprint
 from dnc._scoring.feedback import Feedback
 from dnc._scoring.footprint import Footprint
@@ -72,7 +72,7 @@ def make(
         if whole.feedback_steps:
             raise SettingError("@chunk_length does not apply to a task that feeds outputs back.")
     placement = place(train, seeds)
-    bound = (config.clip_value if isinstance(config, ControllerConfig) else None) or math.inf
+    bound = (config.clip_value if isinstance(config, NetworkConfig) else None) or math.inf
     extras = loss is not None or whole.reads_added_fields
     batches = _for_each_worker(train, placement.racing)
     feed = Feed(whole, stages, batches, bound, extras, placement.strategy == "hogwild")
@@ -129,7 +129,7 @@ def _require_room(
 ) -> float:
     """Refuses a run that does not fit. Returns the bytes that must stay free while it is scored."""
     config, shards = update.objective.model.config, len(placement.devices)
-    sizes = ["hidden_size"] if isinstance(config, ControllerConfig) else []
+    sizes = ["hidden_size"] if isinstance(config, NetworkConfig) else []
     sizes.append("batch_tokens" if train.batch_tokens else "batch_size")
     at_once = seeds if placement.vmapped else placement.threads
     if at_once > 1 or (shards > 1 and not placement.accelerated):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dnc import _checks
-from dnc._models import MODELS, ModelConfig
+from dnc._models import MODELS, MemoryConfig, ModelConfig
 from dnc._storage.settings import TrainConfig
 from dnc.tasks import TASKS, Task, _adapter
 
@@ -55,6 +55,12 @@ def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**implied, **settings, **switched_off}
 
 
+def for_all_models(preset: Mapping[str, dict[str, Any]], kind: type) -> dict[str, Any]:
+    """Returns a preset's settings for all models. Its slots would narrow a Transformer's window."""
+    shared = preset.get("all", {}).items()
+    return {n: v for n, v in shared if n != "memory_size" or issubclass(kind, MemoryConfig)}
+
+
 def preset_settings(
     task: str, model: str, preset: str, optimizer: str | None = None
 ) -> dict[str, Any]:
@@ -69,9 +75,9 @@ def preset_settings(
     presets = _adapter.presets(TASKS[task])
     _checks.choice("preset", preset, presets)
     layers = presets["default"], presets[preset]
-    chosen: dict[str, Any] = {}
+    chosen = dict(MODELS[model].training_defaults)
     for layer in layers:
-        chosen |= layer.get("all", {}) | layer.get(model, {})
+        chosen |= for_all_models(layer, MODELS[model]) | layer.get(model, {})
     own = chosen.get("optimizer", TrainConfig.optimizer)
     if optimizer not in (None, own):
         chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
@@ -87,7 +93,7 @@ def recipe(
 
     Args:
         task: A name in `dnc.tasks.TASKS`.
-        model: "dnc", "ntm", "lstm", "sam" or "sdnc".
+        model: "dnc", "ntm", "sam", "sdnc", "lstm", "gru", "transformer" or "deltanet".
         preset: "default", or "paper" for a paper's ranges.
         **settings: Fields of any of the three, as on the command line.
 

@@ -23,6 +23,7 @@ struct Config {
   DNC_SETTINGS(DNC_DECLARE)
 #undef DNC_DECLARE
   double clip_value;  // infinite for no clip
+  double min_sharpness;
 
   // `read(name, field)` sets a field to the setting of that name.
   template <class Read>
@@ -31,6 +32,7 @@ struct Config {
 #define DNC_READ(name) read(#name, c.name);
     DNC_SETTINGS(DNC_READ);
     DNC_READ(clip_value);
+    DNC_READ(min_sharpness);
 #undef DNC_READ
     return c;
   }

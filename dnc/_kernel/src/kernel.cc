@@ -248,7 +248,7 @@ bool dnc_sizes(double (*setting)(const char*), int64_t* floats) {
 // The names of the settings, with a space after each.
 const char* dnc_settings() {
 #define DNC_NAME(name) #name " "
-  return DNC_SETTINGS(DNC_NAME) "clip_value ";
+  return DNC_SETTINGS(DNC_NAME) "clip_value min_sharpness ";
 }
 
 const char* dnc_equations() { return dnc::kEquations; }

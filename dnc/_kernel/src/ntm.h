@@ -14,6 +14,7 @@ class Address {
         heads_(heads),
         reach_(c.max_shift),
         moves_(2 * reach_ + 1),
+        extra_sharpness_(c.min_sharpness - 1),
         content_(c, storage, fields, heads, kTanh) {
     interpolation_ = fields.add(heads, 1, kSigmoid);
     shifts_ = fields.add(heads, moves_, kSoftmax);
@@ -37,7 +38,7 @@ class Address {
       Vec* shifted = shifted_[t.row].lanes(h);
       interpolate_into_ring(t, gates, h);
       shift(gates + shifts_ + h * moves_, false, shifted);
-      sharpen(s_, shifted, gates[sharpness_ + h], weights[t.row].lanes(h));
+      sharpen(s_, shifted, sharpness(gates, h), weights[t.row].lanes(h));
     }
   }
 
@@ -45,8 +46,8 @@ class Address {
   void backward(Step t, const float* gates, Rows memory, float* d_gates, Rows d_memory) const {
     for (Index h = 0; h < heads_; ++h) {
       Vec* d = d_weights[t.sequence].lanes(h);
-      d_gates[sharpness_ + h] = sharpen_backward(s_, shifted_[t.row].lanes(h),
-                                                 gates[sharpness_ + h], weights[t.row].lanes(h), d);
+      d_gates[sharpness_ + h] = sharpen_backward(s_, shifted_[t.row].lanes(h), sharpness(gates, h),
+                                                 weights[t.row].lanes(h), d);
       interpolate_into_ring(t, gates, h);
       for (Index m = 0; m < moves_; ++m)
         d_gates[shifts_ + h * moves_ + m] = dot(d, ring_.from(0, 2 * reach_ - m).lanes(), s_.n);
@@ -61,6 +62,10 @@ class Address {
   }
 
  private:
+  float sharpness(const float* gates, Index h) const {
+    return gates[sharpness_ + h] + extra_sharpness_;
+  }
+
   // The ring is a weighting with its ends repeated beyond both sides, so a move is just an offset.
   void close_ring() const {
     float* slots = ring_[0] + reach_;
@@ -86,6 +91,7 @@ class Address {
 
   Shape s_;
   Index heads_, reach_, moves_, interpolation_, shifts_, sharpness_;
+  float extra_sharpness_;
   ContentWeights content_;
   Table shifted_;
   Rows d_content_, ring_;

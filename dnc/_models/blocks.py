@@ -1,0 +1,191 @@
+"""Residual blocks: what the Transformer and DeltaNet share.
+
+Only a block's mixer sees other steps. Each has two forms: one step, which is the definition, and a
+whole sequence at once, which is faster.
+"""
+
+import abc
+import dataclasses
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from dnc import _checks
+from dnc._models import backends, layers, network, scan
+from dnc._models.base import Params, State
+
+_EXPANSION = 4
+_LONG_AGO = -(2**31 - 1)
+
+
+class Span(NamedTuple):
+    """Which steps of a sequence count. Those that a state holds have negative numbers.
+
+    Attributes:
+        length: The live steps.
+        earliest: The first step that each may see: that of its latest reset, if it has had one.
+    """
+
+    length: Int[Array, ""]
+    earliest: Int[Array, " time"]
+
+
+def _span(length: Array, resets: Array) -> Span:
+    steps = jnp.arange(len(resets), dtype=jnp.int32)
+    return Span(length, jax.lax.cummax(jnp.where(resets & (steps < length), steps, _LONG_AGO)))
+
+
+def pushed(recent: Array, new: Array) -> Array:
+    """Returns a window of recent steps, with the oldest first, after one more step."""
+    return jnp.concatenate([recent[1:], new[None]])
+
+
+def window_after(recent: Array, new: Array, span: Span) -> Array:
+    """Returns the same window after the live steps of a sequence. A reset zeroes it."""
+    size = len(recent)
+    window = jax.lax.dynamic_slice_in_dim(jnp.concatenate([recent, new]), span.length, size)
+    is_kept = span.length - size + jnp.arange(size, dtype=jnp.int32) >= span.earliest[-1]
+    return jax.vmap(jnp.where, (0, 0, None))(is_kept, window, 0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlockConfig(network.NetworkConfig):
+    """Blocks, each of which adds mixer(norm(x)) to x, and then MLP(norm(x)).
+
+    Attributes:
+        num_heads: Heads in each block. They divide hidden_size between them.
+    """
+
+    training_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "max_grad_norm": 1}
+    num_layers: int = 2
+    num_heads: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.integers(self, "num_heads")
+        if self.hidden_size % self.num_heads:
+            raise _checks.SettingError(
+                f"@hidden_size={self.hidden_size} must be a multiple of "
+                f"@num_heads={self.num_heads}."
+            )
+
+    @property
+    def head_size(self) -> int:
+        """The channels of one head's queries and keys."""
+        return self.hidden_size // self.num_heads
+
+    @abc.abstractmethod
+    def init_mixer(self, key: Array) -> Params:
+        """Returns one mixer's parameters."""
+
+    @abc.abstractmethod
+    def initial_mixer(self, params: Params) -> State:
+        """Returns one mixer's first state."""
+
+    @abc.abstractmethod
+    def mix_step(
+        self, params: Params, state: State, x: Float[Array, " hidden"]
+    ) -> tuple[State, Float[Array, " hidden"]]:
+        """Returns a mixer's next state, and its output."""
+
+    @abc.abstractmethod
+    def mix_sequence(
+        self, params: Params, state: State | None, xs: Float[Array, "time hidden"], span: Span
+    ) -> tuple[State, Float[Array, "time hidden"]]:
+        """Returns what `mix_step` does for a whole sequence. None stands for the first state."""
+
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+        size, keys = self.hidden_size, iter(jax.random.split(key, 3 * self.num_layers + 2))
+        blocks = [
+            {
+                "mixer_norm": layers.init_norm(size),
+                "mixer": self.init_mixer(next(keys)),
+                "mlp_norm": layers.init_norm(size),
+                "expand": layers.init_dense(next(keys), size, _EXPANSION * size),
+                "contract": layers.init_dense(next(keys), _EXPANSION * size, size),
+            }
+            for _ in range(self.num_layers)
+        ]
+        return {
+            "input": layers.init_dense(next(keys), self.step_input_size, size),
+            "blocks": blocks,
+            "output_norm": layers.init_norm(size),
+            "output": layers.init_dense(next(keys), size, self.output_size),
+        } | network.init_encoding(self, key)
+
+    def initial_state(self, params: Params) -> tuple[State, ...]:
+        """Returns the first state of each block's mixer."""
+        return tuple(self.initial_mixer(block["mixer"]) for block in params["blocks"])
+
+    def mlp(self, block: Params, x: Float[Array, " hidden"]) -> Float[Array, " hidden"]:
+        """Returns what the second half of a block adds."""
+        wide = layers.dense(block["expand"], layers.layer_norm(block["mlp_norm"], x))
+        return layers.dense(block["contract"], jax.nn.gelu(wide))
+
+    def read_out(self, params: Params, x: Float[Array, " hidden"]) -> Float[Array, " outputs"]:
+        """Returns the output, from that of the last block."""
+        y = layers.dense(params["output"], layers.layer_norm(params["output_norm"], x))
+        return layers.clip(y, self.clip_value)
+
+    def step(
+        self, params: Params, state: State, x: Float[Array, " inputs"], key: Array | None
+    ) -> tuple[State, Float[Array, " outputs"], dict[str, Array]]:
+        """Returns the next state, the output, and no gates."""
+        x, states = layers.dense(params["input"], x), []
+        for block, old in zip(params["blocks"], state, strict=True):
+            normal = layers.layer_norm(block["mixer_norm"], x)
+            new, mixed = self.mix_step(block["mixer"], old, normal)
+            x = x + mixed
+            x = x + self.mlp(block, x)
+            states.append(new)
+        return tuple(states), self.read_out(params, x), {}
+
+    def _sequence(
+        self, params: Params, state: State | None, xs: Float[Array, "time inputs"], span: Span
+    ) -> tuple[State, Float[Array, "time outputs"]]:
+        """`step`, for all steps at once."""
+        each_step = functools.partial(jax.vmap, in_axes=(None, 0))
+        xs, states = each_step(layers.dense)(params["input"], xs), []
+        for block, old in zip(params["blocks"], state or [None] * self.num_layers, strict=True):
+            normal = each_step(layers.layer_norm)(block["mixer_norm"], xs)
+            new, mixed = self.mix_sequence(block["mixer"], old, normal, span)
+            xs = xs + mixed
+            xs = xs + each_step(self.mlp)(block, xs)
+            states.append(new)
+        return tuple(states), each_step(self.read_out)(params, xs)
+
+    def _has_sequence_form(self) -> bool:
+        """A subclass that changes a step, and not the form for a sequence, must be run by steps."""
+        forms = {"step", "mix_step", "mix_sequence"}
+        latest = next(vars(kind) for kind in type(self).__mro__ if forms & vars(kind).keys())
+        return "mix_sequence" in latest and type(self).step is BlockConfig.step
+
+    def apply_with_state(
+        self,
+        params: Params,
+        batch: Array,
+        *,
+        state: State | None = None,
+        lengths: Array | None = None,
+        resets: Array | None = None,
+        kernel: str = "auto",
+        key: Array | None = None,
+    ) -> tuple[State, Array]:
+        """Returns the final state and the outputs of a batch, in parallel over its steps."""
+        size, time, _ = batch.shape
+        request = backends.request(kernel, backends.platform((batch, params)))
+        backend = backends.choose(self, request, params, batch)  # which refuses "fused"
+        if time == 0 or not self._has_sequence_form():
+            sequences = scan.Sequences(batch, state, lengths, resets, key)
+            return backends.run(backend, self, params, sequences, keep_state=True)
+        lengths = jnp.full(size, time, jnp.int32) if lengths is None else lengths
+        resets = jnp.zeros((size, time), bool) if resets is None else resets
+        state = backends.in_type_of(self, params, state)
+        with scan.full_precision():
+            run = jax.vmap(functools.partial(self._sequence, params))
+            return run(state, batch, jax.vmap(_span)(lengths, resets))

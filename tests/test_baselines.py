@@ -1,0 +1,174 @@
+"""The GRU, the Transformer and DeltaNet: their equations, and the agreement of their two forms."""
+
+import dataclasses
+import functools
+
+import flax.linen
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SIZES, random_params
+
+import dnc
+from dnc._models import scan, transformer
+
+BLOCKS = dict(input_size=3, output_size=2, hidden_size=8, num_heads=2)
+TRANSFORMER = dnc.TransformerConfig(**BLOCKS, memory_size=24)
+DELTANET = dnc.DeltaNetConfig(**BLOCKS)
+GRU = dnc.GRUConfig(**SIZES, num_layers=2)
+each_parallel = pytest.mark.parametrize("config", [TRANSFORMER, DELTANET], ids=lambda c: c.name)
+
+
+def inputs(*shape):
+    return np.random.default_rng(1).normal(size=(*shape, 3)).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    for one, other in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        scale = max(1, np.abs(other).max())
+        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * scale)
+
+
+def affine(layer, x):
+    return x @ layer["w"] + layer["b"]
+
+
+def normalised(layer, x):
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-5) * layer["w"] + layer["b"]
+
+
+def silu(x):
+    return x / (1 + np.exp(-x))
+
+
+def attention(params, xs):
+    """Rotary positions are absolute here, and are products of complex numbers."""
+    heads = affine(params["heads"], xs).reshape(len(xs), 3, 2, 4)
+    turns = np.exp(1j * np.arange(len(xs))[:, None, None] * 10_000 ** -np.array([0, 2 / 4]))
+    q, k = ((heads[:, i, :, ::2] + 1j * heads[:, i, :, 1::2]) * turns for i in (0, 1))
+    for t in range(len(xs)):
+        odds = np.exp((q[t] * k[: t + 1].conj()).real.sum(-1) / np.sqrt(4))
+        read = (odds[..., None] * heads[: t + 1, 2]).sum(0) / odds.sum(0)[:, None]
+        yield affine(params["output"], read.ravel())
+
+
+def gated_delta(params, xs):
+    padded = np.vstack([np.zeros((3, 32)), affine(params["heads"], xs)])
+    memory = np.zeros((2, 4, 8))
+    for t, x in enumerate(xs):
+        heads = silu((padded[t : t + 4] * params["convolution"]).sum(0)).reshape(2, 16)
+        rates, read = affine(params["rates"], x), []
+        for head, (q, k, v) in enumerate(np.split(each, [4, 8]) for each in heads):
+            q, k = q / np.sqrt(q @ q + 1e-6), k / np.sqrt(k @ k + 1e-6)
+            beta = 1 / (1 + np.exp(-rates[head]))
+            softplus = np.log1p(np.exp(rates[2 + head] + params["decay_bias"][head]))
+            alpha = np.exp(-np.exp(params["log_decay_scale"][head]) * softplus)
+            kept = alpha * (np.eye(4) - beta * np.outer(k, k)) @ memory[head]
+            memory[head] = kept + beta * np.outer(k, v)
+            o = memory[head].T @ q / np.sqrt(4)
+            read.append(o / np.sqrt((o**2).mean() + 1e-6) * params["norm"])
+        yield affine(params["output"], np.concatenate(read) * silu(affine(params["gate"], x)))
+
+
+@pytest.mark.parametrize(("config", "mixer"), [(TRANSFORMER, attention), (DELTANET, gated_delta)])
+def test_the_blocks_compute_the_papers_equations(config, mixer):
+    params, batch = random_params(config), inputs(1, 19)
+    xs = affine(params["input"], batch[0].astype(float))
+    for block in params["blocks"]:
+        normal = np.stack([normalised(block["mixer_norm"], x) for x in xs])
+        xs = xs + np.stack(list(mixer(block["mixer"], normal)))
+        wide = np.stack([affine(block["expand"], normalised(block["mlp_norm"], x)) for x in xs])
+        gelu = wide * (1 + np.tanh(np.sqrt(2 / np.pi) * (wide + 0.044715 * wide**3))) / 2
+        xs = xs + affine(block["contract"], gelu)
+    xs = np.stack([normalised(params["output_norm"], x) for x in xs])
+    assert_close(dnc.apply(config, params, batch)[0], affine(params["output"], xs))
+
+
+def test_the_gru_is_flaxs():
+    params, batch = random_params(GRU), inputs(2, 6)
+    hiddens = []
+    for layer in params["controller"]:
+        (w, b), (u, c) = ([np.split(layer[p][n], 3, -1) for n in "wb"] for p in ("input", "hidden"))
+        weights = {f"i{g}": {"kernel": w[i], "bias": b[i] + c[i]} for i, g in enumerate("rz")}
+        weights |= {f"h{g}": {"kernel": u[i]} for i, g in enumerate("rz")}
+        weights |= {"in": {"kernel": w[2], "bias": b[2]}, "hn": {"kernel": u[2], "bias": c[2]}}
+        run = jax.jit(flax.linen.RNN(flax.linen.GRUCell(5)).apply)
+        hiddens.append(run({"params": {"cell": weights}}, np.dstack([batch, *hiddens[-1:]])))
+    assert_close(dnc.apply(GRU, params, batch), affine(params["output"], np.dstack(hiddens)))
+
+
+@each_parallel
+def test_a_sequence_at_once_agrees_with_its_steps_in_outputs_states_and_gradients(config):
+    """The stream is longer than the Transformer's cache, and than two of DeltaNet's chunks."""
+    config = dataclasses.replace(config, num_layers=1)
+    params, batch = random_params(config), inputs(5, 35)
+    lengths, resets = np.array([35, 35, 17, 2, 0]), np.zeros((5, 35), bool)
+    resets[1, [0, 5, 6, 16, 33]] = resets[2, [9, 20]] = resets[4, 0] = True
+
+    def at_once(params, batch, state):
+        options = dict(state=state, lengths=lengths, resets=resets)
+        return dnc.apply_with_state(config, params, batch, **options)
+
+    def by_steps(params, batch, state):
+        sequences = scan.Sequences(batch, state, jnp.int32(lengths), resets)
+        return jax.vmap(functools.partial(scan.unroll, config, params, keep_state=True))(sequences)
+
+    def twice(run, params, batch):
+        first = run(params, batch, None)
+        results = first, run(params, batch[::-1], first[0])
+        reals = (leaf for leaf in jax.tree.leaves(results) if leaf.dtype == np.float32)
+        return sum(jnp.sin(leaf).sum() for leaf in reals), results
+
+    differentiate = jax.jit(jax.grad(twice, (1, 2), has_aux=True), static_argnums=0)
+    assert_close(differentiate(at_once, params, batch), differentiate(by_steps, params, batch))
+
+
+@each_parallel
+def test_no_output_depends_on_a_later_input(config):
+    params, batch = random_params(config), inputs(1, 19)
+    changed = np.hstack([batch[:, :11], -9 * batch[:, 11:]])
+    first, second = (dnc.apply(config, params, each)[0] for each in (batch, changed))
+    assert np.array_equal(first[:11], second[:11]) and (first[11:] != second[11:]).all()
+
+
+def test_a_subclass_that_changes_only_the_step_is_run_by_steps():
+    class Muted(dnc.TransformerConfig):
+        def mix_step(self, params, state, x):
+            return state, 0 * x
+
+    params, batch = random_params(TRANSFORMER), inputs(1, 19)
+    muted = dnc.apply(Muted(**BLOCKS, memory_size=1), params, batch)
+    for block in params["blocks"]:
+        block["mixer"]["output"] = jax.tree.map(np.zeros_like, block["mixer"]["output"])
+    assert_close(muted, dnc.apply(TRANSFORMER, params, batch))
+
+
+@each_parallel
+def test_half_precision_no_steps_and_a_demand_for_the_kernel(config):
+    config = dataclasses.replace(config, num_layers=1)
+    params = random_params(config)
+    half = jax.tree.map(lambda leaf: leaf.astype(jnp.bfloat16), params)
+    run = functools.partial(dnc.apply, config)
+    assert jax.eval_shape(run, half, inputs(2, 3)).dtype == jnp.bfloat16
+    assert jax.eval_shape(run, params, inputs(2, 0)).shape == (2, 0, 2)
+    with pytest.raises(ValueError, match="kernel=fused cannot run"):
+        run(params, inputs(2, 3), kernel="fused")
+
+
+def test_heads_must_divide_the_width():
+    with pytest.raises(ValueError, match="hidden_size=10 must be a multiple of num_heads=4"):
+        dnc.DeltaNetConfig(hidden_size=10)
+
+
+def test_rotated_products_depend_only_on_distance_even_at_an_odd_width():
+    vectors = np.tile(inputs(1, 1), (4, 1, 1))
+    turned = np.asarray(transformer.rotate(vectors, jnp.array([0, 3, 50, 53])))[:, 0]
+    assert turned[0] @ turned[1] == pytest.approx(turned[2] @ turned[3], abs=1e-5)
+    assert (turned[:, 2] == vectors[:, 0, 2]).all() and turned[0, 0] != turned[1, 0]
+
+
+def test_a_presets_slots_do_not_narrow_the_transformers_window():
+    assert dnc.recipe("priority_sort", "dnc")[0].memory_size == 24
+    assert dnc.recipe("priority_sort", "transformer")[0].memory_size == 2048
+    assert dnc.recipe("priority_sort", "transformer", memory_size=9)[0].memory_size == 9
