@@ -11,6 +11,8 @@ import importlib
 from types import ModuleType
 
 from dnc import _pickles, addressing, losses, tasks  # noqa: F401
+from dnc._compare import compare
+from dnc._comparing.report import Comparison
 from dnc._models import (
     DeltaNetConfig,
     DNCConfig,
@@ -37,6 +39,7 @@ from dnc._training.train import train, train_seeds
 
 __version__ = "0.2.0"
 __all__ = [
+    "Comparison",
     "DNCConfig",
     "DeltaNetConfig",
     "GRUConfig",
@@ -53,6 +56,7 @@ __all__ = [
     "addressing",
     "apply",
     "apply_with_state",
+    "compare",
     "evaluate",
     "from_sonnet",
     "generate",

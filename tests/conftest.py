@@ -16,7 +16,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 
-from dnc._cli import evaluate, runtime, train
+from dnc._cli import compare, evaluate, runtime, train
 from dnc._kernel import library
 from dnc._scoring import devices
 
@@ -71,7 +71,7 @@ def cli(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", [command, *map(str, arguments)])
         code = 0
         try:
-            {"train": train, "evaluate": evaluate}[command].main()
+            {"train": train, "evaluate": evaluate, "compare": compare}[command].main()
         except SystemExit as ending:
             code = ending.code
         return code, *capsys.readouterr()

@@ -15,7 +15,7 @@ import dnc
     "page",
     [
         *("what_is_a_dnc", "own_loop", "variants", "own_training", "tasks", "tokens", "plots"),
-        *("graphs", "arrays", "tables", "text", "sparse"),
+        *("graphs", "arrays", "tables", "text", "sparse", "compare"),
     ],
 )
 def test_a_pages_examples_run_in_order(page):

@@ -1,4 +1,4 @@
-"""What both commands share: flags made from dataclasses, and errors without tracebacks."""
+"""What the commands share: flags made from dataclasses, and errors without tracebacks."""
 
 import functools
 import inspect
@@ -36,7 +36,7 @@ def _plain(word: str) -> str:
     return re.sub(r"(?<=[a-z])[-_ ](?=[a-z])", "", word.strip().lower())
 
 
-def _as_spelt(word: str) -> str:
+def as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
     names = [*TASKS, *(preset for kind in TASKS.values() for preset in _adapter.presets(kind))]
     return next((name for name in names if _plain(name) == _plain(word)), _plain(word))
@@ -68,15 +68,15 @@ class Command:
         self._sections: dict[str, list[str]] = {}
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
 
-    def add(self, section: str, kinds: Collection[type]) -> None:
-        """Adds a flag for each field of the dataclasses. A lone one shows its defaults."""
+    def add(self, section: str, kinds: Collection[type], defaults: bool = True) -> None:
+        """Adds a flag for each field of the dataclasses. A lone one may show its defaults."""
         for kind in kinds:
             hints = typing.get_type_hints(kind)
             for name in recipes.settable(kind):
                 if name in self.flags:
                     continue
                 text, default = _help(kind, name), getattr(kind, name, None)
-                if len(kinds) == 1 and default:
+                if defaults and len(kinds) == 1 and default:
                     text += f" Default: {default}."
                 _definer(hints[name])(name, None, text, flag_values=self.flags)
                 self._sections.setdefault(section, []).append(name)
@@ -103,7 +103,7 @@ class Command:
                 "Write --name=value, and --name or --noname for a switch."
             )
         given = {name: self.flags[name].value for name in self.flags if self.flags[name].present}
-        return given | {name: _as_spelt(str(given[name])) for name in _WORDS & given.keys()}
+        return given | {name: as_spelt(str(given[name])) for name in _WORDS & given.keys()}
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""

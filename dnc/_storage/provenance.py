@@ -6,7 +6,9 @@ other models, and the package's equations may have been replaced or edited.
 
 import dataclasses
 import functools
+import hashlib
 import inspect
+import json
 import textwrap
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -94,6 +96,14 @@ def record(config: ModelConfig) -> Record:
             edited |= stock.edited(build.equations)
     classes = {path: _describe_class(type(model)) for path, model in _models_in(config)}
     return {"classes": classes, "replaced": replaced, "edited": edited}
+
+
+def digest(config: ModelConfig) -> str:
+    """Returns a short hash of a model's code, which is the same wherever that code is kept."""
+    found = record(config)
+    methods = {path: each.get("methods") for path, each in found["classes"].items()}
+    text = json.dumps([methods, found["replaced"], found["edited"]], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -7,6 +7,7 @@ To draw into a figure of your own, pass `ax`. A picture of several panels takes 
 for each, or one Axes, whose place the panels then share.
 """
 
+from dnc.plot._comparison import comparison
 from dnc.plot._curves import accuracy_by_length, learning_curves
 from dnc.plot._graphs import edges_read, route
 from dnc.plot._memory import contents, link, memory
@@ -16,6 +17,7 @@ from dnc.plot._stories import reading, sentences
 
 __all__ = [
     "accuracy_by_length",
+    "comparison",
     "contents",
     "edges_read",
     "learning_curves",

@@ -1,0 +1,133 @@
+"""Trains models on tasks with equal tuning, and writes a table and a picture.
+
+    python compare.py --models ntm,lstm,transformer --tasks reverse_string,parity --folder runs/two
+
+Run it again to resume. The flags of tasks, models and training apply to all that have them.
+"""
+
+import dataclasses
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dnc import _checks, _compare
+from dnc._checks import SettingError
+from dnc._cli import command, runtime, terminal
+from dnc._models import MODELS
+from dnc._storage.settings import TrainConfig, check_device
+from dnc.tasks import TASKS
+from dnc.tasks._formal import FormalTask
+
+_SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to compare.
+
+    Attributes:
+        models: Names as for train.py, with commas between. For one of your own, write FILE.py:NAME,
+            where NAME is a config, its class, or a function from a task to a config.
+        tasks: Names as for train.py, or chomsky for all fifteen of that suite, or FILE.py:NAME for
+            a task of your own or its class.
+        folder: Where to write. Several commands may share it, and with it the work.
+        seeds: Seeds of each model on each task, counted up from --seed. By default, 3.
+        learning_rates: The rates to choose among. By default, 0.001,0.003,0.01.
+        lengths: Where each band of longer lengths ends, such as 100,200,500; or none. By default,
+            the task decides.
+        num_sequences: Sequences to score in each band. By default, 256.
+        preset: The tasks' preset. What it tuned for one model alone is not used.
+    """
+
+    models: str = ""
+    tasks: str = ""
+    folder: str = ""
+    seeds: int | None = None
+    learning_rates: str | None = None
+    lengths: str | None = None
+    num_sequences: int | None = None
+    preset: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "models", "tasks", "folder":
+            if not getattr(self, name):
+                raise SettingError(f"@{name} is needed (see --help).")
+
+
+def make_command() -> command.Command:
+    """Returns the flags of compare.py."""
+    made = command.Command(__doc__ or "")
+    made.add("Comparison", [Request])
+    made.add("Tasks", TASKS.values())
+    made.add("Models", MODELS.values())
+    made.add("Training", [TrainConfig], defaults=False)
+    return made
+
+
+def _entries(text: str) -> list[str]:
+    return [entry.strip() for entry in text.split(",") if entry.strip()]
+
+
+def _numbers(name: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
+    try:
+        return list(map(kind, _entries(text)))
+    except ValueError:
+        raise SettingError(f"@{name}={text} must be numbers, with commas between.") from None
+
+
+def _from_file(path: Path, name: str) -> Any:
+    """Returns what a user's Python file defines under a name. The file is run once."""
+    module_name = str(path.resolve())  # which no module that has been imported can have
+    if module_name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(module_name, path)
+        if not (spec and spec.loader and path.is_file()):
+            raise _checks.UserError(f"There is no Python file {path}.")
+        sys.path.append(str(path.resolve().parent))  # it may import the files beside it
+        sys.modules[module_name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[module_name])
+    if not hasattr(sys.modules[module_name], name):
+        raise _checks.UserError(f"{path} defines no {name!r}; write FILE.py:NAME.")
+    return getattr(sys.modules[module_name], name)
+
+
+def _named(flag: str, text: str) -> dict[str, Any]:
+    """Returns the models or the tasks that a flag lists, by label."""
+    pairs = []
+    for entry in _entries(text):
+        file, colon, name = entry.rpartition(":")
+        if colon or entry.endswith(".py"):
+            pairs.append((name, _from_file(_checks.path(file or entry), name if colon else "")))
+        elif flag == "tasks" and entry.lower() == "chomsky":
+            pairs += [(task, task) for task in _SUITE]
+        else:
+            pairs.append((command.as_spelt(entry),) * 2)
+    found = dict(pairs)
+    if clashes := [label for label, thing in pairs if found[label] != thing]:
+        raise SettingError(f"@{flag} has two that are called {clashes[0]}; rename one.")
+    return found
+
+
+def _main(given: command.Settings) -> None:
+    request = command.take(Request, given)
+    fields = {name: getattr(request, name) for name in ("seeds", "num_sequences", "preset")}
+    given |= {name: value for name, value in fields.items() if value is not None}
+    if request.learning_rates is not None:
+        given["learning_rates"] = _numbers("learning_rates", request.learning_rates, float)
+    if request.lengths is not None:
+        given["lengths"] = _numbers("lengths", request.lengths.lower().replace("none", ""), int)
+    check_device(device := given.get("device", "auto"))
+    runtime.start(device, given.get("workers", 1) if given.get("strategy") == "sync" else 1)
+    runtime.fix_thread_counts()
+    models, tasks = _named("models", request.models), _named("tasks", request.tasks)
+    try:
+        _compare.compare(models, tasks, request.folder, **given)
+    except KeyboardInterrupt:
+        terminal.note("Interrupted. Run the same command to go on.")
+        raise
+
+
+def main() -> None:
+    """Runs compare.py."""
+    make_command().run(_main)

@@ -1,0 +1,70 @@
+"""Several models on several tasks."""
+
+import itertools
+import math
+import statistics
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from dnc._checks import UserError
+from dnc._comparing import report
+from dnc._comparing.runs import LOWER_IS_BETTER
+from dnc.plot import _panels
+
+_MOST_COLUMNS = 4
+
+
+def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
+    styles = zip(_panels.for_lines(axes), itertools.cycle("os^DvP"), strict=False)
+    for (model, summary), (colour, marker) in zip(by_model.items(), styles, strict=False):
+        values = np.array(summary.values)
+        if summary.last["max_length"] is None:
+            axes.plot([model] * len(values), values, marker, color=colour, label=model)
+            axes.set(xticks=[], xmargin=0.2)
+            continue
+        middles = list(map(statistics.fmean, summary.lengths))
+        medians = np.median(values, 0)
+        axes.plot(middles, medians, color=colour, marker=marker, markersize=3.5, label=model)
+        axes.fill_between(middles, values.min(0), values.max(0), color=colour, alpha=0.12, lw=0)
+    if summary.last["max_length"] is not None:
+        axes.axvspan(0, summary.first["max_length"], color="0.92", zorder=0, label="trained on")
+        axes.set(xlim=(0, summary.last["max_length"] * 1.02))
+    if summary.metric not in LOWER_IS_BETTER:
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        axes.set_ylabel(summary.metric)
+
+
+def comparison(compared: report.Comparison) -> Figure:
+    """Draws each model's median score against length, with a band over its seeds: a panel a task.
+
+    A point stands at the middle of the lengths that it was scored on. A task without lengths gets
+    a point for each seed.
+    """
+    if not isinstance(compared, report.Comparison):
+        raise UserError("plot.comparison needs what dnc.compare returns.")
+    tasks = report.summaries(compared.rows)
+    columns = min(len(tasks), _MOST_COLUMNS)
+    rows = math.ceil(len(tasks) / columns)
+    figure = _panels._Figure(figsize=(max(5, 2.8 * columns), 1 + 2 * rows), layout="constrained")
+    entries: dict[str, Artist] = {}
+    for place, (task, by_model) in enumerate(tasks.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        _panels.title(axes, task)
+        _draw(axes, by_model)
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if "trained on" in labels and place > len(tasks) - columns:
+            axes.set_xlabel("Length")
+    figure.legend(
+        handles=entries.values(),
+        loc="outside lower center",
+        ncols=max(3, 2 * columns),
+        frameon=False,
+    )
+    return figure
