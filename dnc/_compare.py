@@ -36,10 +36,10 @@ def _numbers(name: str, values: Any, whole: bool) -> list[Any]:
 def _complete(all_runs: Sequence[Runs], rates: Sequence[float], seeds: range) -> list[Row]:
     """Does every pairing. One that another process holds is left until last, and waited for."""
     done: dict[Runs, list[Row]] = {}
-    for timeout in 0, -1:
+    for waits in False, True:
         for runs in [each for each in all_runs if each not in done]:
             runs.folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(runs.folder / ".lock", timeout=timeout)
+            lock = filelock.FileLock(runs.folder / ".lock", blocking=waits)
             with contextlib.suppress(filelock.Timeout), lock:
                 done[runs] = runs.complete(rates, seeds)
     return [row for runs in all_runs for row in done[runs]]
@@ -70,7 +70,7 @@ def compare(
     seeds: int = 3,
     learning_rates: Iterable[float] = LEARNING_RATES,
     lengths: Iterable[int] | None = None,
-    num_sequences: int = 256,
+    num_sequences: int | None = None,
     preset: str = "default",
     quiet: bool = False,
     **settings: Any,
@@ -89,7 +89,7 @@ def compare(
         learning_rates: The rates to choose among.
         lengths: Where each band of longer lengths ends. The first band is also for validation. By
             default, the task's `length_factors` times its longest length.
-        num_sequences: Sequences to score in each band.
+        num_sequences: Sequences to score in each band. By default 256, or a data set's whole split.
         preset: The tasks' preset. What it tuned for one model alone is not used.
         quiet: Print nothing.
         **settings: Fields of the trainer, and of the tasks and the models that are given by name or
@@ -97,7 +97,8 @@ def compare(
     """
     counts = types.SimpleNamespace(seeds=seeds, num_sequences=num_sequences)
     _checks.integers(counts, "seeds", most=MOST_SEEDS)
-    _checks.integers(counts, "num_sequences")
+    if num_sequences is not None:
+        _checks.integers(counts, "num_sequences")
     if not (rates := _numbers("learning_rates", learning_rates, whole=False)):
         raise SettingError("@learning_rates is empty; name at least one.")
     edges = None if lengths is None else _numbers("lengths", lengths, whole=True)
@@ -108,8 +109,9 @@ def compare(
     all_runs = [Runs(pairing, root, counts.num_sequences, say) for pairing in pairings]
 
     count = len(pairings) * (len(rates) + counts.seeds - 1)
-    say(f"Comparing in {root}: {count:,} runs, of which any that are done are kept.")
-    if not (draws := bool(importlib.util.find_spec("matplotlib"))):
+    say(f"Comparing in {root}: runs that are done are kept. There are {count:,} in all.")
+    draws = importlib.util.find_spec("matplotlib") is not None
+    if not draws:
         say("There will be no picture without matplotlib: pip install '.[plot]'.")
     first = pairings[0].train.seed
     comparison = Comparison(_complete(all_runs, rates, range(first, first + counts.seeds)))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from helpers import Echo, Linear
 
@@ -130,8 +131,29 @@ def test_all_models_get_the_same_training_and_room_for_longer_sequences():
     assert pairings[2].bands[-1].state_size == 2 * (1000 * 2 * 64 + 1)
 
 
+def test_slots_do_not_narrow_a_window_or_grow_past_their_parameters():
+    class LearnedMemory(dnc.NTMConfig):
+        def init(self, key):
+            return super().init(key) | {"first": jnp.zeros(self.memory_size)}
+
+    models = ["ntm", "transformer", LearnedMemory]
+    pairings = plan.make(models, ["parity"], "default", [80], dict(memory_size=20))
+    assert [pairing.bands[-1].config.memory_size for pairing in pairings] == [40, 2048, 20]
+
+
+def test_the_table_owns_up_to_an_unfinished_curriculum_and_to_a_missing_test_split(monkeypatch):
+    monkeypatch.setattr(_compare.importlib.util, "find_spec", lambda name: None)
+    values = np.random.default_rng(0).normal(size=(30, 2, 1))
+    tasks = [dnc.tasks.Parity(max_length=11), dnc.tasks.Arrays(values, values)]
+    options = QUICK | dict(num_training_iterations=1)
+    parity = dnc.compare([Linear], tasks[:1], "out", lengths=[], **options).rows[0]
+    assert (parity["trained_length"], parity["max_length"], parity["split"]) == (2, 11, "test")
+    assert "mse, on validation" in str(dnc.compare([Linear], tasks[1:], "out", **options))
+
+
 def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
     fixed = dict(task="t", model="m", learning_rate=0.01, parameters=1234, cpu_seconds=7)
+    fixed |= dict(trained_length=8, split="test", slots=None)
     values = {0: (1.0, 1.0, 0.6), 1: (0.9, 0.8, 0.4), 2: (math.nan,) * 3}
     rows = [
         fixed
@@ -142,8 +164,8 @@ def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
     ]
     cells = [cell.strip() for cell in str(dnc.Comparison(rows)).splitlines()[2].split("|")[1:-1]]
     assert cells == [
-        *("t", "m (1 diverged)", "score", "90.0 (best 100.0)", "50.0", "70.0"),
-        *("0.01", "1,234", "10", "50", "7"),
+        *("t", "m (1 diverged)", "score", "8 8 8", "90.0 (best 100.0)", "50.0", "70.0"),
+        *("0.01", "1,234", "", "10", "50", "7"),
     ]
     (line,) = dnc.plot.comparison(dnc.Comparison(rows)).axes[0].lines
     assert line.get_xydata().tolist() == [[5.5, 0.9], [15.5, 0.8], [35.5, 0.4]]
@@ -162,6 +184,9 @@ def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
         ("--learning_rates=0.1,fast", "must be numbers"),
         ("--learning_rates=0", "--learning_rates=0.0 must be a finite number, above 0"),
         ("--lengths=30,90", "--lengths has 30, but parity is trained up to --max_length=40"),
+        ("--max_seconds=5", "give --num_training_iterations"),
+        ("--models=lstm,gru --kernel=fused", "--kernel=fused cannot run"),
+        ("--models=mine.py", "write mine.py:NAME"),
         ("--seeds=0", "--seeds=0 must be at least 1"),
         ("--tasks=mqar --lengths=200", "mqar refuses --lengths=200: --max_pairs=200 needs"),
     ],

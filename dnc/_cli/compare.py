@@ -37,7 +37,7 @@ class Request:
         learning_rates: The rates to choose among. By default, 0.001,0.003,0.01.
         lengths: Where each band of longer lengths ends, such as 100,200,500; or none. By default,
             the task decides.
-        num_sequences: Sequences to score in each band. By default, 256.
+        num_sequences: Sequences to score in each band. By default 256, or a data set's whole split.
         preset: The tasks' preset. What it tuned for one model alone is not used.
     """
 
@@ -88,7 +88,7 @@ def _from_file(path: Path, name: str) -> Any:
         sys.modules[module_name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[module_name])
     if not hasattr(sys.modules[module_name], name):
-        raise _checks.UserError(f"{path} defines no {name!r}; write FILE.py:NAME.")
+        raise _checks.UserError(f"{path} defines no {name!r}.")
     return getattr(sys.modules[module_name], name)
 
 
@@ -97,12 +97,15 @@ def _named(flag: str, text: str) -> dict[str, Any]:
     pairs = []
     for entry in _entries(text):
         file, colon, name = entry.rpartition(":")
-        if colon or entry.endswith(".py"):
-            pairs.append((name, _from_file(_checks.path(file or entry), name if colon else "")))
+        if entry.endswith(".py"):
+            raise SettingError(f"@{flag} names only the file {entry}; write {entry}:NAME.")
+        if colon:
+            pairs.append((name, _from_file(_checks.path(file), name)))
         elif flag == "tasks" and entry.lower() == "chomsky":
             pairs += [(task, task) for task in _SUITE]
         else:
-            pairs.append((command.as_spelt(entry),) * 2)
+            known = command.as_spelt(entry)
+            pairs.append((known, known))
     found = dict(pairs)
     if clashes := [label for label, thing in pairs if found[label] != thing]:
         raise SettingError(f"@{flag} has two that are called {clashes[0]}; rename one.")
@@ -123,7 +126,7 @@ def _main(given: command.Settings) -> None:
     models, tasks = _named("models", request.models), _named("tasks", request.tasks)
     try:
         _compare.compare(models, tasks, request.folder, **given)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # the trainer turns SIGTERM into the second
         terminal.note("Interrupted. Run the same command to go on.")
         raise
 

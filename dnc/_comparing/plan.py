@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dnc import _checks
+from dnc import _checks, _trees
 from dnc._checks import SettingError, UserError
 from dnc._models import MODELS, MemoryConfig, ModelConfig, TransformerConfig, shapes
 from dnc._scoring import evaluation
+from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
 from dnc._storage.settings import TrainConfig
 from dnc._training import recipes
@@ -27,6 +28,7 @@ _TRAINING = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations":
 _DECIDED = {
     "learning_rate": "give @learning_rates",
     "base_learning_rate": "give @learning_rates",
+    "max_seconds": "all models make the same updates, so give @num_training_iterations",
     "grow_memory": "only some models could use it",
 }
 
@@ -141,7 +143,15 @@ def _config(label: str, model: Any, task: Task, settings: Mapping[str, Any]) -> 
 def _length_settings(task: Task) -> tuple[str, ...]:
     """Returns the fields that set a task's lengths, if it has such fields."""
     names = Adapted(task).length_settings
-    return names if set(names) <= _fields(type(task), dict.fromkeys(names)).keys() else ()
+    fields: list[str] = recipes.settable(type(task)) if dataclasses.is_dataclass(task) else []
+    return names if set(names) <= set(fields) else ()
+
+
+def longest_in_stage(task: Task, stage: int) -> int | None:
+    """Returns the longest length in a stage of a task's curriculum, if the task has lengths."""
+    lesson = Adapted(task).curriculum()[stage]
+    names = _length_settings(lesson)
+    return getattr(lesson, names[-1]) if names else None
 
 
 def _steps(task: Any) -> int:
@@ -162,7 +172,10 @@ def _band(
 ) -> Band:
     """Returns a band, whose model's memory has grown with the sequences."""
     if isinstance(config, MemoryConfig):
-        config = dataclasses.replace(config, memory_size=math.ceil(config.memory_size * growth))
+        grown = dataclasses.replace(config, memory_size=math.ceil(config.memory_size * growth))
+        # A variant may have parameters for each slot.
+        if _trees.same_shapes(shapes.of_params(grown), shapes.of_params(config)):
+            config = grown
     in_use = config
     if isinstance(config, TransformerConfig):
         # A window that was narrower than the sequences in training is a part of the model.
@@ -222,16 +235,24 @@ def make(
     model_kinds = {label: _kind("models", model, MODELS) for label, model in models.items()}
     task_kinds = {label: _kind("tasks", task, TASKS) for label, task in tasks.items()}
     _refuse_idle(settings, [TrainConfig, *model_kinds.values(), *task_kinds.values()])
+    has_memory = any(kind and issubclass(kind, MemoryConfig) for kind in model_kinds.values())
     pairings = []
     for task_name, kind in task_kinds.items():
         layers = _layers(kind or type(tasks[task_name]), preset)
         shared = _shared(layers)
         task: Any = kind(**_fields(kind, shared | settings)) if kind else tasks[task_name]
         Adapted(task)  # which refuses what is no task
+        train = _training(shared, settings)
         for model_name, model in models.items():
-            sizes = _shared(layers, model_kinds[model_name] or MemoryConfig) | settings
+            model_kind = model_kinds[model_name] or MemoryConfig
+            sizes = _shared(layers, model_kind) | settings
+            if has_memory and issubclass(model_kind, TransformerConfig):
+                sizes.pop("memory_size", None)  # slots for the others must not narrow its window
             config = _config(model_name, model, task, sizes)
+            if train.kernel == "fused":
+                Runner(
+                    config, "fused", "cpu", (1, 1)
+                )  # which refuses a model that the kernel lacks
             bands = _bands(task_name, config, task, lengths)
-            train = _training(shared, settings)
             pairings.append(Pairing(task_name, model_name, config, task, train, bands))
     return pairings

@@ -12,8 +12,16 @@ from typing import Any, NamedTuple
 from dnc._comparing.runs import LOWER_IS_BETTER, Row
 
 _HEADER = (
-    *("Task", "Model", "Score", "Trained lengths", "Longer: median", "Longer: best seed"),
-    *("Rate", "Parameters", "State", "State at the longest", "CPU seconds"),
+    *(
+        "Task",
+        "Model",
+        "Score",
+        "Trained to",
+        "Task's lengths",
+        "Longer: median",
+        "Longer: best seed",
+    ),
+    *("Rate", "Parameters", "Slots", "State", "State at the longest", "CPU seconds"),
 )
 
 
@@ -21,8 +29,9 @@ class Summary(NamedTuple):
     """One model on one task, over its seeds.
 
     Attributes:
-        lengths: The shortest and the longest length of each band, from those trained on.
+        lengths: The shortest and the longest length of each band, from the task's own.
         values: For each seed, its score in each band. A run that diverged has the worst possible.
+        trained_lengths: The longest length that each seed came to train on, if that is known.
         first, last: The first seed's rows for the first band and for the last.
     """
 
@@ -30,12 +39,13 @@ class Summary(NamedTuple):
     lengths: list[tuple[int, int]]
     values: list[list[float]]
     diverged: int
+    trained_lengths: list[int]
     cpu_seconds: float
     first: Row
     last: Row
 
     def trained(self) -> list[float]:
-        """Returns each seed's score on the lengths trained on."""
+        """Returns each seed's score on the task's own lengths."""
         return [values[0] for values in self.values]
 
     def longer(self) -> list[float]:
@@ -67,6 +77,7 @@ def _summary(rows: Sequence[Row], metric: str) -> Summary:
         lengths=[(row["min_length"], row["max_length"]) for row in seeds[0]],
         values=[[worst if math.isnan(r["value"]) else r["value"] for r in seed] for seed in seeds],
         diverged=sum(seed[0]["metric"] is None for seed in seeds),
+        trained_lengths=[seed[0]["trained_length"] for seed in seeds if seed[0]["trained_length"]],
         cpu_seconds=statistics.median(seed[0]["cpu_seconds"] for seed in seeds),
         first=seeds[0][0],
         last=seeds[0][-1],
@@ -88,12 +99,14 @@ def _cells(task: str, model: str, summary: Summary) -> list[str]:
     return [
         task,
         f"{model} ({summary.diverged} diverged)" if summary.diverged else model,
-        summary.metric,
+        summary.metric + (", on validation" if summary.first["split"] == "validation" else ""),
+        " ".join(map(str, summary.trained_lengths)),
         f"{shown(statistics.median(trained))} (best {shown(summary.best(trained))})",
         shown(statistics.median(longer)) if longer else "",
         shown(summary.best(longer)) if longer else "",
         f"{summary.first['learning_rate']:g}",
         f"{summary.first['parameters']:,}",
+        str(summary.first["slots"] or ""),
         f"{summary.first['state_size']:,}",
         f"{summary.last['state_size']:,}",
         f"{summary.cpu_seconds:.0f}",

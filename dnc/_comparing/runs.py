@@ -13,13 +13,13 @@ import jax
 import numpy as np
 
 from dnc._checks import UserError
-from dnc._comparing.plan import Band, Pairing
-from dnc._models import shapes
+from dnc._comparing.plan import Band, Pairing, longest_in_stage
+from dnc._models import MemoryConfig, shapes
 from dnc._models.base import Params
 from dnc._scoring.evaluation import evaluate
 from dnc._storage import checkpoint, files, provenance
 from dnc._training.train import train
-from dnc.tasks import _base
+from dnc.tasks import Task, _base
 from dnc.tasks._adapter import Adapted
 
 Row = dict[str, Any]
@@ -27,6 +27,7 @@ Row = dict[str, Any]
 LOWER_IS_BETTER = "mse", "loss"
 # A pairing is judged by the first of these that its task has.
 _METRICS = "score", "accuracy", "bit_accuracy", *LOWER_IS_BETTER
+_GENERATED_SEQUENCES = 256
 # These may change when a comparison resumes.
 _INCIDENTAL = "device", "kernel", "tensorboard", "checkpoint_interval", "seed"
 
@@ -46,12 +47,17 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     files.write_atomically(path, json.dumps(record, indent=1).encode())
 
 
-def _terms(pairing: Pairing, num_sequences: int) -> dict[str, Any]:
+def _checksum(task: Task, split: str) -> int:
+    """Returns a hash of a split's first sequences, without their padding."""
+    batch = next(Adapted(task).scored(split, 8))
+    is_live = np.arange(batch.mask.shape[1]) < _base.lengths_of(batch.mask)[:, None]
+    parts = batch.inputs[is_live], batch.targets[batch.mask != 0], batch.mask[is_live]
+    return zlib.crc32(b"".join(part.astype(np.float32).tobytes() for part in parts))
+
+
+def _terms(pairing: Pairing, num_sequences: int | None) -> dict[str, Any]:
     """Returns all that a run's results depend on, beside its rate and its seed."""
     model, task = checkpoint.describe(pairing.config), checkpoint.describe(pairing.task)
-    batch = next(Adapted(pairing.task).scored("validation", 8))
-    is_live = np.arange(batch.mask.shape[1]) < _base.lengths_of(batch.mask)[:, None]
-    sample = batch.inputs[is_live], batch.targets[batch.mask != 0], batch.mask[is_live]
     training = dataclasses.asdict(pairing.train).items()
     terms = {
         **{f"the model's {name}": value for name, value in model["settings"].items()},
@@ -61,7 +67,7 @@ def _terms(pairing: Pairing, num_sequences: int) -> dict[str, Any]:
         "num_sequences": num_sequences,
         "model": model["name"],
         "the model's code": provenance.digest(pairing.config),
-        "the task's data": zlib.crc32(b"".join(np.float32(part).tobytes() for part in sample)),
+        "the task's data": _checksum(pairing.task, "validation"),
     }
     return json.loads(json.dumps(terms))
 
@@ -70,17 +76,25 @@ class Runs:
     """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""
 
     def __init__(
-        self, pairing: Pairing, root: Path, num_sequences: int, say: Callable[[str], None]
+        self, pairing: Pairing, root: Path, num_sequences: int | None, say: Callable[[str], None]
     ) -> None:
         """Refuses a folder whose results were made on other terms."""
         self.pairing, self._num_sequences, self._say = pairing, num_sequences, say
         self.folder = root / pairing.task_name / pairing.model_name
-        self._terms = _terms(pairing, num_sequences)
+        task = pairing.task
+        is_data_set = Adapted(task).held_out("validation", 1) is not None
+        if num_sequences is None and not is_data_set:
+            self._num_sequences = _GENERATED_SEQUENCES
+        has_no_test = is_data_set and _checksum(task, "test") == _checksum(task, "validation")
+        self._split = "validation" if has_no_test else "test"
+        self._terms = _terms(pairing, self._num_sequences)
         self._refuse_other_terms()
 
     def _refuse_other_terms(self) -> None:
         old = _read(self.folder / "terms.json")
-        for name, new in self._terms.items() if old and any(self.folder.glob("rate_*")) else ():
+        if not (old and any(self.folder.glob("rate_*"))):
+            return
+        for name, new in self._terms.items():
             if old.get(name) != new:
                 raise UserError(
                     f"The runs in {self.folder} differ in {name}: they have {old.get(name)}, not "
@@ -116,15 +130,21 @@ class Runs:
             _write(place / "result.json", record)
 
         settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
+        # The shortest lengths past those trained on, if there are any.
+        band = pairing.bands[1] if len(pairing.bands) > 1 else pairing.bands[0]
         try:
             run = train(
                 pairing.config, pairing.task, settings, place, quiet=True, callbacks=[note_time]
             )
         except FloatingPointError:
-            run = None
-        note_time()
-        band = pairing.bands[:2][-1]  # the shortest lengths past those trained on, if there are any
-        record["validation"] = run and self._score(run.params, band, "validation")
+            note_time()
+            record["validation"] = None
+        else:
+            note_time()
+            record["validation"] = self._score(run.params, band, "validation")
+            record["trained_length"] = pairing.bands[0].longest
+            if settings.curriculum:
+                record["trained_length"] = longest_in_stage(pairing.task, run.stage)
         _write(place / "result.json", record)
         ending = "diverged"
         if scores := record["validation"]:
@@ -166,10 +186,13 @@ class Runs:
                 "learning_rate": rate,
                 "min_length": band.shortest,
                 "max_length": band.longest,
+                "trained_length": record.get("trained_length"),
+                "split": self._split,
                 "metric": metric,
                 "value": scores[metric] if metric else math.nan,
                 "sequence_accuracy": scores.get("sequence_accuracy"),
                 "parameters": parameters,
+                "slots": band.config.memory_size if isinstance(band.config, MemoryConfig) else None,
                 "state_size": band.state_size,
                 "cpu_seconds": round(record["cpu_seconds"], 1),
             }

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import inspect
 import json
+import sys
 import textwrap
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -102,7 +103,10 @@ def digest(config: ModelConfig) -> str:
     """Returns a short hash of a model's code, which is the same wherever that code is kept."""
     found = record(config)
     methods = {path: each.get("methods") for path, each in found["classes"].items()}
-    text = json.dumps([methods, found["replaced"], found["edited"]], sort_keys=True)
+    # No kernel knows the files of a model such as the Transformer as they were.
+    kinds = [] if equations.stock_of(config) else filter(_is_ours, type(config).__mro__)
+    files = [equations.digest(inspect.getsource(sys.modules[kind.__module__])) for kind in kinds]
+    text = json.dumps([methods, files, found["replaced"], found["edited"]], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

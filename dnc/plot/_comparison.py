@@ -16,9 +16,11 @@ from dnc._comparing.runs import LOWER_IS_BETTER
 from dnc.plot import _panels
 
 _MOST_COLUMNS = 4
+_SHADED = "lengths in training"
 
 
 def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
+    common = next(iter(by_model.values()))  # all have the same lengths and metric
     styles = zip(_panels.for_lines(axes), itertools.cycle("os^DvP"), strict=False)
     for (model, summary), (colour, marker) in zip(by_model.items(), styles, strict=False):
         values = np.array(summary.values)
@@ -30,14 +32,14 @@ def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
         medians = np.median(values, 0)
         axes.plot(middles, medians, color=colour, marker=marker, markersize=3.5, label=model)
         axes.fill_between(middles, values.min(0), values.max(0), color=colour, alpha=0.12, lw=0)
-    if summary.last["max_length"] is not None:
-        axes.axvspan(0, summary.first["max_length"], color="0.92", zorder=0, label="trained on")
-        axes.set(xlim=(0, summary.last["max_length"] * 1.02))
-    if summary.metric not in LOWER_IS_BETTER:
+    if common.last["max_length"] is not None:
+        axes.axvspan(0, common.first["max_length"], color="0.92", zorder=0, label=_SHADED)
+        axes.set(xlim=(0, common.last["max_length"] * 1.02))
+    if common.metric not in LOWER_IS_BETTER:
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
-        axes.set_ylabel(summary.metric)
+        axes.set_ylabel(common.metric)
 
 
 def comparison(compared: report.Comparison) -> Figure:
@@ -59,7 +61,7 @@ def comparison(compared: report.Comparison) -> Figure:
         _draw(axes, by_model)
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-        if "trained on" in labels and place > len(tasks) - columns:
+        if _SHADED in labels and place > len(tasks) - columns:
             axes.set_xlabel("Length")
     figure.legend(
         handles=entries.values(),
