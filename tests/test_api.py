@@ -7,7 +7,7 @@ import inspect
 import pytest
 from helpers import DATA
 
-from dnc._cli import evaluate, train
+from dnc._cli import compare, evaluate, train
 
 SNAPSHOT = DATA / "api.txt"
 
@@ -33,7 +33,7 @@ def public():
             if callable(value) and name != "dnc.tasks.Task":
                 function = value.__init__ if inspect.isclass(value) else value
                 lines |= {f"{name}: {parameter}" for parameter in parameters(function)}
-    for name, module in ("train.py", train), ("evaluate.py", evaluate):
+    for name, module in ("train.py", train), ("evaluate.py", evaluate), ("compare.py", compare):
         flags = module.make_command().flags
         lines |= {f"{name} --{flag}: {flags[flag].flag_type()}" for flag in flags}
     return lines

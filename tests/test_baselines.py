@@ -150,7 +150,8 @@ def test_half_precision_no_steps_and_a_demand_for_the_kernel(config):
     params = random_params(config)
     half = jax.tree.map(lambda leaf: leaf.astype(jnp.bfloat16), params)
     run = functools.partial(dnc.apply, config)
-    assert jax.eval_shape(run, half, inputs(2, 3)).dtype == jnp.bfloat16
+    with jax.numpy_dtype_promotion("standard"):  # which JAX's own attention needs
+        assert jax.eval_shape(run, half, inputs(2, 3)).dtype == jnp.bfloat16
     assert jax.eval_shape(run, params, inputs(2, 0)).shape == (2, 0, 2)
     with pytest.raises(ValueError, match="kernel=fused cannot run"):
         run(params, inputs(2, 3), kernel="fused")

@@ -219,10 +219,13 @@ def test_a_graph_of_one_node_is_drawn():
 
 
 SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}
+ROW = dict(model="m", seed=0, min_length=1, max_length=4, trained_length=4, cpu_seconds=1)
+COMPARED = dnc.Comparison([ROW | dict(task=task, metric="mse", value=0.5) for task in "ab"])
 # What each plot is given, and its panels.
 PLOTS = {
     "learning_curves": (lambda _: [{"a": DATA / "format_1"}], 1),
     "accuracy_by_length": (lambda _: [SWEEPS], 2),
+    "comparison": (lambda _: [COMPARED], 2),
     "sequence": (lambda history: [normal(7, 3), normal(7, 2) > 0, history.output], 4),
     "memory": (lambda history: [history], 6),
     "contents": (lambda history: [history], 1),

@@ -42,7 +42,15 @@ def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
         axes.set_ylabel(common.metric)
 
 
-def comparison(compared: report.Comparison) -> Figure:
+def _grid(count: int) -> tuple[Figure, list[Axes]]:
+    """Returns a new figure of so many panels, each with a horizontal axis of its own."""
+    columns = min(count, _MOST_COLUMNS)
+    rows = math.ceil(count / columns)
+    figure = _panels._Figure(figsize=(max(5, 2.8 * columns), 1 + 2 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def comparison(compared: report.Comparison, *, ax: _panels.Place = None) -> Figure:
     """Draws each model's median score against length, with a band over its seeds: a panel a task.
 
     A point stands at the middle of the lengths that it was scored on. A task without lengths gets
@@ -51,22 +59,20 @@ def comparison(compared: report.Comparison) -> Figure:
     if not isinstance(compared, report.Comparison):
         raise UserError("plot.comparison needs what dnc.compare returns.")
     tasks = report.summaries(compared.rows)
-    columns = min(len(tasks), _MOST_COLUMNS)
-    rows = math.ceil(len(tasks) / columns)
-    figure = _panels._Figure(figsize=(max(5, 2.8 * columns), 1 + 2 * rows), layout="constrained")
+    figure, panels = _grid(len(tasks)) if ax is None else _panels.make(ax, [2], columns=len(tasks))
     entries: dict[str, Artist] = {}
-    for place, (task, by_model) in enumerate(tasks.items(), 1):
-        axes = figure.add_subplot(rows, columns, place)
+    for axes, (task, by_model) in zip(panels, tasks.items(), strict=True):
         _panels.title(axes, task)
         _draw(axes, by_model)
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-        if _SHADED in labels and place > len(tasks) - columns:
+        if _SHADED in labels and axes in panels[-_MOST_COLUMNS:]:
             axes.set_xlabel("Length")
-    figure.legend(
-        handles=entries.values(),
-        loc="outside lower center",
-        ncols=max(3, 2 * columns),
-        frameon=False,
-    )
+    if ax is None:
+        across = 7 if len(panels) > 2 else 3
+        figure.legend(
+            handles=entries.values(), loc="outside lower center", ncols=across, frameon=False
+        )
+    else:
+        panels[0].legend(handles=entries.values(), frameon=False, fontsize=9)
     return figure
