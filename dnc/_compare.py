@@ -15,8 +15,9 @@ from dnc import _checks
 from dnc._checks import SettingError
 from dnc._comparing import plan, report
 from dnc._comparing.report import Comparison
-from dnc._comparing.runs import Row, Runs
+from dnc._comparing.runs import Runs
 from dnc._storage import files
+from dnc._storage.log import Row
 from dnc._training.callbacks import Progress
 from dnc._training.train import MOST_SEEDS
 

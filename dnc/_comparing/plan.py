@@ -15,16 +15,15 @@ from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
 from dnc._storage.settings import TrainConfig
 from dnc._training import recipes
-from dnc.tasks import TASKS, Task, _adapter, _base
+from dnc.tasks import TASKS, Task, _base
 from dnc.tasks._adapter import Adapted
 
 Model = str | ModelConfig | type[ModelConfig] | Callable[[Task], ModelConfig]
 Models = Iterable[Model] | Mapping[str, Model]
 Tasks = Iterable[str | Task | type] | Mapping[str, str | Task | type]
 
-UPDATES = 2000
 # What every model is trained with, where neither the task's preset nor the user says otherwise.
-_TRAINING = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": UPDATES}
+_TRAINING = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
 _DECIDED = {
     "learning_rate": "give @learning_rates",
     "base_learning_rate": "give @learning_rates",
@@ -100,12 +99,6 @@ def _fields(kind: type | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     return recipes.among(kind, settings) if kind and dataclasses.is_dataclass(kind) else {}
 
 
-def _layers(kind: type, preset: str) -> list[dict[str, dict[str, Any]]]:
-    presets = _adapter.presets(kind)
-    _checks.choice("preset", preset, presets)
-    return [presets["default"], presets[preset]]
-
-
 def _shared(layers: Sequence[Mapping[str, Any]], model: type = MemoryConfig) -> dict[str, Any]:
     """Returns a preset's settings for all models. What it tuned for one would not be fair."""
     chosen: dict[str, Any] = {}
@@ -178,12 +171,11 @@ def _band(
             config = grown
     in_use = config
     if isinstance(config, TransformerConfig):
+        steps = _steps(task)
         # A window that was narrower than the sequences in training is a part of the model.
         if config.memory_size >= _steps(trained):
-            config = dataclasses.replace(
-                config, memory_size=max(config.memory_size, 2 * _steps(task))
-            )
-        in_use = dataclasses.replace(config, memory_size=min(config.memory_size, _steps(task)))
+            config = dataclasses.replace(config, memory_size=max(config.memory_size, 2 * steps))
+        in_use = dataclasses.replace(config, memory_size=min(config.memory_size, steps))
     evaluation.fitted(config, task)
     return Band(*lengths, task, config, shapes.state_bytes(in_use) // 4)
 
@@ -238,7 +230,7 @@ def make(
     has_memory = any(kind and issubclass(kind, MemoryConfig) for kind in model_kinds.values())
     pairings = []
     for task_name, kind in task_kinds.items():
-        layers = _layers(kind or type(tasks[task_name]), preset)
+        layers = recipes.preset_layers(kind or type(tasks[task_name]), preset)
         shared = _shared(layers)
         task: Any = kind(**_fields(kind, shared | settings)) if kind else tasks[task_name]
         Adapted(task)  # which refuses what is no task

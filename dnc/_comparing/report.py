@@ -9,18 +9,12 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from dnc._comparing.runs import LOWER_IS_BETTER, Row
+from dnc._comparing.runs import LOWER_IS_BETTER
+from dnc._storage.log import Row
 
 _HEADER = (
-    *(
-        "Task",
-        "Model",
-        "Score",
-        "Trained to",
-        "Task's lengths",
-        "Longer: median",
-        "Longer: best seed",
-    ),
+    *("Task", "Model", "Score", "Trained to"),
+    *("Task's lengths", "Longer: median", "Longer: best seed"),
     *("Rate", "Parameters", "Slots", "State", "State at the longest", "CPU seconds"),
 )
 

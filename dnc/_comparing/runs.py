@@ -18,11 +18,10 @@ from dnc._models import MemoryConfig, shapes
 from dnc._models.base import Params
 from dnc._scoring.evaluation import evaluate
 from dnc._storage import checkpoint, files, provenance
+from dnc._storage.log import Row
 from dnc._training.train import train
 from dnc.tasks import Task, _base
 from dnc.tasks._adapter import Adapted
-
-Row = dict[str, Any]
 
 LOWER_IS_BETTER = "mse", "loss"
 # A pairing is judged by the first of these that its task has.

@@ -55,6 +55,13 @@ def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**implied, **settings, **switched_off}
 
 
+def preset_layers(kind: type, preset: str) -> list[dict[str, dict[str, Any]]]:
+    """Returns the default preset of a class of tasks, and the one named, which is laid over it."""
+    presets = _adapter.presets(kind)
+    _checks.choice("preset", preset, presets)
+    return [presets["default"], presets[preset]]
+
+
 def for_all_models(preset: Mapping[str, dict[str, Any]], kind: type) -> dict[str, Any]:
     """Returns a preset's settings for all models. Its slots would narrow a Transformer's window."""
     shared = preset.get("all", {}).items()
@@ -72,9 +79,7 @@ def preset_settings(
         preset: A name among the task's presets.
         optimizer: The optimizer that the user named, if any.
     """
-    presets = _adapter.presets(TASKS[task])
-    _checks.choice("preset", preset, presets)
-    layers = presets["default"], presets[preset]
+    layers = preset_layers(TASKS[task], preset)
     chosen = dict(MODELS[model].training_defaults)
     for layer in layers:
         chosen |= for_all_models(layer, MODELS[model]) | layer.get(model, {})
