@@ -34,8 +34,11 @@ class Span(NamedTuple):
     earliest: Int[Array, " time"]
 
 
-def _span(length: Array, resets: Array) -> Span:
-    steps = jnp.arange(len(resets), dtype=jnp.int32)
+def _span(time: int, length: Array | None, resets: Array | None) -> Span:
+    length = jnp.int32(time) if length is None else length
+    if resets is None:
+        return Span(length, jnp.full(time, _LONG_AGO, jnp.int32))
+    steps = jnp.arange(time, dtype=jnp.int32)
     return Span(length, jax.lax.cummax(jnp.where(resets & (steps < length), steps, _LONG_AGO)))
 
 
@@ -177,15 +180,16 @@ class BlockConfig(network.NetworkConfig):
         key: Array | None = None,
     ) -> tuple[State, Array]:
         """Returns the final state and the outputs of a batch, in parallel over its steps."""
-        size, time, _ = batch.shape
+        time = batch.shape[1]
         request = backends.request(kernel, backends.platform((batch, params)))
         backend = backends.choose(self, request, params, batch)  # which refuses "fused"
         if time == 0 or not self._has_sequence_form():
             sequences = scan.Sequences(batch, state, lengths, resets, key)
             return backends.run(backend, self, params, sequences, keep_state=True)
-        lengths = jnp.full(size, time, jnp.int32) if lengths is None else lengths
-        resets = jnp.zeros((size, time), bool) if resets is None else resets
-        state = backends.in_type_of(self, params, state)
+
+        # Made here, what no sequence has of its own is one constant. XLA is slow to fold a batch's.
+        def run(state: State | None, xs: Array, length: Array | None, resets: Array | None) -> Any:
+            return self._sequence(params, state, xs, _span(time, length, resets))
+
         with scan.full_precision():
-            run = jax.vmap(functools.partial(self._sequence, params))
-            return run(state, batch, jax.vmap(_span)(lengths, resets))
+            return jax.vmap(run)(backends.in_type_of(self, params, state), batch, lengths, resets)
