@@ -11,6 +11,7 @@ from helpers import (
     MODELS,
     TINY_LSTM,
     TINY_TASK,
+    Linear,
     assert_close,
     assert_same,
     normal,
@@ -22,7 +23,7 @@ import dnc
 from dnc import _trees
 from dnc._scoring import devices
 from dnc._scoring.runner import Runner
-from dnc._training import placement, plan, sync
+from dnc._training import placement, plan, soap, sync
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
@@ -91,6 +92,23 @@ def test_seeds_equal_separate_runs_and_resume_from_different_steps(alone, engine
     for run, expected in zip(runs, alone, strict=True):
         assert_close(run.params, expected.params, 1e-4)
         assert_same(dnc.load(run.directory).params, run.params)
+
+
+def test_vmapped_seeds_renew_soaps_bases_only_when_due_even_after_one_has_ended(monkeypatch):
+    config, renewals, next_basis = Linear(input_size=3, output_size=2), [], soap._next_basis
+    settings = short(40, optimizer="soap", device="cpu", **STEADY)
+    alone = dnc.train(config, TINY_TASK, settings, quiet=True)
+    dnc.train(config, TINY_TASK, dataclasses.replace(settings, seed=1), "run/seed_1", quiet=True)
+
+    def counted(side):
+        jax.debug.callback(lambda: renewals.append(1))
+        return next_basis(side)
+
+    monkeypatch.setattr(soap, "_next_basis", counted)
+    monkeypatch.setattr(placement.Placement, "accelerated", True)
+    runs = dnc.train_seeds(config, TINY_TASK, settings, "run", seeds=2, quiet=True)
+    assert len(renewals) == 2 * 2  # sides, at the ended seed's update 40 and the other's 20
+    assert_close(runs[0].params, alone.params, 1e-4)
 
 
 def test_a_seed_that_diverges_harms_no_other(engine):

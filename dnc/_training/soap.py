@@ -10,6 +10,7 @@ For a matrix with the gradient G, and with Q_L and Q_R near the eigenvectors of 
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -63,21 +64,30 @@ def _rotate_back(x: Array, at: _Moments) -> Array:
     return _product(x, at.right.basis.T) if at.right else x
 
 
-def _follow(side: _Side | None, rows: Array, count: Array, b2: float, interval: int) -> Any:
+def _follow(side: _Side | None, rows: Array, b2: float) -> _Side | None:
     """Returns a side that has seen a gradient, whose rows are along that side."""
     if side is None:
         return None
-    covariance = b2 * side.covariance + (1 - b2) * _product(rows, rows.T)
-    basis = jax.lax.switch(
-        jnp.where(count == 0, 0, jnp.where(count % interval == 0, 1, 2)),
-        [
-            # The power method puts the largest first, and V's entries must stay with their vectors.
-            lambda: jnp.linalg.eigh(covariance)[1][:, ::-1],
-            lambda: jnp.linalg.qr(_product(covariance, side.basis))[0],
-            lambda: side.basis,
-        ],
-    )
-    return _Side(covariance, basis)
+    return side._replace(covariance=b2 * side.covariance + (1 - b2) * _product(rows, rows.T))
+
+
+def _first_basis(side: _Side) -> _Side:
+    # The power method puts the largest first, and V's entries must stay with their vectors.
+    return side._replace(basis=jnp.linalg.eigh(side.covariance)[1][:, ::-1])
+
+
+def _next_basis(side: _Side) -> _Side:
+    return side._replace(basis=jnp.linalg.qr(_product(side.covariance, side.basis))[0])
+
+
+def _renew_if(is_due: Array, renew: Callable[[_Side], _Side], sides: Any) -> Any:
+    """Returns a pytree of sides, all renewed or all as they were."""
+
+    def once(carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        return False, jax.tree.map(renew, carry[1], is_leaf=lambda node: isinstance(node, _Side))
+
+    # For vmapped seeds, `cond` would do the work on every update. A loop does it if any is due.
+    return jax.lax.while_loop(lambda carry: carry[0], once, (is_due, sides))[1]
 
 
 def scale_by_soap(
@@ -98,14 +108,20 @@ def scale_by_soap(
         square = b2 * old.square + (1 - b2) * _rotate(counted, old) ** 2
         spread = jnp.sqrt(optax.tree.bias_correction(square, b2, seen)) + eps
         direction = _rotate(optax.tree.bias_correction(mean, b1, seen), old) / spread
-        left = _follow(old.left, gradient, count, b2, interval)
-        right = _follow(old.right, gradient.T, count, b2, interval)
+        left, right = _follow(old.left, gradient, b2), _follow(old.right, gradient.T, b2)
         return _rotate_back(direction, old), _Moments(mean, square, left, right)
 
     def update(gradients: optax.Updates, state: _State, params: Any = None) -> tuple[Any, _State]:
         leaves, structure = jax.tree.flatten(gradients)
-        results = [one(*pair, state.updates) for pair in zip(leaves, state.moments, strict=True)]
+        count = state.updates
+        results = [one(*pair, count) for pair in zip(leaves, state.moments, strict=True)]
         directions, moments = zip(*results, strict=True)
-        return jax.tree.unflatten(structure, directions), _State(state.updates + 1, list(moments))
+        sides = _renew_if(count == 0, _first_basis, [(each.left, each.right) for each in moments])
+        sides = _renew_if((count > 0) & (count % interval == 0), _next_basis, sides)
+        renewed = [
+            each._replace(left=left, right=right)
+            for each, (left, right) in zip(moments, sides, strict=True)
+        ]
+        return jax.tree.unflatten(structure, directions), _State(count + 1, renewed)
 
     return optax.GradientTransformation(init, update)
