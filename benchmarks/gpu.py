@@ -1,10 +1,11 @@
-"""Checks a GPU: agreement with the CPU, a training run, and speed. It exits with 1 on a failure.
+"""Checks a GPU: agreement with the CPU, training runs, and speed. It exits with 1 on a failure.
 
     python benchmarks/gpu.py
 
-`--device=cpu --batches=2,4` rehearses it on a machine that has no GPU.
+`--device=cpu --batches=2,4 --seeds=2` rehearses it on a machine that has no GPU.
 """
 
+import concurrent.futures
 import sys
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from dnc._scoring import devices
 
 _DEVICE = flags.DEFINE_string("device", "gpu", "The device to check: gpu, gpu:N or cpu.")
 _BATCHES = flags.DEFINE_list("batches", ["16", "256", "2048"], "The batch sizes to time.")
+_SEEDS = flags.DEFINE_integer("seeds", 32, "The seeds to train at once.", lower_bound=2)
 _TOLERANCE = 1e-3
 _SECONDS_A_TIMING = 2
 _MOST_TRAINING_SECONDS = 120
@@ -36,8 +38,17 @@ _MODELS = {
         num_write_heads=2,
     ),
     "NTM": dnc.NTMConfig(),
+    "SAM": dnc.SAMConfig(),
+    "Sparse DNC": dnc.SDNCConfig(),
     "LSTM": dnc.LSTMConfig(),
+    "GRU": dnc.GRUConfig(),
+    "Transformer": dnc.TransformerConfig(),
+    "DeltaNet": dnc.DeltaNetConfig(),
 }
+
+
+def _relative_difference(found: np.ndarray, expected: np.ndarray) -> float:
+    return abs(found - expected).max() / (abs(expected).max() or 1)
 
 
 def disagreement(config: dnc.ModelConfig, device: jax.Device, cpu: jax.Device) -> list[float]:
@@ -55,26 +66,45 @@ def disagreement(config: dnc.ModelConfig, device: jax.Device, cpu: jax.Device) -
             return jax.tree.map(np.asarray, jax.jit(jax.grad(loss, has_aux=True))(params))
 
     pair = results(device, "jax"), results(cpu, "auto")
-    gradients, outputs = jax.tree.map(lambda a, b: abs(a - b).max() / abs(b).max(), *pair)
+    gradients, outputs = jax.tree.map(_relative_difference, *pair)
     return [outputs, np.max(jax.tree.leaves(gradients))]
 
 
-def rate(name: str, batch: int, device: jax.Device) -> float:
-    """Returns sequences a second through a gradient at the copy size, or NaN if it cannot fit."""
+def training(device: str, seeds: int) -> tuple[int, float]:
+    """Returns how many seeds solved the default task, and the seconds that all of them took."""
+    recipe = dnc.recipe(device=device, max_seconds=_MOST_TRAINING_SECONDS)
+    start = time.perf_counter()
+    runs = dnc.train_seeds(*recipe, seeds=seeds, quiet=True)
+    return sum(run.outcome == "solved" for run in runs), time.perf_counter() - start
+
+
+def rate(name: str, size: yardstick.Size, device: jax.Device) -> float:
+    """Returns sequences a second through a gradient, or NaN if it cannot fit."""
     try:
         with jax.default_device(device):
-            call, _ = contenders.jax_call(
-                name, yardstick.SIZES["copy"]._replace(batch=batch)._asdict()
-            )
+            call, _ = contenders.jax_call(name, size._asdict())
             call()
             start, calls = time.perf_counter(), 0
             while (seconds := time.perf_counter() - start) < _SECONDS_A_TIMING:
                 call()
                 calls += 1
     except (jax.errors.JaxRuntimeError, UserError) as error:
-        print(f"{contenders.NAMES[name]} at batch {batch}: {str(error).splitlines()[0]}")
+        print(f"{contenders.NAMES[name]} at batch {size.batch}: {str(error).splitlines()[0]}")
         return float("nan")
-    return batch * calls / seconds
+    return size.batch * calls / seconds
+
+
+def _speed_table(device: jax.Device, cpu: jax.Device) -> str:
+    sizes = [("copy", batch) for batch in map(int, _BATCHES.value)]
+    rows = []
+    for name, batch in ("small", sizes[0][1]), *sizes, ("babi", sizes[0][1]):
+        size = yardstick.SIZES[name]._replace(batch=batch)
+        plain, ours = rate("yardstick", size, device), rate("jax", size, device)
+        kernel = rate("fused", size, cpu)
+        rates = (f"{each:,.0f}" for each in (plain, ours, kernel))
+        rows.append([name, f"{batch:,}", *rates, f"{ours / plain:.2f}x", f"{ours / kernel:.2f}x"])
+    header = "Size", "Batch", "Yardstick", "JAX path", "CPU kernel, all cores"
+    return common.table([*header, "JAX path over yardstick", "JAX path over kernel"], rows)
 
 
 def main(_: Sequence[str]) -> None:
@@ -85,29 +115,26 @@ def main(_: Sequence[str]) -> None:
         sys.exit(getattr(error, "for_flags", str(error)))
     print(f"{device.device_kind}, beside {common.machine()}\n")
 
-    differences = {name: disagreement(config, device, cpu) for name, config in _MODELS.items()}
-    rows = [[name, *(f"{d:.0e}" for d in pair)] for name, pair in differences.items()]
+    with concurrent.futures.ThreadPoolExecutor() as pool:  # the time goes in compiling
+        differences = list(
+            pool.map(lambda model: disagreement(model, device, cpu), _MODELS.values())
+        )
+    rows = [
+        [name, *(f"{difference:.0e}" for difference in pair)]
+        for name, pair in zip(_MODELS, differences, strict=True)
+    ]
     print(common.table(["Difference from the CPU", "Outputs", "Gradients"], rows), flush=True)
 
-    run = dnc.train(
-        *dnc.recipe(device=_DEVICE.value, max_seconds=_MOST_TRAINING_SECONDS), quiet=True
-    )
-    print(
-        f"\nRepeat copy: {run.outcome} at step {run.step}, after {run.seconds:.0f} s.\n", flush=True
-    )
+    rows, all_solved = [], True
+    for seeds in 1, _SEEDS.value:
+        results = [training(place, seeds) for place in (_DEVICE.value, "cpu")]
+        rows.append([str(seeds), *(f"{n} solved in {seconds:.0f} s" for n, seconds in results)])
+        all_solved &= results[0][0] == seeds
+    print("\n" + common.table(["Seeds of repeat copy", "The device", "CPU"], rows), flush=True)
 
-    rows = []
-    for batch in map(int, _BATCHES.value):
-        rates = (
-            rate("yardstick", batch, device),
-            rate("jax", batch, device),
-            rate("fused", batch, cpu),
-        )
-        rows.append([str(batch), *(f"{r:,.0f}" for r in rates), f"{rates[1] / rates[0]:.2f}x"])
-    header = "Batch", "Yardstick", "JAX path", "CPU kernel, all cores", "JAX path over yardstick"
-    print("Sequences a second:\n\n" + common.table(header, rows))
-    if run.outcome != "solved" or not np.max(list(differences.values())) < _TOLERANCE:
-        sys.exit(f"Failed: the run must be solved, and every difference under {_TOLERANCE}.")
+    print("\nSequences a second:\n\n" + _speed_table(device, cpu))
+    if not (all_solved and np.max(differences) < _TOLERANCE):
+        sys.exit(f"Failed: every run must be solved, and every difference under {_TOLERANCE}.")
 
 
 if __name__ == "__main__":
