@@ -1,0 +1,203 @@
+"""Sets the memory models beside the baselines, and writes docs/comparison_results.md. Linux only.
+
+    taskset -c 0 python benchmarks/comparison.py
+
+Runs are kept in --folder, so the command goes on from where it was stopped.
+"""
+
+import csv
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import common
+from absl import app, flags
+
+import dnc
+from dnc._comparing import report
+from dnc._storage.log import Row
+from dnc.tasks._formal import FormalTask
+
+_FOLDER = flags.DEFINE_string("folder", "runs/comparison", "Where runs and scores are kept.")
+_DOCS = common.ROOT / "docs"
+
+_SEEDS = 3
+_NAMES = {
+    "dnc": "DNC",
+    "ntm": "NTM",
+    "lstm": "LSTM",
+    "gru": "GRU",
+    "transformer": "Transformer",
+    "deltanet": "DeltaNet",
+}
+_TERMS = (
+    f"--seeds {_SEEDS} --learning_rates 0.005,0.02 --num_training_iterations 1500 --nocurriculum",
+    "--optimizer soap --optimizer_epsilon 1e-6 --hidden_size 32",
+    "--num_sequences 64 --report_interval 500 --report_sequences 16 --device cpu",
+)
+_SUITE = [name for name, kind in dnc.tasks.TASKS.items() if issubclass(kind, FormalTask)]
+# All models run on these. The Transformer and DeltaNet would more than double the others' time.
+_IN_FULL = (
+    *("parity", "modular_arithmetic", "stack_manipulation", "reverse_string"),
+    *("duplicate_string", "odds_first", "missing_duplicate", "bucket_sort"),
+)
+_ON_EVERY_TASK = "dnc", "ntm", "lstm"
+_PRESETS = {
+    "repeat_copy": tuple(_NAMES),
+    "mqar": ("dnc", "lstm", "transformer", "deltanet"),
+}
+_CLEAR_LEAD = 0.05
+
+Summaries = dict[str, dict[str, report.Summary]]
+Scores = Callable[[report.Summary], list[float]]
+
+
+def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str) -> list[Row]:
+    """Runs compare.py, and returns the rows of its results."""
+    folder = Path(_FOLDER.value, name)
+    chosen = f"--models={','.join(models)}", f"--tasks={','.join(tasks)}", f"--folder={folder}"
+    command = sys.executable, str(common.ROOT / "compare.py"), *chosen, *" ".join(_TERMS).split()
+    subprocess.run([*command, *more], check=True)
+
+    def value(column: str, cell: str) -> Any:
+        if column in ("task", "model", "split", "metric") or not cell:
+            return cell or None
+        return int(cell) if cell.isdigit() else float(cell)
+
+    with (folder / "results.csv").open() as file:
+        return [
+            {key: value(key, cell) for key, cell in row.items()} for row in csv.DictReader(file)
+        ]
+
+
+def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
+    """Trains a preset from a cold start, unless that has been done, and returns how it fared."""
+    kept = Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json")
+    if not kept.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            recipe = f"--task={task}", f"--model={model}", f"--seed={seed}", "--device=cpu"
+            command = sys.executable, str(common.ROOT / "train.py"), *recipe
+            before = _children_seconds()
+            cold = os.environ | {"XDG_CACHE_HOME": folder}
+            subprocess.run([*command, f"--checkpoint_dir={folder}/run"], check=True, env=cold)
+            seconds = _children_seconds() - before
+            run: Any = dnc.load(Path(folder, "run"))
+        scores = dnc.evaluate(run.config, run.params, run.task, num_sequences=1024, device="cpu")
+        record = dict(scores, solved=run.outcome == "solved", cpu_seconds=seconds)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(record))
+    return json.loads(kept.read_text())
+
+
+def _children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _preset_table(task: str) -> str:
+    rows = []
+    for model in _PRESETS[task]:
+        runs = [_preset_run(task, model, seed) for seed in range(_SEEDS)]
+        right = "accuracy" if "accuracy" in runs[0] else "bit_accuracy"
+        rows.append(
+            [
+                _NAMES[model],
+                f"{sum(run['solved'] for run in runs)} of {_SEEDS}",
+                " ".join(f"{100 * run[right]:.1f}" for run in runs),
+                " ".join(f"{100 * run['sequence_accuracy']:.1f}" for run in runs),
+                " ".join(f"{run['cpu_seconds']:.0f}" for run in runs),
+            ]
+        )
+    header = "Model", "Solved", "Answers right (%)", "Whole sequences right (%)", "CPU seconds"
+    return common.table(header, rows)
+
+
+def _score_table(found: Summaries, scores: Scores) -> str:
+    def cell(summary: report.Summary) -> str:
+        median, best = statistics.median(scores(summary)), max(scores(summary))
+        shown = f"{100 * median:.0f} ({100 * best:.0f})"
+        if summary.diverged:
+            shown += f", {summary.diverged} diverged"
+        return f"**{shown}**" if median >= 0.9 else shown
+
+    rows = [
+        [f"`{task}`", *(cell(by_model[model]) if model in by_model else "" for model in _NAMES)]
+        for task, by_model in found.items()
+    ]
+    return common.table(["Task", *_NAMES.values()], rows)
+
+
+def _losses(found: Summaries) -> str:
+    """Returns a table of the models whose median is clearly above the DNC's."""
+
+    def ahead(by_model: dict[str, report.Summary], scores: Scores) -> str:
+        medians = {model: statistics.median(scores(each)) for model, each in by_model.items()}
+        leads = {model: median - medians["dnc"] for model, median in medians.items()}
+        return ", ".join(
+            f"{_NAMES[model]} +{100 * lead:.0f}"
+            for model, lead in leads.items()
+            if lead > _CLEAR_LEAD
+        )
+
+    rows = [
+        [
+            f"`{task}`",
+            ahead(by_model, report.Summary.trained),
+            ahead(by_model, report.Summary.longer),
+        ]
+        for task, by_model in found.items()
+    ]
+    return common.table(
+        ["Task", "Lengths 1 to 40", "41 to 500"], (row for row in rows if any(row[1:]))
+    )
+
+
+def _cost_table(by_model: dict[str, report.Summary]) -> str:
+    rows = []
+    for model, summary in by_model.items():
+        sizes = summary.first["parameters"], summary.first["state_size"], summary.last["state_size"]
+        rows.append([_NAMES[model], *(f"{size:,}" for size in sizes), f"{summary.cpu_seconds:.0f}"])
+    return common.table(["Model", "Parameters", "State at 40", "State at 500", "CPU seconds"], rows)
+
+
+def _core_hours() -> float:
+    """Returns the time that all training took, that of the rates which lost included."""
+    folder = Path(_FOLDER.value)
+    records = *folder.glob("**/result.json"), *folder.glob("presets/*.json")
+    return sum(json.loads(path.read_text())["cpu_seconds"] for path in records) / 3600
+
+
+def main(_: Sequence[str]) -> None:
+    """Measures what is missing, and fills in the page's template."""
+    rows = _compared("suite", list(_NAMES), _IN_FULL, "--num_heads=2")
+    rows += _compared("rest", _ON_EVERY_TASK, [task for task in _SUITE if task not in _IN_FULL])
+    rows.sort(key=lambda row: _SUITE.index(row["task"]))
+    found = report.summaries(rows)
+    presets = {task: _preset_table(task) for task in _PRESETS}
+
+    figure = dnc.plot.comparison(dnc.Comparison(rows))
+    figure.savefig(_DOCS / "figures" / "comparison.png", dpi=100)
+    template = (Path(__file__).parent / "comparison.md.in").read_text("utf-8")
+    page = template.format(
+        machine=common.machine(),
+        hours=_core_hours(),
+        terms=" \\\n  ".join(_TERMS),
+        longer=_score_table(found, report.Summary.longer),
+        trained=_score_table(found, report.Summary.trained),
+        losses=_losses(found),
+        costs=_cost_table(found["reverse_string"]),
+        **presets,
+    )
+    (_DOCS / "comparison_results.md").write_text(page, "utf-8")
+    print(page)
+
+
+if __name__ == "__main__":
+    app.run(main)
