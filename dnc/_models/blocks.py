@@ -187,7 +187,7 @@ class BlockConfig(network.NetworkConfig):
             sequences = scan.Sequences(batch, state, lengths, resets, key)
             return backends.run(backend, self, params, sequences, keep_state=True)
 
-        # Made here, what no sequence has of its own is one constant. XLA is slow to fold a batch's.
+        # Without resets, one span serves all sequences. XLA is slow to fold a batch of constants.
         def run(state: State | None, xs: Array, length: Array | None, resets: Array | None) -> Any:
             return self._sequence(params, state, xs, _span(time, length, resets))
 

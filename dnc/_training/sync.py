@@ -96,9 +96,10 @@ class Lockstep:
         packed = np.zeros((*active.shape, rows, time, channels), np.float32)
         for place, batch in drawn.items():
             active[place], packed[place][: len(batch), : batch.shape[1]] = True, batch
-        # A seed that has ended counts on, with empty batches. Held still at an update where the
-        # optimizer has costly work to do, it would have that work done at every update.
-        active[~active.any(1)] = active.any(0)
+        # A seed that has ended counts on with empty batches, and its state is not read again. Held
+        # still where the optimizer has costly work to do, it would have that done at every update.
+        has_ended = ~active.any(1)
+        active[has_ended] = active.any(0)
         if not (self.mesh or self.placement.accelerated):
             return active, packed  # the call takes NumPy arrays faster than `device_put` does
         return self._put(active), self._put(packed, None, None, AXIS)
