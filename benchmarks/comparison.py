@@ -2,7 +2,8 @@
 
     taskset -c 0 python benchmarks/comparison.py
 
-Runs are kept in --folder, so the command goes on from where it was stopped.
+Runs are kept in --folder, so the command goes on from where it was stopped. After a change to a
+preset, delete its `presets`.
 """
 
 import csv
@@ -53,7 +54,7 @@ _PRESETS = {
     "repeat_copy": tuple(_NAMES),
     "mqar": ("dnc", "lstm", "transformer", "deltanet"),
 }
-_CLEAR_LEAD = 0.05
+_CLEAR_LEAD, _ABOVE_A_GUESS = 0.05, 0.55
 
 Summaries = dict[str, dict[str, report.Summary]]
 Scores = Callable[[report.Summary], list[float]]
@@ -121,8 +122,9 @@ def _preset_table(task: str) -> str:
 
 def _score_table(found: Summaries, scores: Scores) -> str:
     def cell(summary: report.Summary) -> str:
-        median, best = statistics.median(scores(summary)), max(scores(summary))
-        shown = f"{100 * median:.0f} ({100 * best:.0f})"
+        seeds = scores(summary)
+        median = statistics.median(seeds)
+        shown = f"{100 * median:.0f} ({100 * min(seeds):.0f} to {100 * max(seeds):.0f})"
         if summary.diverged:
             shown += f", {summary.diverged} diverged"
         return f"**{shown}**" if median >= 0.9 else shown
@@ -135,15 +137,15 @@ def _score_table(found: Summaries, scores: Scores) -> str:
 
 
 def _losses(found: Summaries) -> str:
-    """Returns a table of the models whose median is clearly above the DNC's."""
+    """Returns a table of the models whose median is clearly above the DNC's, and a guess's."""
 
     def ahead(by_model: dict[str, report.Summary], scores: Scores) -> str:
         medians = {model: statistics.median(scores(each)) for model, each in by_model.items()}
-        leads = {model: median - medians["dnc"] for model, median in medians.items()}
+        bar = max(medians["dnc"] + _CLEAR_LEAD, _ABOVE_A_GUESS)
         return ", ".join(
-            f"{_NAMES[model]} +{100 * lead:.0f}"
-            for model, lead in leads.items()
-            if lead > _CLEAR_LEAD
+            f"{_NAMES[model]} +{100 * (median - medians['dnc']):.0f}"
+            for model, median in medians.items()
+            if median > bar
         )
 
     rows = [
@@ -180,6 +182,7 @@ def main(_: Sequence[str]) -> None:
     rows += _compared("rest", _ON_EVERY_TASK, [task for task in _SUITE if task not in _IN_FULL])
     rows.sort(key=lambda row: _SUITE.index(row["task"]))
     found = report.summaries(rows)
+    wholly = report.summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
     presets = {task: _preset_table(task) for task in _PRESETS}
 
     figure = dnc.plot.comparison(dnc.Comparison(rows))
@@ -190,6 +193,7 @@ def main(_: Sequence[str]) -> None:
         hours=_core_hours(),
         terms=" \\\n  ".join(_TERMS),
         longer=_score_table(found, report.Summary.longer),
+        wholly=_score_table(wholly, report.Summary.longer),
         trained=_score_table(found, report.Summary.trained),
         losses=_losses(found),
         costs=_cost_table(found["reverse_string"]),
