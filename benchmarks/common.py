@@ -1,13 +1,15 @@
-"""What the benchmarks share: running the commands, and writing a page."""
+"""What the benchmarks share: running the commands, keeping results, and writing a page."""
 
 import contextlib
+import json
 import os
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -15,6 +17,14 @@ ROOT = Path(__file__).resolve().parent.parent
 def train(*flags: object) -> None:
     """Runs train.py, with its output left on the screen."""
     subprocess.run([sys.executable, str(ROOT / "train.py"), *map(str, flags)], check=True)
+
+
+def kept(file: Path, measure: Callable[[], Any]) -> Any:
+    """Returns a measurement from its JSON file, and makes it first if there is no such file."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(measure()))
+    return json.loads(file.read_text())
 
 
 def machine() -> str:

@@ -22,9 +22,9 @@ import common
 from absl import app, flags
 
 import dnc
+from dnc._cli.compare import SUITE
 from dnc._comparing import report
 from dnc._storage.log import Row
-from dnc.tasks._formal import FormalTask
 
 _FOLDER = flags.DEFINE_string("folder", "runs/comparison", "Where runs and scores are kept.")
 _DOCS = common.ROOT / "docs"
@@ -43,7 +43,6 @@ _TERMS = (
     "--optimizer soap --optimizer_epsilon 1e-6 --hidden_size 32",
     "--num_sequences 64 --report_interval 500 --report_sequences 16 --device cpu",
 )
-_SUITE = [name for name, kind in dnc.tasks.TASKS.items() if issubclass(kind, FormalTask)]
 # All models run on these. The Transformer and DeltaNet would more than double the others' time.
 _IN_FULL = (
     *("parity", "modular_arithmetic", "stack_manipulation", "reverse_string"),
@@ -80,8 +79,8 @@ def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str
 
 def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
     """Trains a preset from a cold start, unless that has been done, and returns how it fared."""
-    kept = Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json")
-    if not kept.exists():
+
+    def measure() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             recipe = f"--task={task}", f"--model={model}", f"--seed={seed}", "--device=cpu"
             command = sys.executable, str(common.ROOT / "train.py"), *recipe
@@ -91,10 +90,9 @@ def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
             seconds = _children_seconds() - before
             run: Any = dnc.load(Path(folder, "run"))
         scores = dnc.evaluate(run.config, run.params, run.task, num_sequences=1024, device="cpu")
-        record = dict(scores, solved=run.outcome == "solved", cpu_seconds=seconds)
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(record))
-    return json.loads(kept.read_text())
+        return dict(scores, solved=run.outcome == "solved", cpu_seconds=seconds)
+
+    return common.kept(Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json"), measure)
 
 
 def _children_seconds() -> float:
@@ -179,8 +177,8 @@ def _core_hours() -> float:
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
     rows = _compared("suite", list(_NAMES), _IN_FULL, "--num_heads=2")
-    rows += _compared("rest", _ON_EVERY_TASK, [task for task in _SUITE if task not in _IN_FULL])
-    rows.sort(key=lambda row: _SUITE.index(row["task"]))
+    rows += _compared("rest", _ON_EVERY_TASK, [task for task in SUITE if task not in _IN_FULL])
+    rows.sort(key=lambda row: SUITE.index(row["task"]))
     found = report.summaries(rows)
     wholly = report.summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
     presets = {task: _preset_table(task) for task in _PRESETS}

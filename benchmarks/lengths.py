@@ -6,9 +6,8 @@ Runs and scores are kept in --folder, so the command goes on from where it was s
 """
 
 import dataclasses
-import json
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import common
 from absl import app, flags
 
 import dnc
-from dnc.tasks._formal import FormalTask
+from dnc._cli.compare import SUITE
 
 _FOLDER = flags.DEFINE_string("folder", "runs/lengths", "Where runs and scores are kept.")
 _ONLY = flags.DEFINE_list("only", [], "Do just these rows, and write no page.")
@@ -24,7 +23,6 @@ _TEST = flags.DEFINE_boolean("test", True, "Score lengths past 100. Turn it off 
 _DOCS = common.ROOT / "docs"
 
 _SEEDS, _SLOTS = 5, 2048
-_SUITE = [name for name, kind in dnc.tasks.TASKS.items() if issubclass(kind, FormalTask)]
 # Recipes with a part taken out: the task, and the flags that do it.
 _ABLATIONS = {
     "odds_blurred": ("odds_first", "--min_sharpness=1"),
@@ -36,12 +34,6 @@ _ABLATIONS = {
     "cycle_counting": ("cycle_navigation", "--forget_gate_offset=0 --controller_init_scale=1"),
     "sort_leaking": ("bucket_sort", "--forget_gate_offset=0"),
 }
-
-
-def _kept(file: Path, measure: Callable[[], Any]) -> Any:
-    if not file.exists():
-        file.write_text(json.dumps(measure()))
-    return json.loads(file.read_text())
 
 
 def _run(name: str, seed: int) -> Any:
@@ -73,13 +65,13 @@ def _measure(name: str) -> dict[str, Any]:
     def test() -> list[Any]:
         return _scores(name, "test", *((1000, 1000, 64) if is_copy else (41, 500, 512)))
 
-    validation = _kept(place / "validation.json", validate)
+    validation = common.kept(place / "validation.json", validate)
     ranks = [(each["bit_accuracy" if is_copy else "score"], -each["loss"]) for each in validation]
     print(name, "on lengths 41 to 100:", [(round(a, 4), float(f"{-b:.2g}")) for a, b in ranks])
     return dict(
         chosen=ranks.index(max(ranks)),
         sequences=_run(name, 0).sequences,
-        test=_kept(place / "test.json", test) if _TEST.value else None,
+        test=common.kept(place / "test.json", test) if _TEST.value else None,
     )
 
 
@@ -91,7 +83,7 @@ def _by_seed(found: dict[str, Any], score: str) -> str:
 
 def _suite_table(found: dict[str, Any]) -> str:
     rows = []
-    for name in _SUITE:
+    for name in SUITE:
         scores = [100 * each["score"] for each in found[name]["test"]]
         figures = scores[found[name]["chosen"]], statistics.median(scores)
         row = f"`{name}`", *(f"{figure:.1f}" for figure in figures), _by_seed(found[name], "score")
@@ -110,17 +102,17 @@ def _ablation_table(found: dict[str, Any]) -> str:
 
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
-    names = [*_SUITE, "copy", *_ABLATIONS]
+    names = [*SUITE, "copy", *_ABLATIONS]
     if unknown := set(_ONLY.value) - set(names):
         raise app.UsageError(f"--only has {min(unknown)}; choose from {', '.join(names)}.")
     found = {name: _measure(name) for name in _ONLY.value or names}
     if _ONLY.value or not _TEST.value:
         return
-    scores = {name: [each["score"] for each in found[name]["test"]] for name in _SUITE}
+    scores = {name: [each["score"] for each in found[name]["test"]] for name in SUITE}
     template = (Path(__file__).parent / "lengths.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
-        solved=sum(scores[name][found[name]["chosen"]] >= 0.9 for name in _SUITE),
+        solved=sum(scores[name][found[name]["chosen"]] >= 0.9 for name in SUITE),
         solved_by_median=sum(statistics.median(each) >= 0.9 for each in scores.values()),
         suite=_suite_table(found),
         copies=_by_seed(found["copy"], "sequence_accuracy"),

@@ -5,7 +5,6 @@
 Runs and measurements are kept in --folder, so the command goes on from where it was stopped.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,9 +43,7 @@ _MEASUREMENTS: dict[str, Callable[[Path], Any]] = {
 def _measured(name: str) -> Any:
     folder = Path(_FOLDER.value)
     folder.mkdir(parents=True, exist_ok=True)
-    if not (file := folder / f"{name}.json").exists():
-        file.write_text(json.dumps(_MEASUREMENTS[name](folder)))
-    return json.loads(file.read_text())
+    return common.kept(folder / f"{name}.json", lambda: _MEASUREMENTS[name](folder))
 
 
 def main(_: Sequence[str]) -> None:

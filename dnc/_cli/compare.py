@@ -20,7 +20,7 @@ from dnc._storage.settings import TrainConfig, check_device
 from dnc.tasks import TASKS
 from dnc.tasks._formal import FormalTask
 
-_SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
+SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ def _named(flag: str, text: str) -> dict[str, Any]:
         if colon:
             pairs.append((name, _from_file(_checks.path(file), name)))
         elif flag == "tasks" and entry.lower() == "chomsky":
-            pairs += [(task, task) for task in _SUITE]
+            pairs += [(task, task) for task in SUITE]
         else:
             known = command.as_spelt(entry)
             pairs.append((known, known))
