@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -49,6 +50,21 @@ def delta_rule(
     return memory, gates.query @ memory
 
 
+def _unit_lower_inverse(matrix: Float[Array, "time time"]) -> Float[Array, "time time"]:
+    """Returns the inverse of a matrix, taken to have ones on its diagonal and zeros above it.
+
+    Inverted blocks on the diagonal are joined in pairs: [A 0; C B]^-1 = [A' 0; -B' C A' B'].
+    On a CPU, JAX's own solver hangs for good if all of XLA's threads are in large batches of it.
+    """
+    inverse, size = jnp.eye(len(matrix), dtype=matrix.dtype), 1
+    while size < len(matrix):
+        block = np.arange(len(matrix)) // size
+        is_corner = (block[:, None] % 2 == 1) & (block[:, None] - 1 == block[None])
+        inverse = inverse - inverse @ jnp.where(is_corner, matrix, 0) @ inverse
+        size *= 2
+    return inverse
+
+
 def delta_rule_for_chunk(
     memory: Float[Array, "key value"], chunk: tuple[Gates, Array]
 ) -> tuple[Float[Array, "key value"], Float[Array, "time value"]]:
@@ -63,12 +79,8 @@ def delta_rule_for_chunk(
     between = jnp.exp(jnp.where(reaches, logs[:, None] - logs[None], -jnp.inf))
     from_start = jnp.where(episodes == 0, jnp.exp(logs), 0)[:, None]
 
-    added = jax.scipy.linalg.solve_triangular(
-        strengths[:, None] * between * (keys @ keys.T),
-        strengths[:, None] * (values - from_start * keys @ memory),
-        lower=True,
-        unit_diagonal=True,
-    )
+    inverse = _unit_lower_inverse(strengths[:, None] * between * (keys @ keys.T))
+    added = inverse @ (strengths[:, None] * (values - from_start * keys @ memory))
     read = from_start * queries @ memory + between * (queries @ keys.T) @ added
     return from_start[-1:] * memory + (between[-1:] * keys.T) @ added, read
 
@@ -81,7 +93,7 @@ def _scan_chunks(memory: Array, gates: Gates, resets: Array) -> tuple[Array, Arr
         padding = [(0, -time % _CHUNK)] + [(0, 0)] * (steps.ndim - 1)
         return jnp.pad(steps, padding).reshape(-1, _CHUNK, *steps.shape[1:])
 
-    memory, gates = _trees.converted((memory, gates), jnp.bfloat16, jnp.float32)  # for the solver
+    memory, gates = _trees.converted((memory, gates), jnp.bfloat16, jnp.float32)  # for the inverse
     memory, chunks = _trees.vary_together((memory, jax.tree.map(cut, (gates, resets))))
     memory, read = jax.lax.scan(delta_rule_for_chunk, memory, chunks)
     return memory.astype(dtype), read.reshape(-1, read.shape[-1])[:time].astype(dtype)
