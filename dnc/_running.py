@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc import _arguments, _checks, _encoding, _trees
-from dnc._models import backends, cache_key, equations, scan
+from dnc._models import backends, blocks, cache_key, equations, scan
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -245,6 +245,13 @@ def run(
     """Returns the final state, if it is to be kept, and the outputs of a batch."""
     request = backends.request(kernel, backends.platform((given.inputs, params)))
     return _run(config, params, given, request, keep_state)
+
+
+def before_read_out(config: blocks.BlockConfig, params: Params, given: Sequences) -> Array:
+    """Returns what a model of blocks gives its output layer, at each step of a batch."""
+    batch = _arguments.sequences(config, params, given, "batch", "time")
+    batch = _encoded(config, params, batch, backends.request("jax", "cpu"))
+    return blocks.before_read_out(config, params, scan.zero_padding(batch.inputs, batch.lengths))
 
 
 def apply(

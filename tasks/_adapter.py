@@ -66,6 +66,11 @@ class Adapted(BaseTask):
         """Whether compiled code of the task's may read the fields that it adds to `Batch`."""
         return self.default_loss is not None or self.feedback_steps > 0
 
+    @property
+    def tallies(self) -> bool:
+        """Whether the task reads a model's outputs, for scores of its own."""
+        return getattr(self.tally, "__func__", None) is not BaseTask.tally
+
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         """Returns the task's sample, having checked its shapes."""
         batch: Any = self._task.sample(rng, count)

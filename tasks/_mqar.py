@@ -117,4 +117,14 @@ class MQAR(_base.BaseTask):
         return batch
 
     def curriculum(self) -> list["MQAR"]:
-        return _base.doubled(self, "pairs")
+        """Doubles the most pairs. A given length grows with them."""
+        stages = _base.doubled(self, "pairs")
+        if self.sequence_length is None:
+            return stages
+        halves = (
+            self.sequence_length * stage.max_pairs // (2 * self.max_pairs) for stage in stages
+        )
+        return [
+            dataclasses.replace(stage, sequence_length=2 * half)
+            for stage, half in zip(stages, halves, strict=True)
+        ]

@@ -11,7 +11,7 @@ import pytest
 from helpers import SIZES, random_params
 
 import dnc
-from dnc._models import scan, transformer
+from dnc._models import deltanet, scan, transformer
 
 BLOCKS = dict(input_size=3, output_size=2, hidden_size=8, num_heads=2)
 TRANSFORMER = dnc.TransformerConfig(**BLOCKS, memory_size=24)
@@ -124,6 +124,20 @@ def test_a_sequence_at_once_agrees_with_its_steps_in_outputs_states_and_gradient
     assert_close(differentiate(at_once, params, batch), differentiate(by_steps, params, batch))
 
 
+def test_a_chunk_of_one_key_written_in_full_keeps_only_the_last_value():
+    """Here a power series for the inverse would lose most of its digits."""
+    keys, values = np.full((16, 3), 3**-0.5, np.float32), inputs(16)
+    gates = deltanet.Gates(keys, keys, values, jnp.ones(16), jnp.zeros(16))
+    _, read = jax.jit(deltanet.delta_rule_for_chunk)(jnp.ones((3, 3)), (gates, np.zeros(16, bool)))
+    assert_close(read, values, 2e-6)
+
+
+def test_deltanet_calls_no_lapack_whose_batches_can_hang_the_cpus_threads():
+    gradient = jax.grad(lambda params: dnc.apply(DELTANET, params, inputs(2, 19)).sum())
+    lowered = jax.jit(gradient).trace(random_params(DELTANET)).lower(lowering_platforms=("cpu",))
+    assert "lapack" not in lowered.as_text()
+
+
 @each_parallel
 def test_no_output_depends_on_a_later_input(config):
     params, batch = random_params(config), inputs(1, 19)
@@ -155,6 +169,28 @@ def test_half_precision_no_steps_and_a_demand_for_the_kernel(config):
     assert jax.eval_shape(run, params, inputs(2, 0)).shape == (2, 0, 2)
     with pytest.raises(ValueError, match="kernel=fused cannot run"):
         run(params, inputs(2, 3), kernel="fused")
+
+
+def test_a_tied_model_scores_each_token_by_its_embedding():
+    untied = dataclasses.replace(TRANSFORMER, input_size=7, output_size=4, token_embedding_size=4)
+    tied = dataclasses.replace(untied, output_size=7, tie_embedding=True)
+    params, tokens = random_params(tied), np.array([[3, 0, 6, 3, 1]])
+    expected = dnc.apply(untied, params, tokens) @ params["embedding"].T / np.sqrt(4)
+    assert_close(dnc.apply(tied, params, tokens), expected)
+    assert_close(dnc.unroll(tied, params, tokens[0])[1], expected[0])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(tie_embedding=True), "tie_embedding needs an embedding"),
+        (dict(tie_embedding=True, token_embedding_size=4), "3 tokens and 2 outputs"),
+        (dict(tie_embedding="no", token_embedding_size=4), "tie_embedding"),
+    ],
+)
+def test_a_tie_that_cannot_hold_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        dnc.init(dnc.DeltaNetConfig(**BLOCKS, **settings), jax.random.key(0))
 
 
 def test_heads_must_divide_the_width():

@@ -41,6 +41,13 @@ def test_a_review_draws_evenly_from_earlier_stages(size):
 
 
 @pytest.mark.slow
+def test_a_short_stage_fills_a_batch_of_tokens_with_more_sequences():
+    task = dnc.tasks.MQAR(min_pairs=2, max_pairs=8, sequence_length=64)
+    stages = list(map(Adapted, task.curriculum()))
+    feed = batches.Feed(stages[-1], stages, dnc.TrainConfig(batch_tokens=128), np.inf, False)
+    assert [feed.stream(0)(0, stage).shape[:2] for stage in (0, 1)] == [(8, 15), (4, 31)]
+
+
 def test_an_early_stage_trains_and_is_scored_with_a_smaller_memory():
     def run(slots, task, **settings):
         config = dataclasses.replace(MODELS["dnc"], memory_size=slots)

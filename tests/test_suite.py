@@ -154,6 +154,16 @@ def test_mqar_asks_each_key_once_and_wants_its_value(task):
     assert lengths_of(batch.mask).max() == task.longest_length()
 
 
+@pytest.mark.parametrize(
+    ("pairs", "length", "lengths"),
+    [(16, 128, [32, 64, 128]), (16, None, [None] * 3), (11, 46, [16, 32, 46])],
+)
+def test_mqars_stages_keep_their_tokens_for_each_pair(pairs, length, lengths):
+    stages = tasks.MQAR(min_pairs=4, max_pairs=pairs, sequence_length=length).curriculum()
+    assert [stage.max_pairs for stage in stages] == [4, 8, pairs]
+    assert [stage.sequence_length for stage in stages] == lengths
+
+
 def test_mqar_gaps_follow_the_power_law():
     batch = tasks.MQAR(max_pairs=1, sequence_length=10).sample(np.random.default_rng(0), 4000)
     odds = np.array([1, 2, 3, 4]) ** -0.99

@@ -7,6 +7,7 @@ whole sequence at once, which is faster.
 import abc
 import dataclasses
 import functools
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -61,11 +62,14 @@ class BlockConfig(network.NetworkConfig):
 
     Attributes:
         num_heads: Heads in each block. They divide hidden_size between them.
+        tie_embedding: Score each token by its own embedding, in place of weights for each output.
+            The outputs must be the same tokens as the inputs. By default, off.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "max_grad_norm": 1}
     num_layers: int = 2
     num_heads: int = 4
+    tie_embedding: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +78,12 @@ class BlockConfig(network.NetworkConfig):
             raise _checks.SettingError(
                 f"@hidden_size={self.hidden_size} must be a multiple of "
                 f"@num_heads={self.num_heads}."
+            )
+        if self.tie_embedding is not None:
+            _checks.switches(self, "tie_embedding")
+        if self.tie_embedding and not self.token_embedding_size:
+            raise _checks.SettingError(
+                "@tie_embedding needs an embedding; set @token_embedding_size, or turn it off."
             )
 
     @property
@@ -101,8 +111,20 @@ class BlockConfig(network.NetworkConfig):
     ) -> tuple[State, Float[Array, "time hidden"]]:
         """Returns what `mix_step` does for a whole sequence. None stands for the first state."""
 
+    def _output_width(self) -> int:
+        """Returns the width of the last layer. A recipe sets the two sizes after the others."""
+        if not (self.tie_embedding and self.token_embedding_size):
+            return self.output_size
+        if self.input_size != self.output_size:
+            raise _checks.SettingError(
+                f"@tie_embedding needs an output for each token, but there are {self.input_size:,} "
+                f"tokens and {self.output_size:,} outputs; turn it off."
+            )
+        return self.token_embedding_size
+
     def init(self, key: Array) -> Params:
         """Returns new parameters."""
+        output_width = self._output_width()
         size, keys = self.hidden_size, iter(jax.random.split(key, 3 * self.num_layers + 2))
         blocks = [
             {
@@ -118,7 +140,7 @@ class BlockConfig(network.NetworkConfig):
             "input": layers.init_dense(next(keys), self.step_input_size, size),
             "blocks": blocks,
             "output_norm": layers.init_norm(size),
-            "output": layers.init_dense(next(keys), size, self.output_size),
+            "output": layers.init_dense(next(keys), size, output_width),
         } | network.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> tuple[State, ...]:
@@ -133,6 +155,8 @@ class BlockConfig(network.NetworkConfig):
     def read_out(self, params: Params, x: Float[Array, " hidden"]) -> Float[Array, " outputs"]:
         """Returns the output, from that of the last block."""
         y = layers.dense(params["output"], layers.layer_norm(params["output_norm"], x))
+        if self.tie_embedding:  # the root keeps the first outputs' variance near 1
+            y = params["embedding"] @ (y / math.sqrt(len(y)))
         return layers.clip(y, self.clip_value)
 
     def step(
@@ -150,8 +174,8 @@ class BlockConfig(network.NetworkConfig):
 
     def _sequence(
         self, params: Params, state: State | None, xs: Float[Array, "time inputs"], span: Span
-    ) -> tuple[State, Float[Array, "time outputs"]]:
-        """`step`, for all steps at once."""
+    ) -> tuple[State, Float[Array, "time hidden"]]:
+        """`step` as far as `read_out`, for all steps at once."""
         each_step = functools.partial(jax.vmap, in_axes=(None, 0))
         xs, states = each_step(layers.dense)(params["input"], xs), []
         for block, old in zip(params["blocks"], state or [None] * self.num_layers, strict=True):
@@ -160,7 +184,7 @@ class BlockConfig(network.NetworkConfig):
             xs = xs + mixed
             xs = xs + each_step(self.mlp)(block, xs)
             states.append(new)
-        return tuple(states), each_step(self.read_out)(params, xs)
+        return tuple(states), xs
 
     def _has_sequence_form(self) -> bool:
         """A subclass that changes a step, and not the form for a sequence, must be run by steps."""
@@ -189,7 +213,26 @@ class BlockConfig(network.NetworkConfig):
 
         # Without resets, one span serves all sequences. XLA is slow to fold a batch of constants.
         def run(state: State | None, xs: Array, length: Array | None, resets: Array | None) -> Any:
-            return self._sequence(params, state, xs, _span(time, length, resets))
+            state, xs = self._sequence(params, state, xs, _span(time, length, resets))
+            return state, jax.vmap(self.read_out, (None, 0))(params, xs)
 
         with scan.full_precision():
             return jax.vmap(run)(backends.in_type_of(self, params, state), batch, lengths, resets)
+
+
+def ends_in_read_out(config: object) -> bool:
+    """Tells whether a model's outputs are its `read_out` of `before_read_out`."""
+    return (
+        isinstance(config, BlockConfig)
+        and config._has_sequence_form()
+        and type(config).apply_with_state is BlockConfig.apply_with_state
+    )
+
+
+def before_read_out(
+    config: BlockConfig, params: Params, batch: Float[Array, "batch time inputs"]
+) -> Float[Array, "batch time hidden"]:
+    """Returns the last block's outputs, for sequences that are run from the first state."""
+    span = _span(batch.shape[1], None, None)
+    with scan.full_precision():
+        return jax.vmap(lambda xs: config._sequence(params, None, xs, span)[1])(batch)

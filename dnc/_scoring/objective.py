@@ -13,10 +13,18 @@ from dnc import losses
 from dnc._checks import UserError
 from dnc._models.base import Params, State
 from dnc._models.scan import Sequences
+from dnc._scoring import vocabulary
 from dnc._scoring.feedback import Feedback
 from dnc._scoring.packing import Packing
 from dnc._scoring.runner import Runner
 from dnc.tasks import Batch
+
+
+def _sequences(batch: Batch) -> Sequences:
+    """Returns a batch's inputs, each as far as its last target."""
+    steps = jnp.arange(1, batch.mask.shape[1] + 1, dtype=jnp.int32)
+    lengths = jnp.where(batch.mask != 0, steps[None], 0).max(1)
+    return Sequences(batch.inputs, lengths=lengths)  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +61,18 @@ class Objective:
         self, params: Params, batch: Batch, key: Array | None = None, rows: Array | None = None
     ) -> Array:
         """Runs each sequence to its last target. `key` turns on dropout, drawn by `rows`."""
-        steps = jnp.arange(1, batch.mask.shape[1] + 1, dtype=jnp.int32)
-        lengths = jnp.where(batch.mask != 0, steps[None], 0).max(1)
-        sequences = Sequences(batch.inputs, lengths=lengths, key=key, rows=rows)  # type: ignore[arg-type]
-        return self._model_for(batch)(params, sequences)
+        return self._model_for(batch)(params, _sequences(batch)._replace(key=key, rows=rows))
+
+    @property
+    def skips_steps(self) -> bool:
+        """Whether `at_targets` applies, and is worth using."""
+        is_stock_loss = self.loss is losses.softmax_cross_entropy
+        return is_stock_loss and vocabulary.is_worth_skipping(self.model.config)
+
+    def at_targets(self, params: Params, batch: Batch) -> tuple[Array, Array]:
+        """Returns each sequence's loss and which labels are right, without making all outputs."""
+        hidden = self.model.before_read_out(params, _sequences(batch))
+        return vocabulary.score(self.model.config, params, hidden, batch)
 
     def continued(
         self, params: Params, batch: Batch, state: State, is_first: Array, key: Array, rows: Array

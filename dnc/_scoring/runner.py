@@ -13,6 +13,7 @@ from dnc import _encoding, _running
 from dnc._kernel import calls, primitives
 from dnc._models import SAMConfig, backends, shapes
 from dnc._models.base import ModelConfig, Params, State
+from dnc._models.blocks import BlockConfig
 from dnc._models.scan import Sequences
 
 
@@ -61,6 +62,12 @@ class Runner:
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):
             return _running.run(self.config, params, batch, self._kernel, keep_state=keep_state)
+
+    def before_read_out(self, params: Params, batch: Sequences) -> Array:
+        """Returns what the output layer is given, if the model is one of blocks."""
+        assert isinstance(self.config, BlockConfig)
+        batch = batch._replace(inputs=_encoding.for_model(self.config, batch.inputs))
+        return _running.before_read_out(self.config, params, batch)
 
     def with_at_most(self, slots: int) -> "Runner":
         """Returns the same model, which has a memory, with no more slots than these."""

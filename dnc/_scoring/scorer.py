@@ -47,7 +47,13 @@ def _tally(kind: str, batch: Batch, outputs: np.ndarray) -> dict[str, float]:
         right = labels == np.atleast_3d(batch.targets)
     else:
         right = (outputs > 0) == (batch.targets > 0.5)
-    wrong = ~(right & ~np.isnan(outputs[..., :1])) & counted[..., None]
+    return _tally_right(batch, right & ~np.isnan(outputs[..., :1]))
+
+
+def _tally_right(batch: Batch, right: np.ndarray) -> dict[str, float]:
+    """`right` tells, for each label or bit of each step, whether the model gave it."""
+    counted = batch.mask != 0
+    wrong = ~right & counted[..., None]
     return {
         "values": counted.sum() * right.shape[2],
         "wrong values": wrong.sum(),
@@ -106,11 +112,15 @@ class Scorer:
         """
         has_none = task.target_kind == "custom" and task.default_loss is None
         default = objective.loss if has_none else losses.for_task(task)
+        self._skips_steps = objective.skips_steps and objective.loss is default and not task.tallies
 
         def run(params: Params, packed: Array) -> tuple[list[Array], Fields | None]:
             batch = objective.batch(params, packed, training=False)
-            outputs = objective.outputs(params, batch)
             played = fields_of(batch) if objective.feedback else None
+            if self._skips_steps:
+                loss, right = objective.at_targets(params, batch)
+                return [right, loss, loss], played
+            outputs = objective.outputs(params, batch)
             return [outputs, objective.losses(outputs, batch), default(outputs, batch)], played
 
         self._jitted, self._config = jax.jit(run), objective.model.config
@@ -125,7 +135,8 @@ class Scorer:
         # The model's sizes may be past what can even be traced.
         footprint.require(Footprint(shapes.state_bytes(self._config)), what, advice, self._device)
         packed = jax.ShapeDtypeStruct((rows, steps, self._packing.channels), np.float32)
-        tallies = _TALLY_BYTES * rows * steps * self._config.output_size
+        channels = self._packing.channels if self._skips_steps else self._config.output_size
+        tallies = _TALLY_BYTES * rows * steps * channels
         needed = footprint.of(self._jitted, params, packed).plus(footprint.size(packed) + tallies)
         if self._rows_that_fit or self._reserved is not None:  # the compiler has its memory by now
             needed = needed._replace(compiling=footprint.KEPT_BY_A_PROGRAM)
@@ -156,6 +167,8 @@ class Scorer:
         if steps < time:
             outputs = np.pad(outputs, ((0, 0), (0, time - steps), (0, 0)))
         counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
+        if self._skips_steps:
+            return counts | _tally_right(batch, outputs)
         return counts | _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:

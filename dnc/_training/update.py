@@ -90,11 +90,14 @@ class Update:
         batch = self.objective.batch(_trees.unravel(flat, self.shapes), packed, training=True)
 
         def total(params: Params) -> tuple[Array, State]:
+            objective, after = self.objective, None
             if self.chunks:
-                after, outputs = self.objective.continued(params, batch, state, is_first, key, rows)
+                after, outputs = objective.continued(params, batch, state, is_first, key, rows)
+                losses = objective.losses(outputs, batch)
+            elif objective.skips_steps:
+                losses, _ = objective.at_targets(params, batch)
             else:
-                after, outputs = None, self.objective.outputs(params, batch, key, rows)
-            losses = self.objective.losses(outputs, batch)
+                losses = objective.losses(objective.outputs(params, batch, key, rows), batch)
             return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum(), after
 
         params = _trees.unravel(flat, self.shapes)
