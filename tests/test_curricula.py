@@ -40,7 +40,6 @@ def test_a_review_draws_evenly_from_earlier_stages(size):
     assert set(stream(0, 0)[..., -1].sum(1)) == {30}
 
 
-@pytest.mark.slow
 def test_a_short_stage_fills_a_batch_of_tokens_with_more_sequences():
     task = dnc.tasks.MQAR(min_pairs=2, max_pairs=8, sequence_length=64)
     stages = list(map(Adapted, task.curriculum()))
@@ -48,6 +47,7 @@ def test_a_short_stage_fills_a_batch_of_tokens_with_more_sequences():
     assert [feed.stream(0)(0, stage).shape[:2] for stage in (0, 1)] == [(8, 15), (4, 31)]
 
 
+@pytest.mark.slow
 def test_an_early_stage_trains_and_is_scored_with_a_smaller_memory():
     def run(slots, task, **settings):
         config = dataclasses.replace(MODELS["dnc"], memory_size=slots)
