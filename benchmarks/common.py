@@ -14,9 +14,19 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def train(*flags: object) -> None:
+def train(*flags: object, **environment: str) -> None:
     """Runs train.py, with its output left on the screen."""
-    subprocess.run([sys.executable, str(ROOT / "train.py"), *map(str, flags)], check=True)
+    command = sys.executable, str(ROOT / "train.py"), *map(str, flags)
+    subprocess.run(command, check=True, env=os.environ | environment)
+
+
+def cpu_seconds_to_train(folder: str, *flags: object) -> float:
+    """Trains into `folder`/run with nothing compiled yet, and returns the CPU time that it took."""
+    before = os.times()
+    train(*flags, "--device=cpu", f"--checkpoint_dir={folder}/run", XDG_CACHE_HOME=folder)
+    after = os.times()
+    user = after.children_user - before.children_user
+    return user + after.children_system - before.children_system
 
 
 def kept(file: Path, measure: Callable[[], Any]) -> Any:

@@ -8,8 +8,6 @@ preset, delete its `presets`.
 
 import csv
 import json
-import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -82,22 +80,13 @@ def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
 
     def measure() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            recipe = f"--task={task}", f"--model={model}", f"--seed={seed}", "--device=cpu"
-            command = sys.executable, str(common.ROOT / "train.py"), *recipe
-            before = _children_seconds()
-            cold = os.environ | {"XDG_CACHE_HOME": folder}
-            subprocess.run([*command, f"--checkpoint_dir={folder}/run"], check=True, env=cold)
-            seconds = _children_seconds() - before
+            recipe = f"--task={task}", f"--model={model}", f"--seed={seed}"
+            seconds = common.cpu_seconds_to_train(folder, *recipe)
             run: Any = dnc.load(Path(folder, "run"))
         scores = dnc.evaluate(run.config, run.params, run.task, num_sequences=1024, device="cpu")
         return dict(scores, solved=run.outcome == "solved", cpu_seconds=seconds)
 
     return common.kept(Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json"), measure)
-
-
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def _preset_table(task: str) -> str:

@@ -55,14 +55,28 @@ class MQAR(_base.BaseTask):
             # Its convolution pairs a key with its value, for which attention needs another block.
             "deltanet": dict(num_layers=1, base_learning_rate=0.01, curriculum=False),
         },
+        # Its last stage spans the paper's settings, from 4 pairs in 64 tokens to 64 in 512.
         "paper": {
             "all": dict(
                 vocabulary_size=8192,
                 min_pairs=4,
-                max_pairs=4,
-                sequence_length=64,
+                max_pairs=64,
+                sequence_length=512,
                 random_filler=False,
-            )
+                batch_tokens=2048,
+                curriculum=True,
+                curriculum_accuracy=0.8,
+                num_training_iterations=2000,
+                decay_iterations=2000,
+            ),
+            "transformer": dict(tie_embedding=True),
+            # Its one matrix must hold every pair, and keys of 64 channels blur 64 pairs together.
+            "deltanet": dict(
+                tie_embedding=True,
+                hidden_size=128,
+                token_embedding_size=128,
+                base_learning_rate=0.003,
+            ),
         },
     }
 

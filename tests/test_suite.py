@@ -138,7 +138,12 @@ def test_the_score_weighs_every_answer_alike():
 
 
 @pytest.mark.parametrize(
-    "task", [tasks.MQAR(), dnc.recipe("mqar", preset="paper")[1], tasks.MQAR(vocabulary_size=35)]
+    "task",
+    [
+        tasks.MQAR(),
+        dnc.recipe("mqar", preset="paper", max_pairs=4, sequence_length=64)[1],
+        tasks.MQAR(vocabulary_size=35),
+    ],
 )
 def test_mqar_asks_each_key_once_and_wants_its_value(task):
     batch, half = task.sample(np.random.default_rng(0), 200), task.vocabulary_size // 2
