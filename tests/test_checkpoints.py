@@ -135,6 +135,14 @@ def test_contradictions_are_refused_and_nothing_changes(folder):
     assert contents(folder) == before
 
 
+@pytest.mark.parametrize("name", ["tape_init", "tie_embedding"])
+def test_a_switch_that_is_turned_off_agrees_with_one_never_set(folder, name):
+    stored = checkpoint.Stored((folder / checkpoint.FILE).read_bytes(), folder)
+    stored.refuse_change(name, False, None)
+    with pytest.raises(ValueError, match=f"{name}=True contradicts"):
+        stored.refuse_change(name, True, None)
+
+
 @pytest.fixture(params=["ENOSYS", "ENOLCK", "EOPNOTSUPP"])
 def without_flock(request, monkeypatch):
     def flock(*_):

@@ -25,6 +25,7 @@ FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
+_OFF_UNLESS_SET = ("tape_init", "tie_embedding")  # for these, None and False are the same
 
 
 def _tuples(value: Any) -> Any:
@@ -208,13 +209,16 @@ class Stored:
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
         """Refuses a new value for a setting that a run cannot change. It may change its slots."""
+        setting = name.rpartition(".")[2]
+        if setting in _OFF_UNLESS_SET:
+            given, kept = bool(given), bool(kept)
         if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])
-        elif given != kept and name.rpartition(".")[2] != "memory_size":
+        elif given != kept and setting != "memory_size":
             raise SettingError(
                 f"@{name}={given} contradicts the run in {self.path.parent}, which has "
-                f"{name}={kept}; drop it, or use a new @checkpoint_dir."
+                f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."
             )
 
     def changed_task(self, changes: dict[str, Any]) -> Task:
