@@ -247,11 +247,14 @@ def run(
     return _run(config, params, given, request, keep_state)
 
 
-def before_read_out(config: blocks.BlockConfig, params: Params, given: Sequences) -> Array:
+def before_read_out(
+    config: blocks.BlockConfig, params: Params, given: Sequences, kernel: str
+) -> Array:
     """Returns what a model of blocks gives its output layer, at each step of a batch."""
     batch = _arguments.sequences(config, params, given, "batch", "time")
-    batch = _encoded(config, params, batch, backends.request("jax", "cpu"))
-    return blocks.before_read_out(config, params, scan.zero_padding(batch.inputs, batch.lengths))
+    request = backends.request(kernel, backends.platform((given.inputs, params)))
+    inputs = scan.zero_padding(_encoded(config, params, batch, request).inputs, batch.lengths)
+    return blocks.before_read_out(config, params, inputs, batch.lengths)
 
 
 def apply(

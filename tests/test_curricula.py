@@ -46,6 +46,10 @@ def test_a_short_stage_fills_a_batch_of_tokens_with_more_sequences():
     feed = batches.Feed(stages[-1], stages, dnc.TrainConfig(batch_tokens=128), np.inf, False)
     assert [feed.stream(0)(0, stage).shape[:2] for stage in (0, 1)] == [(8, 15), (4, 31)]
 
+    stages[0].longest_length = lambda: None  # as a user's task may say that it does not know
+    feed = batches.Feed(stages[-1], stages, dnc.TrainConfig(batch_tokens=128), np.inf, False)
+    assert feed.stream(0)(0, 0).shape[:2] == (4, 31)
+
 
 @pytest.mark.slow
 def test_an_early_stage_trains_and_is_scored_with_a_smaller_memory():

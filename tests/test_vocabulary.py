@@ -45,19 +45,39 @@ def skipping(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("task", [Scattered(), Scattered(labels=(2,))], ids=["one", "two"])
-def test_an_update_and_its_scores_are_those_of_all_the_outputs(task, skipping):
+def scores_of_an_update_made_both_ways(config, params, task, skipping):
     def train(**options):
-        options |= dict(quiet=True, params=guessing(), optimizer=optax.sgd(0.01))
-        run = dnc.train(MODEL, task, short(1, batch_size=40), **options)
-        return jax.tree.map(np.subtract, run.params, guessing()), dict(run.scores)
+        options |= dict(quiet=True, params=params, optimizer=optax.sgd(1.0))
+        run = dnc.train(config, task, short(1, batch_size=40), **options)
+        return jax.tree.map(np.subtract, run.params, params), dict(run.scores)
 
     expected = train(loss=lambda *given: dnc.losses.softmax_cross_entropy(*given))
-    assert not skipping and 0.05 < expected[1]["accuracy"] < 0.95
+    assert not skipping
     change, scores = train()
     assert len(skipping) >= 2
     assert_close(change, expected[0], 1e-3)  # a change has fewer digits than a parameter
     assert scores == pytest.approx(expected[1], rel=1e-5)
+    return scores
+
+
+@pytest.mark.parametrize("labels", [(), pytest.param((2,), marks=pytest.mark.slow)], ids=len)
+def test_an_update_and_its_scores_are_those_of_all_the_outputs(labels, skipping):
+    scores = scores_of_an_update_made_both_ways(MODEL, guessing(), Scattered(labels), skipping)
+    assert 0.05 < scores["accuracy"] < 0.95
+
+
+@pytest.mark.slow
+def test_so_they_are_with_a_tie_a_backward_lstm_and_a_mixer_that_reads_the_length(skipping):
+    class Measuring(dnc.DeltaNetConfig):
+        def mix_sequence(self, params, state, xs, span):
+            return super().mix_sequence(params, state, xs * span.length.astype(xs.dtype) / 10, span)
+
+    class Wide(Scattered):
+        input_size = 1024
+
+    sizes = SIZES | dict(input_size=1024, token_embedding_size=4, backward_size=2)
+    config = Measuring(**sizes, tie_embedding=True)
+    scores_of_an_update_made_both_ways(config, random_params(config), Wide(), skipping)
 
 
 def test_outputs_of_nan_are_never_right(skipping):

@@ -112,7 +112,10 @@ class BlockConfig(network.NetworkConfig):
         """Returns what `mix_step` does for a whole sequence. None stands for the first state."""
 
     def _output_width(self) -> int:
-        """Returns the width of the last layer. A recipe sets the two sizes after the others."""
+        """Returns the width of the last layer.
+
+        The sizes are checked here, since a recipe makes a config before it knows the task's.
+        """
         if not (self.tie_embedding and self.token_embedding_size):
             return self.output_size
         if self.input_size != self.output_size:
@@ -230,9 +233,15 @@ def ends_in_read_out(config: object) -> bool:
 
 
 def before_read_out(
-    config: BlockConfig, params: Params, batch: Float[Array, "batch time inputs"]
+    config: BlockConfig,
+    params: Params,
+    batch: Float[Array, "batch time inputs"],
+    lengths: Array | None,
 ) -> Float[Array, "batch time hidden"]:
     """Returns the last block's outputs, for sequences that are run from the first state."""
-    span = _span(batch.shape[1], None, None)
+
+    def run(xs: Array, length: Array | None) -> Array:
+        return config._sequence(params, None, xs, _span(len(xs), length, None))[1]
+
     with scan.full_precision():
-        return jax.vmap(lambda xs: config._sequence(params, None, xs, span)[1])(batch)
+        return jax.vmap(run)(batch, lengths)

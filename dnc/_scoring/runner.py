@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -58,16 +59,22 @@ class Runner:
     def run(self, params: Params, batch: Sequences, keep_state: bool = True) -> tuple[State, Array]:
         """Returns the final state, if it is to be kept, and the outputs for a batch."""
         batch = batch._replace(inputs=_encoding.for_model(self.config, batch.inputs))
-        # These are settings, not arguments, so that they reach the parts of a composite.
-        on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
-        with on_cpu, calls.at_most(self._cores):
+        with self._settings():
             return _running.run(self.config, params, batch, self._kernel, keep_state=keep_state)
 
     def before_read_out(self, params: Params, batch: Sequences) -> Array:
         """Returns what the output layer is given, if the model is one of blocks."""
         assert isinstance(self.config, BlockConfig)
         batch = batch._replace(inputs=_encoding.for_model(self.config, batch.inputs))
-        return _running.before_read_out(self.config, params, batch)
+        with self._settings():
+            return _running.before_read_out(self.config, params, batch, self._kernel)
+
+    @contextlib.contextmanager
+    def _settings(self) -> Iterator[None]:
+        """These are settings, not arguments, so that they reach the parts of a composite."""
+        on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
+        with on_cpu, calls.at_most(self._cores):
+            yield
 
     def with_at_most(self, slots: int) -> "Runner":
         """Returns the same model, which has a memory, with no more slots than these."""

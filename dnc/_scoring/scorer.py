@@ -160,16 +160,16 @@ class Scorer:
     ) -> dict[str, Any]:
         count, time = batch.mask.shape
         results, played = self._run(params, self._packing.pack(batch, rows, steps))
-        outputs, minimised, loss = (np.asarray(x)[:count] for x in results)
+        by_step, minimised, loss = (np.asarray(x)[:count] for x in results)
         if played:
             batch = self._packing.as_played(batch, played)
-        outputs = np.array(outputs[:, :time])
+        by_step = np.array(by_step[:, :time])
         if steps < time:
-            outputs = np.pad(outputs, ((0, 0), (0, time - steps), (0, 0)))
+            by_step = np.pad(by_step, ((0, 0), (0, time - steps), (0, 0)))
         counts = {"sequences": count, "minimised": minimised.sum(), "loss": loss.sum()}
         if self._skips_steps:
-            return counts | _tally_right(batch, outputs)
-        return counts | _tally(task.target_kind, batch, outputs) | task.tally(batch, outputs)
+            return counts | _tally_right(batch, right=by_step)
+        return counts | _tally(task.target_kind, batch, by_step) | task.tally(batch, by_step)
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
         # A call takes NumPy's arrays to the default device with less Python than `device_put` runs.

@@ -3,12 +3,14 @@
 With thousands of outputs, that layer and its softmax cost more than the rest of a small model.
 """
 
-from typing import Any
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Float, Int
 
 from dnc import losses
 from dnc._models import blocks, scan
@@ -19,24 +21,47 @@ _FEWEST_OUTPUTS = 1024
 _GROUP = 128  # steps whose outputs are made together
 
 
+class _Group(NamedTuple):
+    """Steps from any of a batch's sequences."""
+
+    hidden: Float[Array, "steps hidden"]
+    labels: Int[Array, "steps labels"]
+    mask: Float[Array, " steps"]
+
+
 def is_worth_skipping(config: ModelConfig) -> bool:
     """Tells whether a model has many outputs, and can make them for chosen steps."""
     return config.output_size >= _FEWEST_OUTPUTS and blocks.ends_in_read_out(config)
 
 
+def _scored(config: blocks.BlockConfig, params: Params, group: _Group) -> tuple[Array, Array]:
+    """Returns each step's loss, and which of its labels are right."""
+    with scan.full_precision():
+        outputs = jax.vmap(config.read_out, (None, 0))(params, group.hidden)
+    # Each step is passed off as a sequence, to have its own loss.
+    outputs, batch = outputs[:, None], Batch(*(field[:, None] for field in group))  # type: ignore[arg-type]
+    right = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)[:, 0] == group.labels
+    return losses.softmax_cross_entropy(outputs, batch), right & ~jnp.isnan(outputs[:, 0, :1])
+
+
+def _skipped(group: _Group) -> tuple[Array, Array]:
+    return jnp.zeros(group.mask.shape, group.hidden.dtype), jnp.zeros(group.labels.shape, bool)
+
+
 def score(
-    config: Any, params: Params, hidden: Float[Array, "batch time hidden"], batch: Batch
+    config: ModelConfig, params: Params, hidden: Float[Array, "batch time hidden"], batch: Batch
 ) -> tuple[Float[Array, " batch"], Bool[Array, "batch time labels"]]:
     """Returns each sequence's cross-entropy, and which labels of the steps with targets are right.
 
     No shape may depend on the mask. So the steps with targets are sorted to the front, all are cut
     into groups, and a group without a target is skipped.
     """
+    assert isinstance(config, blocks.BlockConfig)
     rows, time = batch.mask.shape
     order = jnp.argsort(batch.mask.ravel() == 0, stable=True)
 
-    def grouped(steps: Array) -> Array:
-        steps = steps.reshape(rows * time, *steps.shape[2:])[order]
+    def grouped(sequences: ArrayLike) -> Array:
+        steps = jnp.reshape(sequences, (rows * time, *jnp.shape(sequences)[2:]))[order]
         padding = [(0, -len(steps) % _GROUP)] + [(0, 0)] * (steps.ndim - 1)
         return jnp.pad(steps, padding).reshape(-1, _GROUP, *steps.shape[1:])
 
@@ -44,21 +69,11 @@ def score(
         steps = groups.reshape(-1, *groups.shape[2:])[jnp.argsort(order)]
         return steps.reshape(rows, time, *steps.shape[1:])
 
-    def scored(hidden: Array, labels: Array, mask: Array) -> tuple[Array, Array]:
-        with scan.full_precision():
-            outputs = jax.vmap(config.read_out, (None, 0))(params, hidden)
-        # Each step is passed off as a sequence, to have its own loss.
-        outputs, steps = outputs[:, None], Batch(hidden, labels[:, None], mask[:, None])  # type: ignore[arg-type]
-        right = _base.softmaxes(outputs, steps.targets.shape).argmax(-1)[:, 0] == labels
-        return losses.softmax_cross_entropy(outputs, steps), right & ~jnp.isnan(outputs[:, 0, :1])
-
-    def skipped(hidden: Array, labels: Array, mask: Array) -> tuple[Array, Array]:
-        return jnp.zeros(mask.shape, hidden.dtype), jnp.zeros(labels.shape, bool)
-
     @jax.checkpoint  # or room would be kept for the outputs of every group, skipped or not
-    def group(steps: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        return jax.lax.cond(steps[2].any(), scored, skipped, *steps)
+    def score_group(group: _Group) -> tuple[Array, Array]:
+        scored = functools.partial(_scored, config, params)
+        return jax.lax.cond(group.mask.any(), scored, _skipped, group)
 
-    steps = hidden, jnp.atleast_3d(batch.targets), batch.mask
-    each_step, right = jax.tree.map(in_place, jax.lax.map(group, jax.tree.map(grouped, steps)))
+    groups = _Group(grouped(hidden), grouped(jnp.atleast_3d(batch.targets)), grouped(batch.mask))
+    each_step, right = map(in_place, jax.lax.map(score_group, groups))
     return each_step.sum(1), right

@@ -81,7 +81,7 @@ class Feed:
                 {round_up(n) for n in range(min(_FEWEST_SLOTS, longest), longest + 1)}
             )
         elif train.batch_tokens:  # a short stage then has more sequences in each batch
-            stated = {stage.longest_length() for stage in stages}
+            stated = {stage.longest_length() or 0 for stage in stages}
             self.edges = sorted({n for n in stated if 0 < n < self.edges[0]} | set(self.edges))
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
