@@ -9,19 +9,36 @@ from collections.abc import Collection
 from pathlib import Path
 
 _LARGEST = 2**31 - 1
-_MARK = re.compile(r"(?<![^ (])@")
+# A word that starts with @ is a setting's name, unless it goes on as a path does.
+_MARK = re.compile(r"(?<![^ (])@(?=[a-z_]+(?![\w/\\]|\.\w))")
+_LITERAL_AT = "\ufdd0"  # a noncharacter, which Unicode keeps for a program's own use
+# What a terminal obeys: control codes other than a tab and a new line, and overrides of direction.
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Returns a text with its control codes spelt out, so that a terminal only shows them."""
+    return _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text).replace(_LITERAL_AT, "@")
+
+
+def literal(text: object) -> str:
+    """Returns a user's name or cell for a message, in which its `@` then marks no setting."""
+    return str(text).replace("@", _LITERAL_AT)
 
 
 class UserError(ValueError):
     """A mistake in what the caller supplied. The command line shows it without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class AboutSettings(Exception):
     """A message whose template marks each setting's name with `@`, to be spelt as a flag."""
 
     def __init__(self, template: str) -> None:
-        super().__init__(_MARK.sub("", template))
-        self.template, self.for_flags = template, _MARK.sub("--", template)
+        super().__init__(printable(_MARK.sub("", template)))
+        self.template, self.for_flags = template, printable(_MARK.sub("--", template))
 
 
 class SettingError(AboutSettings, UserError):
@@ -29,7 +46,7 @@ class SettingError(AboutSettings, UserError):
 
 
 class SettingWarning(AboutSettings, UserWarning):
-    """A doubt about the data, which a setting may end."""
+    """A remark on what was done with the data. The result is right whether or not it is read."""
 
 
 def warn(template: str) -> None:

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
+from dnc._checks import printable
+
 # A pipe or a socket that was closed, a terminal that hung up, and Windows' word for a closed pipe.
 _NO_READER = errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EINVAL
 
@@ -21,7 +23,7 @@ def _silence(stream: TextIO) -> None:
 def say(text: str) -> None:
     """Prints a line at once. With no reader the work goes on, but a full disk is an error."""
     try:
-        print(text, flush=True)
+        print(printable(text), flush=True)
     except OSError as error:
         _silence(sys.stdout)
         if error.errno not in _NO_READER:
@@ -32,7 +34,7 @@ def note(text: str) -> None:
     """Prints a line that is no part of the result, on standard error."""
     if sys.stderr:
         with contextlib.suppress(OSError):
-            print(text, file=sys.stderr, flush=True)
+            print(printable(text), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

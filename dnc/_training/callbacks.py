@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, UserError, printable
 from dnc._storage.checkpoint import BEST_FILE
 from dnc._storage.folder import Folder
 from dnc._storage.log import Row
@@ -145,7 +145,8 @@ class Progress:
         if text and not self._quiet:
             # A closed pipe, a terminal that has gone or a full log must not end a run.
             with contextlib.suppress(OSError), tqdm.external_write_mode():
-                print(text + "\n", end="", flush=True)  # in one piece, as seeds share the stream
+                # In one piece, as seeds share the stream.
+                print(printable(text) + "\n", end="", flush=True)
 
     def open_bar(self, step: int, total: int) -> tqdm:
         """Returns the bar, for the caller to move and to close."""
