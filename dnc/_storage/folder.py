@@ -2,18 +2,12 @@
 
 import contextlib
 import dataclasses
-import errno
 import itertools
 from pathlib import Path
 
-import filelock
-
 from dnc._checks import SettingError, UserError
-from dnc._storage import checkpoint, files, log
+from dnc._storage import checkpoint, files, locks, log
 from dnc._storage.run import Snapshot
-
-# How file systems without `flock`, such as some mounts of Lustre and NFS, say so.
-_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP
 
 
 class Folder:
@@ -21,28 +15,6 @@ class Folder:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
         self.path, self._stack = path, stack
-
-    def _lock(self) -> None:
-        """Takes a lock that dies with its process or, failing that, makes a file that names it."""
-        refusal = (
-            f"Another trainer is already using {self.path}; stop it, or choose another folder."
-        )
-        try:
-            lock = filelock.FileLock(self.path / ".lock", timeout=0, fallback_to_soft=False)
-            self._stack.enter_context(lock)
-            return
-        except filelock.Timeout:
-            raise UserError(refusal) from None
-        except OSError as error:
-            if error.errno not in _NO_FLOCK:
-                raise
-        marker = self.path / ".in_use"
-        try:  # the wait is for taking over from a process on this host that has died
-            self._stack.enter_context(filelock.SoftFileLock(marker, timeout=1))
-        except filelock.Timeout:
-            raise UserError(
-                f"{refusal} If it was killed on another host, delete {marker}."
-            ) from None
 
     def open(self) -> bytes:
         """Takes the lock. Returns the checkpoint's bytes, or none if there is no such file."""
@@ -53,7 +25,13 @@ class Folder:
                 f"folder as {checkpoint.FILE}; to fine-tune it, use --init_from or params=."
             )
         path.mkdir(parents=True, exist_ok=True)
-        self._lock()
+        try:
+            self._stack.enter_context(locks.holding(path))
+        except locks.Busy as busy:
+            raise UserError(
+                f"Another trainer is already using {path}; stop it, or choose another folder."
+                + busy.advice
+            ) from None
         if not file.exists():
             return b""
         return file.read_bytes() or b"empty"  # an empty file is damage, not a new run

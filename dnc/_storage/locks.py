@@ -1,0 +1,52 @@
+"""A lock on a folder, between processes, on any file system."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+# How file systems without `flock`, such as some mounts of Lustre and NFS, say so.
+_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP
+
+
+class Busy(Exception):
+    """Another process holds the folder.
+
+    Attributes:
+        advice: A sentence on a lock that may have outlived its process, after a space; or nothing.
+    """
+
+    def __init__(self, advice: str = "") -> None:
+        self.advice = advice
+
+
+def _acquire(folder: Path, wait: bool) -> filelock.BaseFileLock:
+    """Takes a lock that dies with its process or, failing that, makes a file that names it."""
+    lock: filelock.BaseFileLock
+    try:
+        lock = filelock.FileLock(folder / ".lock", blocking=wait, fallback_to_soft=False)
+        lock.acquire()
+        return lock
+    except filelock.Timeout:
+        raise Busy from None
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+    lock = filelock.SoftFileLock(folder / ".in_use")
+    try:  # the second is for taking over from a process on this host that has died
+        lock.acquire(timeout=-1 if wait else 1)
+    except filelock.Timeout:
+        raise Busy(f" If it was killed on another host, delete {lock.lock_file}.") from None
+    return lock
+
+
+@contextlib.contextmanager
+def holding(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Locks a folder. If another process holds it, this waits or raises `Busy`."""
+    lock = _acquire(folder, wait)
+    try:
+        yield
+    finally:
+        lock.release()
