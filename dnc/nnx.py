@@ -23,16 +23,13 @@ class _Model(nnx.Module):
                 raise ValueError(f"{missing} parameters.")
             params = config.init(rngs.params())
         params = _arguments.params(config, params)
-        drops = self._drops(config, params)
+        drops = _layer.needs_key(config, params)
         if drops and rngs is None:
             raise ValueError(f"{missing} dropout.")
         self.config, self.deterministic = config, False
         # Raw arrays would silently get no gradient.
         self.weights = nnx.data(jax.tree.map(nnx.Param, params))
         self.rngs = nnx.data(rngs.dropout.fork() if rngs and drops else None)
-
-    def _drops(self, config: ModelConfig, params: Params) -> bool:
-        return _layer.needs_key(config, params)
 
     @property
     def params(self) -> Params:
@@ -149,18 +146,14 @@ class Cell(_Model, nnx.RNNCellBase):
     Args:
         config: The model.
         params: Parameters to start from, such as a trained run's.
-        rngs: Draws the parameters if none are given. It also draws bypass dropout, which is off
-            after `.eval()` and in a deterministic `nnx.view`.
+        rngs: Draws the parameters if none are given. It also draws dropout, which is off after
+            `.eval()` and in a deterministic `nnx.view`.
     """
 
     def __init__(
         self, config: ModelConfig, params: Params | None = None, *, rngs: nnx.Rngs | None = None
     ) -> None:
         super().__init__(config, params, rngs)
-
-    def _drops(self, config: ModelConfig, params: Params) -> bool:
-        # To give other models a stream would change the state of modules that users have saved.
-        return bool(getattr(config, "bypass_dropout", 0))
 
     @property
     def num_feature_axes(self) -> int:

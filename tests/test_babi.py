@@ -268,7 +268,7 @@ def test_the_shipped_joint_model_answers_typed_stories():
         for (symbols, _), steps in zip(stories, outputs, strict=True)
     ]
     assert dict(zip(TYPED, answers, strict=True)) == TYPED
-    assert run.train_config.optimizer == "soap" and run.config.backward_size is None
+    assert run.train_config.optimizer == "soap" and run.config.backward_size == 0
     assert (SHIPPED / "dnc_babi.npz").stat().st_size < 5e6
 
 
@@ -277,7 +277,7 @@ def test_only_the_bidirectional_preset_reads_ahead(tree):
         dnc.recipe("babi", preset=preset, data="top", babi_tasks=1)[0]
         for preset in ("joint", "bidirectional")
     )
-    assert joint.backward_size is None
+    assert joint.backward_size == 0
     assert both_ways == dataclasses.replace(joint, backward_size=64)
 
 

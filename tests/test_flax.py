@@ -5,10 +5,11 @@ import re
 
 import flax.errors
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx, serialization
-from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state
+from helpers import MODELS, Linear, assert_close, assert_same, normal, random_params, random_state
 from test_composites import Wrapped
 
 import dnc
@@ -109,6 +110,17 @@ def test_a_layer_asks_for_a_stream_exactly_if_a_part_draws_from_it():
         dnc.nnx.Layer(noisy, params)
     with pytest.raises(flax.errors.InvalidRngError):
         dnc.linen.Layer(noisy).apply({"params": {"weights": params}}, BATCH)
+
+
+def test_a_cell_gives_a_key_to_any_model_that_draws_from_it():
+    class Noisy(Linear):
+        def step(self, params, state, x, key):
+            return state, jnp.zeros(2) if key is None else jax.random.normal(key, (2,)), {}
+
+    cell = dnc.nnx.Cell(Noisy(input_size=3, output_size=2), rngs=nnx.Rngs(0))
+    assert cell((), BATCH[0])[1].all()
+    cell.eval()
+    assert not cell((), BATCH[0])[1].any()
 
 
 def test_linens_variables_and_carry_survive_serialization():

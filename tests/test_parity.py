@@ -28,7 +28,7 @@ OPTIONS = {
         **dict.fromkeys([*REPAIRS, "stop_usage_gradient", "temporal_links"], YES_NO),
         bypass_dropout=(0, 0.3),
     ),
-    dnc.NTMConfig: dict(**MEMORY, max_shift=(1, 3), min_sharpness=(None, 1.5)),
+    dnc.NTMConfig: dict(**MEMORY, max_shift=(1, 3), min_sharpness=(1, 1.5)),
     dnc.LSTMConfig: CONTROLLER,
     dnc.SAMConfig: SPARSE,
     dnc.SDNCConfig: dict(**SPARSE, num_links=(1, 9)),

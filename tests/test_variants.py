@@ -147,25 +147,40 @@ def test_the_memory_and_the_controller_can_be_swapped():
     assert_close(dnc.apply(config, params, BATCH)[0, -1], y, 1e-5)
 
 
-def test_a_field_with_a_methods_name_works_as_it_did_before_there_were_methods():
+def test_a_value_that_hides_a_method_is_refused():
     @model
-    class Released(dnc.DNCConfig):
+    class Retaining(dnc.DNCConfig):
         retention: float = 0.5
-        controller_size: int = 99
 
-        def step(self, params, state, x, key):
-            state, y, gates = super().step(params, state, x, key)
-            return state, self.retention * y, gates
+    with pytest.raises(ValueError, match=r"= 0.5 hides the method DNCConfig\.retention"):
+        Retaining()
+    with pytest.raises(ValueError, match=r"Variant\.mlp = 4 hides the method"):
+        like(dnc.DeltaNetConfig(), mlp=4)
 
-    params = params_of(DNC)
-    assert_close(
-        2 * dnc.apply(Released(**MEMORY), params, BATCH), dnc.apply(DNC, params, BATCH), 1e-5
-    )
+
+@pytest.mark.parametrize(
+    "lost", [dict(memory_size=128), dict(clip_value=None), dict(layer_norm=lambda self, x: x)]
+)
+def test_a_default_that_python_would_ignore_is_refused(lost):
+    with pytest.raises(ValueError, match=rf"Variant\.{min(lost)} = .* would have no effect"):
+        like(DNC, **lost)
+
+
+def test_fields_may_be_slots_factories_and_functions():
+    @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+    class Slotted(dnc.DNCConfig):
+        memory_size: int = 128
+        word_size: int = dataclasses.field(default_factory=lambda: 3)
+
+    @model
+    class Activated(dnc.DNCConfig):
+        activation: object = lambda x: x
+
+    assert (Slotted().memory_size, Slotted().word_size) == (128, 3)
+    assert Activated(activation=None).activation is None
 
 
 def test_mistakes_in_a_subclass_are_named():
-    with pytest.warns(UserWarning, match="Variant.memory_size = 128 has no effect"):
-        like(DNC, memory_size=128)
     narrow = like(DNC, step_controller=lambda self, params, state, x: (state, x[:2]))
     with pytest.raises(ValueError, match="controller_size is 5"):
         dnc.apply(narrow, params_of(DNC), BATCH)

@@ -192,7 +192,6 @@ def _settings(config: Any) -> dict[str, float]:
     settings["input_size"] = config.step_input_size
     settings["recurrent"] = settings.pop("controller", "lstm") == "lstm"
     settings["clip_value"] = config.clip_value or jnp.inf
-    settings["min_sharpness"] = settings.get("min_sharpness") or 1
     return settings | {"model": library.MODELS.index(config.name)}
 
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-import warnings
+import inspect
 from typing import Any, TypeAlias
 
 from jax import Array
@@ -14,16 +14,30 @@ Params: TypeAlias = Any  # a pytree of arrays
 State: TypeAlias = Any  # a pytree of arrays
 
 
-def _warn_of_lost_defaults(model: Any) -> None:
+def _refuse_lost_defaults(model: Any) -> None:
     """Python ignores a subclass's value for a field unless the subclass declares it as a field."""
     for field in dataclasses.fields(model):
         value = getattr(model, field.name, field.default)
-        if isinstance(value, int | float | str) and value not in [field.default]:
-            warnings.warn(
-                f"{model.__name__}.{field.name} = {value!r} has no effect. Give it a type "
-                "annotation, and the class @dataclasses.dataclass(frozen=True, kw_only=True).",
-                stacklevel=2,
+        if field.default is dataclasses.MISSING or inspect.ismemberdescriptor(value):  # a slot
+            continue
+        if value not in [field.default]:
+            raise _checks.UserError(
+                f"{model.__name__}.{field.name} = {value!r} would have no effect, as a field has "
+                "that name. To change the field's default, give it a type annotation, and the "
+                "class @dataclasses.dataclass(frozen=True, kw_only=True). Otherwise, rename it."
             )
+
+
+def _refuse_hidden_methods(config: object) -> None:
+    for kind in type(config).__mro__:
+        fields = getattr(kind, "__dataclass_fields__", ())
+        for name, member in vars(kind).items():
+            is_method = inspect.isfunction(member) and name not in fields and name[:2] != "__"
+            if is_method and not callable(value := getattr(config, name)):
+                raise _checks.UserError(
+                    f"{type(config).__name__}.{name} = {value!r} hides the method "
+                    f"{kind.__name__}.{name}; give it another name."
+                )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,7 +54,8 @@ class ModelConfig(abc.ABC):
 
     def __post_init__(self) -> None:
         _checks.integers(self, "input_size", "output_size")
-        _warn_of_lost_defaults(type(self))
+        _refuse_lost_defaults(type(self))
+        _refuse_hidden_methods(self)
 
     @abc.abstractmethod
     def init(self, key: Array) -> Params:

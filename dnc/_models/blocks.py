@@ -63,13 +63,13 @@ class BlockConfig(network.NetworkConfig):
     Attributes:
         num_heads: Heads in each block. They divide hidden_size between them.
         tie_embedding: Score each token by its own embedding, in place of weights for each output.
-            The outputs must be the same tokens as the inputs. By default, off.
+            The outputs must be the same tokens as the inputs.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "max_grad_norm": 1}
     num_layers: int = 2
     num_heads: int = 4
-    tie_embedding: bool | None = None
+    tie_embedding: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,8 +79,7 @@ class BlockConfig(network.NetworkConfig):
                 f"@hidden_size={self.hidden_size} must be a multiple of "
                 f"@num_heads={self.num_heads}."
             )
-        if self.tie_embedding is not None:
-            _checks.switches(self, "tie_embedding")
+        _checks.switches(self, "tie_embedding")
         if self.tie_embedding and not self.token_embedding_size:
             raise _checks.SettingError(
                 "@tie_embedding needs an embedding; set @token_embedding_size, or turn it off."
@@ -116,7 +115,7 @@ class BlockConfig(network.NetworkConfig):
 
         The sizes are checked here, since a recipe makes a config before it knows the task's.
         """
-        if not (self.tie_embedding and self.token_embedding_size):
+        if not self.tie_embedding:
             return self.output_size
         if self.input_size != self.output_size:
             raise _checks.SettingError(

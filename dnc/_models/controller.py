@@ -45,19 +45,17 @@ class ControllerConfig(NetworkConfig):
 
     Attributes:
         forget_gate_offset: Added to the first biases of an LSTM's forget gates. At 10 its cells
-            start as exact counters, and at -6 they cannot count. By default, 0.
-        controller_init_scale: What the controller's first weights are multiplied by. By default, 1.
+            start as exact counters, and at -6 they cannot count.
+        controller_init_scale: What the controller's first weights are multiplied by.
     """
 
-    forget_gate_offset: float | None = None
-    controller_init_scale: float | None = None
+    forget_gate_offset: float = 0.0
+    controller_init_scale: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.forget_gate_offset is not None:
-            _checks.signed_number(self, "forget_gate_offset")
-        if self.controller_init_scale is not None:
-            _checks.number(self, "controller_init_scale")
+        _checks.signed_number(self, "forget_gate_offset")
+        _checks.number(self, "controller_init_scale")
 
     @property
     def _recurrent(self) -> bool:
@@ -81,7 +79,7 @@ class ControllerConfig(NetworkConfig):
             for depth, layer_key in enumerate(jax.random.split(key, self.num_layers))
         ]
         for layer in stack:
-            if self.controller_init_scale:
+            if self.controller_init_scale != 1:
                 layer["w"] *= self.controller_init_scale
             if self.forget_gate_offset:
                 layer["b"] = layer["b"].at[2 * hidden : 3 * hidden].add(self.forget_gate_offset)

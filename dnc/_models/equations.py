@@ -163,17 +163,6 @@ def stock_of(config: object) -> Stock | None:
     return next((STOCK[kind] for kind in type(config).__mro__ if kind in STOCK), None)
 
 
-def twin_if_shadowed(config: object) -> Any:
-    """Returns the package's own model, for a subclass that has values where it has methods.
-
-    One that was written for version 0.1.0 may have a field such as `retention`, and call `super()`.
-    """
-    stock = stock_of(config)
-    names = set(stock.overridden(config)) - {"step", "initial_state"} if stock else set()
-    shadowed = names and not any(callable(getattr(config, name)) for name in names)
-    return stock.twin(config) if stock and shadowed else None
-
-
 def all_replaced() -> dict[str, Any]:
     """Returns what was replaced at run time in any of the package's models, by name."""
     found: dict[str, Any] = {}

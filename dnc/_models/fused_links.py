@@ -21,7 +21,7 @@ def serve(config: Any, build: library.Library) -> bool:
     stock = equations.stock_of(config)
     if not (stock and stock.methods >= _STAGES and config.temporal_links):
         return False
-    changed = _STAGES.intersection(stock.overridden(config)) or equations.twin_if_shadowed(config)
+    changed = _STAGES.intersection(stock.overridden(config))
     return not (changed or stock.replaced() or stock.edited(build.equations))
 
 

@@ -28,8 +28,6 @@ class LSTMConfig(controller.ControllerConfig):
 
     def init(self, key: Array) -> Params:
         """Returns new parameters."""
-        if twin := equations.twin_if_shadowed(self):
-            return twin.init(key)
         keys = jax.random.split(key)
         return {
             "controller": self.init_controller(keys[0], self.step_input_size),

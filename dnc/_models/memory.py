@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import _checks, addressing
-from dnc._models import equations, layers
+from dnc._models import layers
 from dnc._models.base import Params, State
 from dnc._models.controller import ControllerConfig
 from dnc._models.network import MOST_UNROLLED, init_encoding
@@ -21,7 +21,7 @@ class MemoryConfig(ControllerConfig):
 
     Attributes:
         controller: The controller's kind, lstm or feedforward.
-        memory_size: Memory slots; or steps that the Transformer looks back over, by default 2,048.
+        memory_size: Memory slots; or steps that the Transformer looks back over, by default all.
             No parameter depends on it.
         word_size: Width of a memory slot.
         num_read_heads: Read heads.
@@ -78,8 +78,6 @@ class MemoryConfig(ControllerConfig):
 
     def init(self, key: Array) -> Params:
         """Returns the controller's weights, and its maps to the interface and the output."""
-        if twin := equations.twin_if_shadowed(self):
-            return twin.init(key)
         keys = jax.random.split(key, 3)
         units, words = self.controller_size, self.num_read_heads * self.word_size
         return {
@@ -97,8 +95,6 @@ class MemoryConfig(ControllerConfig):
         self, params: Params, state: State, x: Float[Array, " inputs"], key: Array | None
     ) -> tuple[State, Float[Array, " outputs"], dict[str, Array]]:
         """Returns the next state, the output and the gates."""
-        if twin := equations.twin_if_shadowed(self):
-            return twin.step(params, state, x, key)
         with jax.named_scope("controller"):
             seen = jnp.concatenate([x, state.read_words.ravel()])
             control, hidden = self.step_controller(params["controller"], state.controller, seen)

@@ -25,9 +25,9 @@ class NetworkConfig(ModelConfig):
         num_layers: Layers. For the Transformer and DeltaNet, blocks, and by default 2.
         clip_value: Bound on the controller's state and on the output. 0, or None in Python: none.
         token_embedding_size: Width of a learned vector for each of input_size tokens. With it, the
-            model takes integer tokens. By default, or with 0, there is none.
+            model takes integer tokens. 0: none.
         backward_size: Units of an LSTM that reads each sequence from its end, and tells the
-            controller what is still to come. By default, or with 0, there is none.
+            controller what is still to come. 0: none.
     """
 
     name: ClassVar[str]
@@ -36,8 +36,8 @@ class NetworkConfig(ModelConfig):
     hidden_size: int = 64
     num_layers: int = 1
     clip_value: float | None = 20.0
-    token_embedding_size: int | None = None
-    backward_size: int | None = None
+    token_embedding_size: int = 0
+    backward_size: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,15 +45,12 @@ class NetworkConfig(ModelConfig):
         _checks.integers(self, "num_layers", most=MOST_UNROLLED)
         if self.clip_value is not None:
             _checks.number(self, "clip_value", zero=True)
-        for name in "token_embedding_size", "backward_size":
-            if getattr(self, name) is not None:
-                _checks.integers(self, name, least=0)
-                object.__setattr__(self, name, getattr(self, name) or None)
+        _checks.integers(self, "token_embedding_size", "backward_size", least=0)
 
     @property
     def step_input_size(self) -> int:
         """The channels that `step` is given, after any embedding and backward LSTM."""
-        return (self.token_embedding_size or self.input_size) + (self.backward_size or 0)
+        return (self.token_embedding_size or self.input_size) + self.backward_size
 
 
 def init_encoding(config: NetworkConfig, key: Array) -> dict[str, Params]:

@@ -37,8 +37,8 @@ class NTMConfig(memory.MemoryConfig):
 
     Attributes:
         max_shift: Slots that a head can move in one step, in either direction.
-        min_sharpness: The least exponent with which the NTM sharpens a head's weights. By default,
-            1, at which a head may blur a little more on every step. No parameter depends on it.
+        min_sharpness: The least exponent with which the NTM sharpens a head's weights. At 1, a
+            head may blur a little more on every step. No parameter depends on it.
         tape_init: Start the NTM's heads as a tape's: they move by location and not by content,
             and the write heads move forwards. Training may change all of that.
     """
@@ -46,20 +46,16 @@ class NTMConfig(memory.MemoryConfig):
     name: ClassVar[str] = "ntm"
     num_read_heads: int = 1
     max_shift: int = 1
-    min_sharpness: float | None = None
-    tape_init: bool | None = None
+    min_sharpness: float = 1.0
+    tape_init: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _checks.integers(self, "max_shift", most=network.MOST_UNROLLED)
-        if self.min_sharpness is not None:
-            _checks.signed_number(self, "min_sharpness")
-            if self.min_sharpness < 1:
-                raise _checks.SettingError(
-                    f"@min_sharpness={self.min_sharpness} must be at least 1."
-                )
-        if self.tape_init is not None:
-            _checks.switches(self, "tape_init")
+        _checks.signed_number(self, "min_sharpness")
+        if self.min_sharpness < 1:
+            raise _checks.SettingError(f"@min_sharpness={self.min_sharpness} must be at least 1.")
+        _checks.switches(self, "tape_init")
 
     def init(self, key: Array) -> Params:
         """Returns new parameters."""
@@ -79,10 +75,9 @@ class NTMConfig(memory.MemoryConfig):
     def interface_fields(self) -> layers.Fields:
         """Returns the parts of the vector with which the controller drives the memory."""
         writes, word = self.num_write_heads, self.word_size
-        least = self.min_sharpness or 1
 
         def sharpness(x: Array) -> Array:
-            return least + jax.nn.softplus(x)
+            return self.min_sharpness + jax.nn.softplus(x)
 
         fields: layers.Fields = {
             "write_vectors": ((writes, word), jnp.tanh),
@@ -138,14 +133,6 @@ class NTMConfig(memory.MemoryConfig):
         weights = self.interpolate(weights, previous, gates[kind + "_interpolation"])
         weights = self.shift(weights, gates[kind + "_shifts"])
         return self.sharpen(weights, gates[kind + "_sharpness"])
-
-    def content_weights(
-        self, memory: Array, keys: Array, strengths: Array, masks: Array | None = None
-    ) -> Array:
-        """Returns each head's weights over the slots that resemble its key."""
-        if masks is None:  # a replacement that was written for the NTM need take no masks
-            return addressing.content_weights(memory, keys, strengths)
-        return super().content_weights(memory, keys, strengths, masks)
 
     def shift(self, weights: Array, shifts: Array) -> Array:
         """Returns the weights rotated, by the function of this name in `dnc.addressing`."""

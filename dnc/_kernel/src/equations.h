@@ -4,13 +4,13 @@
 namespace dnc {
 
 constexpr char kEquations[] =
-    "dnc/_models/controller.py=3a76bf9fd0aa9897 "
+    "dnc/_models/controller.py=e038bc6b30388eb6 "
     "dnc/_models/dnc.py=7c25e5b69b652dfc "
     "dnc/_models/layers.py=8e932e8c4bfd4379 "
-    "dnc/_models/lstm.py=6f4a48ab12592fda "
-    "dnc/_models/memory.py=7fef39ca7898bbbf "
-    "dnc/_models/network.py=569de13e1d85ea12 "
-    "dnc/_models/ntm.py=ebb4a3128371b114 "
+    "dnc/_models/lstm.py=fa453e20cf347f40 "
+    "dnc/_models/memory.py=ef83f946d6ac2e76 "
+    "dnc/_models/network.py=2dcc5254b1cabff2 "
+    "dnc/_models/ntm.py=8002eaeddda7792e "
     "dnc/_models/regularised.py=4d957dc613c30c35 "
     "dnc/_models/sam.py=5caf253141e80679 "
     "dnc/_models/scan.py=7078bc089bae962e "
