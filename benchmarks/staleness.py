@@ -59,7 +59,7 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
     def score(stage: int, limit: int | None) -> dict[str, Any]:
         task = feed.stages[stage]
         weights = _trees.unravel(shared.copy(), update.shapes)
-        return scorer(weights, task, task.scored("validation", limit))
+        return scorer(weights, task, task.scored("validation", limit), "validation")
 
     for turn in itertools.count():
         number, worker = divmod(turn, cores)

@@ -10,7 +10,7 @@
 import importlib
 from types import ModuleType
 
-from dnc import _pickles, addressing, losses, tasks  # noqa: F401
+from dnc import addressing, losses, tasks
 from dnc._compare import compare
 from dnc._comparing.report import Comparison
 from dnc._models import (

@@ -1,7 +1,6 @@
 """The one place that asks a task which members it has, and checks what it returns."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,13 +23,6 @@ def presets(kind: type) -> _base.Presets:
     return {"default": {}} | getattr(kind, "presets", {})
 
 
-def _owner(task: object, name: str) -> object:
-    """Returns where to look for a member. A mixin listed after `BaseTask` beats its defaults."""
-    first = next((kind for kind in type(task).__mro__ if name in vars(kind)), None)
-    is_default = first is BaseTask and name not in vars(task)
-    return super(BaseTask, task) if is_default else task  # type: ignore[misc]
-
-
 class Adapted(BaseTask):
     """Any task, with the default for each optional member that it lacks."""
 
@@ -42,19 +34,18 @@ class Adapted(BaseTask):
         self._task, self.name = task, type(task).__name__
         self.input_size, self.output_size = task.input_size, task.output_size
         for name in _OPTIONAL:
-            if hasattr(owner := _owner(task, name), name):
-                setattr(self, name, getattr(owner, name))
+            if hasattr(task, name):
+                setattr(self, name, getattr(task, name))
         _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
         _checks.integers(self, "feedback_steps", "least_slots", least=0)
-        # A task may have used these names for something else.
-        if not callable(self.default_loss):
-            self.default_loss = None
-        if not callable(self.longest_length):
-            del self.longest_length  # which leaves the default
         self.length_flag = _base.length_flag(task)
         feeds_back = getattr(self.feed_back, "__func__", None) is not BaseTask.feed_back
-        if feeds_back and not self.feedback_steps:
-            warnings.warn(f"{self.name}.feed_back is unused without feedback_steps.", stacklevel=3)
+        owners = (task, *(kind for kind in type(task).__mro__ if kind is not BaseTask))
+        if feeds_back and not any("feedback_steps" in getattr(o, "__dict__", ()) for o in owners):
+            raise UserError(
+                f"{self.name} has feed_back, but no feedback_steps to say for how many steps it is "
+                "called. Set that, or set it to 0 to feed nothing back."
+            )
 
     @property
     def is_stock(self) -> bool:
@@ -121,12 +112,9 @@ class Adapted(BaseTask):
                 f"tokens run from 0 to {self.input_size - 1}."
             )
 
-    def scored(self, split: str | None, limit: int | None, seed: int = 0) -> Iterator[Batch]:
-        """Yields a data set's own split, or samples from a stream that training never draws from.
-
-        With no split named, that is a data set's validation split, or a generator's test stream.
-        """
-        if (fixed := self.held_out(split or "validation", limit)) is not None:
+    def scored(self, split: str, limit: int | None, seed: int = 0) -> Iterator[Batch]:
+        """Yields a data set's own split, or samples of a stream that training never draws from."""
+        if (fixed := self.held_out(split, limit)) is not None:
             for batch in fixed:
                 self._check_masked(batch)
                 self._check_tokens(np.asarray(batch.inputs), np.asarray(batch.mask))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _array_split, _sequences
+from dnc.tasks import _sequences
+from dnc.tasks._held_out import Record
 
 _Floats = tuple[float, ...]
 _ROUNDINGS = 4
@@ -19,7 +20,7 @@ class Encoding:
 
     Attributes:
         checksum: Of the inputs that were trained on.
-        target_shape: The shape of one target, as it was given. Version 0.1.0 did not keep it.
+        target_shape: The shape of one target, as it was given.
         num_tokens: How many there are, if the inputs are tokens.
         class_names: Each class's label, if the labels were text.
         columns: Each channel's name, if the sequences were DataFrames.
@@ -33,7 +34,7 @@ class Encoding:
     target_shift: _Floats
     target_scale: _Floats
     checksum: int
-    target_shape: tuple[int, ...] | None = None
+    target_shape: tuple[int, ...]
     num_tokens: int | None = None
     class_names: tuple[str, ...] | None = None
     columns: tuple[str, ...] | None = None
@@ -42,27 +43,16 @@ class Encoding:
     trained_on: Any = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.trained_on, dict):
-            object.__setattr__(self, "trained_on", _array_split.Record(**self.trained_on))
+        object.__setattr__(self, "trained_on", Record.of(self.trained_on))
 
     @property
     def input_size(self) -> int:
         return self.num_tokens or len(self.input_shift)
 
-    def meaning(self) -> tuple[Any, ...]:
-        """Returns all that a model's channels depend on."""
-        inputs = self.input_shift, self.input_scale, self.num_tokens
-        units = (self.target_shift, self.target_scale) if self.target_kind == "real" else None
-        return inputs, units, self.target_kind, self.output_size, self.class_names
-
-    def is_successor_of(self, earlier: "Encoding") -> bool:
-        """Tells whether version 0.1.0 made another encoding of the same data."""
-
-        def facts(each: Encoding) -> tuple[Any, ...]:
-            sizes = len(each.input_shift), len(each.target_shift)
-            return each.checksum, each.target_kind, each.num_tokens, each.output_size, sizes
-
-        return not earlier.trained_on.ends and facts(self) == facts(earlier)
+    def channels(self) -> tuple[Any, ...]:
+        """Returns all that a model's channels depend on, apart from their scales."""
+        inputs = self.input_size, self.num_tokens, self.columns
+        return inputs, self.target_kind, self.output_size, self.class_names
 
     def inputs(self, layout: _sequences.Layout, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns checked inputs as the model sees them, with zeros where they are not `used`."""
@@ -114,11 +104,6 @@ class Encoding:
         """Returns predictions or probabilities for outputs [count, output], in a target's shape."""
         if self.target_kind == "class" and probabilities:
             return self.probabilities(outputs)
-        if self.target_shape is None:
-            raise SettingError(
-                "@like_targets needs the targets' shape, which version 0.1.0 did not store. "
-                "Resume the run on its data, or reshape the predictions yourself."
-            )
         if self.target_kind == "class" and math.prod(self.target_shape) > 1:  # one-hot
             return (outputs.argmax(-1)[:, None] == np.arange(self.output_size)).astype(np.int64)
         values = self.probabilities(outputs) if probabilities else self.predictions(outputs)

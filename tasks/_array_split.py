@@ -1,170 +1,182 @@
-"""Which of a user's sequences are held out, and whether a run was trained on them."""
+"""Which of a user's sequences are held out. Neither a copy nor an overlap crosses the split."""
 
-import base64
-import dataclasses
-import hashlib
-import itertools
+import functools
 import zlib
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dnc import _checks
+from dnc import _migrations
+from dnc._checks import SettingError
+from dnc.tasks import _base, _dataset, _held_out
+from dnc.tasks._held_out import TEST, TRAIN, VALIDATION, Record
 
-DEFAULT_SHARE = 0.1
-_MOST_REMEMBERED = 65_536
-_DIGEST = np.dtype("<u4")
-# One in 65,536 new digests is among the remembered by chance.
-_NEGLIGIBLE_OVERLAP = 0.001
-
-
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """What a run was trained on.
-
-    Attributes:
-        source: The checksum of the file's path, or 0.
-        ends: The number of sequences, each time that the data was split as it grew. Version 0.1.0
-            kept neither this nor what follows.
-        layout: The checksum of the sequences' digests, and of which have a target.
-        seen: The digests of the sequences that this run or one before it trained on, in base 64.
-            Of too many it has the lowest, which are a random sample.
-        leaked: The share of the validation part that a run before this one trained on.
-    """
-
-    validation_share: float
-    split_in_order: bool
-    source: int = 0
-    ends: tuple[int, ...] = ()
-    layout: int = 0
-    seen: str = dataclasses.field(default="", repr=False)
-    leaked: float = 0.0
-
-    def __post_init__(self) -> None:
-        self.digests()  # which refuses damaged text
-
-    def digests(self) -> np.ndarray:
-        """Returns `seen` as numbers."""
-        return np.frombuffer(base64.b64decode(self.seen), _DIGEST)
-
-    def overlap(self, digests: np.ndarray) -> float:
-        """Returns the share of these sequences that were trained on."""
-        seen = self.digests()
-        known = digests[digests <= seen[-1]] if len(seen) == _MOST_REMEMBERED else digests
-        share = float(np.isin(known, seen).mean()) if len(known) else 0.0
-        return share if share > _NEGLIGIBLE_OVERLAP else 0.0
+_FEW_CLASSES = 20
+_LOOKED_AT = 2000  # sequences, in the search for overlaps
+_AS_IS = "or set @split_as_is to take the split as it is"
 
 
-class Split(NamedTuple):
-    """The numbers of the sequences in each part."""
-
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-
-
-def source_of(path: str) -> int:
-    """Returns what a record keeps of a path: enough to know it again, but not to read it."""
-    return zlib.crc32(path.encode(errors="backslashreplace"))
+def _step_numbers(inputs: np.ndarray) -> np.ndarray:
+    """Returns a number for each step, which is the same if the data was saved in float32."""
+    values = np.nan_to_num(inputs.astype(np.float64), copy=False).clip(-3e38, 3e38)
+    spread, size = np.ptp(values, axis=0), abs(values).max(0)
+    if (spread > 1e-4 * size).any():  # or float32 would make all the steps alike
+        values = values.astype(np.float32)
+    words = np.ascontiguousarray(values + 0).view(np.uint32)  # adding 0 drops the sign of -0.0
+    return np.einsum("sc,c->s", words, _held_out.mixed(np.arange(words.shape[1])), dtype=np.uint64)
 
 
-def _warn_of_overlap(share: float, sequences: str) -> None:
-    if share:
-        _checks.warn(
-            f"The model was trained on about {share:.1%} of {sequences}, so their scores are not "
-            "held out."
-        )
-
-
-class Data(NamedTuple):
+class Data:
     """Sequences, as far as a split depends on them.
 
-    Attributes:
-        checksum: Of all their inputs.
-        digests: Of each one's inputs.
+    Args:
+        inputs: All steps, end to end, as [steps, channels].
+        labels: Each pair of a sequence and a class that it has a target of, as [pairs, 2].
+        path: The file that they came from, if any.
     """
 
-    checksum: int
-    digests: np.ndarray
-    has_target: np.ndarray
-
-    @classmethod
-    def of(cls, inputs: np.ndarray, lengths: np.ndarray, has_target: np.ndarray) -> "Data":
-        """Returns the data of inputs of shape [steps, channels]."""
+    def __init__(
+        self,
+        inputs: np.ndarray,
+        lengths: np.ndarray,
+        has_target: np.ndarray,
+        labels: np.ndarray,
+        path: str,
+    ) -> None:
+        self._inputs, self._lengths, self._labels = inputs, lengths, labels
+        self._starts, self._path = np.cumsum(lengths) - lengths, path
+        self._source = _migrations.checksum_of_path(path)
+        self._hashes = _held_out.Hashes(_step_numbers(inputs))
+        self.digests = self._hashes.of(self._starts, self._starts + lengths)
+        self.has_target = has_target
         with np.errstate(over="ignore"):
-            values = np.ascontiguousarray(inputs, np.float32)
-        bounds = itertools.pairwise([0, *np.cumsum(lengths).tolist()])
-        each = (hashlib.blake2b(values[a:b].data, digest_size=4).digest() for a, b in bounds)
-        return cls(zlib.crc32(values.data), np.frombuffer(b"".join(each), _DIGEST), has_target)
+            self.checksum = zlib.crc32(np.ascontiguousarray(inputs, np.float32).data)
+        # Each sequence with a target is represented by its first copy that has one.
+        scored, self._first = np.flatnonzero(has_target), np.arange(len(lengths))
+        _, firsts, copies = np.unique(self.digests[scored], True, True)
+        self._first[scored] = scored[firsts[copies]]
+        self._distinct = np.sort(scored[firsts])
 
-    def _layout(self, count: int) -> int:
-        return zlib.crc32(self.digests[:count].tobytes() + self.has_target[:count].tobytes())
+    def _of_format_1(self, record: Record) -> Any:
+        arrays = self._inputs, self._lengths, self.has_target
+        return _migrations.parts_of_arrays(record.format_1 or {}, *arrays, self._source)
 
-    def _ends(self, record: Record) -> tuple[int, ...]:
-        return record.ends or (len(self.digests),)
+    def met(self, record: Record) -> np.ndarray:
+        """Returns the earliest part in which the model has met each sequence, or else TEST."""
+        if record.format_1:
+            if (old := self._of_format_1(record)) is None:
+                raise _dataset.unknown_split(self._path or "This data")
+            record = record.adding(self.digests, old.parts)
+        parts = record.parts(self.digests)
+        known = len(np.unique(self.digests[parts != TEST]))
+        is_own_file = self._source and self._source == record.source
+        is_a_version = is_own_file or 2 * known > max(record.size, len(self._distinct))
+        # Where some of the run's sequences are gone, the new ones may be those, revised.
+        return (
+            np.where(parts == TEST, TRAIN, parts) if is_a_version and known < record.size else parts
+        )
 
-    def begins_with(self, record: Record, checksum: int) -> bool:
-        """Tells whether these are the recorded sequences, with or without more after them."""
-        if not record.ends:
-            return self.checksum == checksum
-        return self._layout(record.ends[-1]) == record.layout
-
-    def split(self, record: Record) -> Split:
-        """Splits each stretch on its own, so that adding one moves no earlier sequence."""
-        train, validation, ends = [], [], self._ends(record)
-        for start, end in itertools.pairwise((0, *ends)):
-            order = start + np.flatnonzero(self.has_target[start:end])
-            if not record.split_in_order:
-                order = np.random.default_rng(0).permutation(order)
-            held = min(round(len(order) * record.validation_share), len(order) - 1)
-            fewest = 1 if start == 0 else 0
-            kept = len(order) - max(held, fewest)
-            train.append(order[:kept])
-            validation.append(order[kept:])
-        added = ends[-1] + np.flatnonzero(self.has_target[ends[-1] :])
-        held_out = np.concatenate(validation)
-        return Split(np.concatenate(train), held_out, np.concatenate([held_out, added]))
-
-    def to_train(self, asked: Record, earlier: Record, checksum: int) -> Record:
-        """Returns the record of training on all the sequences, after an earlier run's."""
-        count, record = len(self.digests), asked
-        if goes_on := self.begins_with(earlier, checksum):
-            record = dataclasses.replace(earlier, source=asked.source)
-        stretches = () if record.split_in_order else record.ends
-        ends = tuple(sorted({*stretches, count}))
-        record = dataclasses.replace(record, ends=ends, layout=self._layout(count))
-        split = self.split(record)
-        seen = np.union1d(earlier.digests(), self.digests[split.train])[:_MOST_REMEMBERED]
-        if not (goes_on and self._ends(earlier)[-1] == count):
-            record = dataclasses.replace(
-                record, leaked=earlier.overlap(self.digests[split.validation])
+    def split(self, earlier: Record, share: float, in_order: bool, as_is: bool) -> np.ndarray:
+        """Returns each sequence's part. Only those that the model has not met are dealt out."""
+        parts = np.full(len(self.digests), TEST) if as_is else self.met(earlier)
+        candidates = np.flatnonzero(self.has_target) if as_is else self._distinct
+        order = candidates[parts[candidates] == TEST]
+        if not in_order:
+            order = np.random.default_rng(0).permutation(order)
+        fewest = 0 if (parts[candidates] == VALIDATION).any() else 1
+        kept = max(0, len(order) - max(fewest, min(round(len(order) * share), len(order) - 1)))
+        parts[order[:kept]], parts[order[kept:]] = TRAIN, VALIDATION
+        if as_is:
+            return parts
+        if len(candidates) == 1 and len(order):
+            raise SettingError(
+                "Training needs two sequences with a target whose inputs differ, to hold one out, "
+                f"but these are copies of one. Add others, {_AS_IS}."
             )
-        return dataclasses.replace(record, seen=base64.b64encode(seen.tobytes()).decode())
+        if len(order) == len(candidates):
+            self._share_classes(parts, order, in_order)
+        return parts[self._first]
 
-    def to_score(self, asked: Record, earlier: Record, checksum: int) -> Split:
-        """Returns the split by which to score an earlier run, and warns if anything has changed."""
-        if self.begins_with(earlier, checksum):
-            return self._as_recorded(asked, earlier)
-        everything = np.flatnonzero(self.has_target)
-        _warn_of_overlap(share := earlier.overlap(self.digests[everything]), "these sequences")
-        if asked.source and asked.source == earlier.source:
-            doubt = "" if share else " Its scores may include sequences that were trained on."
-            _checks.warn(f"The file has changed since training, so its split is lost.{doubt}")
-        return self.split(asked)._replace(test=everything)
+    def order(self, record: Record, in_order: bool) -> np.ndarray:
+        """Returns the sequences that have a target, in the order in which a run draws from them."""
+        order = np.flatnonzero(self.has_target)
+        if (old := record.format_1 and self._of_format_1(record)) and old.order:
+            return np.append(old.order, np.setdiff1d(order, old.order))
+        return order if in_order else np.random.default_rng(0).permutation(order)
 
-    def _as_recorded(self, asked: Record, record: Record) -> Split:
-        other_share = asked.validation_share not in (record.validation_share, DEFAULT_SHARE)
-        if other_share or (asked.split_in_order and not record.split_in_order):
-            _checks.warn(
-                f"The run was trained with @validation_share={record.validation_share} and "
-                f"@split_in_order={record.split_in_order}. It keeps that split, as another would "
-                "score sequences that it was trained on."
+    def record(self, earlier: Record, parts: np.ndarray) -> Record:
+        """Returns the record of a run with this split."""
+        old = self._of_format_1(earlier) if earlier.format_1 else None
+        return earlier.adding(
+            self.digests[self.has_target],
+            parts[self.has_target],
+            source=self._source,
+            size=len(self._distinct),
+            format_1=earlier.format_1 if old and old.knows_more else None,
+        )
+
+    def _share_classes(self, parts: np.ndarray, order: np.ndarray, in_order: bool) -> None:
+        """Moves sequences until both parts have each class that at least two sequences have."""
+        sequences, labels = self._first[self._labels[:, 0]], self._labels[:, 1]
+        classes, held = np.unique(labels), (parts[order] == VALIDATION).sum()
+        is_few = len(classes) <= max(_FEW_CLASSES, 0 if in_order else held)
+        holders = [order[np.isin(order, sequences[labels == c])] for c in classes if is_few]
+        settled = np.zeros(len(parts), bool)
+        for members in sorted((each for each in holders if len(each) > 1), key=len):
+            for part in TRAIN, VALIDATION:
+                there, free = members[parts[members] == part], members[~settled[members]]
+                if in_order and not len(there):
+                    raise SettingError(
+                        "With @split_in_order, a class is only in the training part or only in "
+                        f"the held-out part. Drop it, change @validation_share, {_AS_IS}."
+                    )
+                chosen = (there if len(there) else free)[:1]
+                parts[chosen], settled[chosen] = part, True
+        trained, tried = (np.unique(labels[parts[sequences] == p]) for p in (TRAIN, VALIDATION))
+        if len(classes) > 1 and (len(trained) == 1 or (len(tried) == 1 and tried[0] in trained)):
+            raise SettingError(
+                "Only one class has more than one sequence, so no other can be both trained on "
+                f"and held out. Add sequences of the rare class, {_AS_IS}."
             )
-        _warn_of_overlap(record.leaked, "the validation sequences in an earlier run")
-        if len(added := self.digests[self._ends(record)[-1] :]):
-            _checks.warn(
-                f"The data has changed: {len(added):,} sequences were added. The earlier ones keep "
-                "their split."
+
+    def _ends(self, rows: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the digests of sequences' heads and tails of `least` steps or more, and whose."""
+        owners, steps = _base.ragged((self._lengths[rows] - least).clip(0))
+        starts, lengths, steps = (
+            self._starts[rows[owners]],
+            self._lengths[rows[owners]],
+            steps + least,
+        )
+        heads = self._hashes.of(starts, starts + steps)
+        return heads, self._hashes.of(starts + lengths - steps, starts + lengths), rows[owners]
+
+    @functools.cached_property
+    def _least_overlap(self) -> int:
+        """The steps that show sequences to be windows of one series, or 0 if they are not.
+
+        That is twice as many as it takes to tell most sequences apart, so chance seldom gives them.
+        """
+        starts, lengths = self._starts[self._distinct], self._lengths[self._distinct]
+        for steps in range(1, lengths.max() // 2 + 1):
+            long = starts[lengths >= steps]
+            if len(np.unique(self._hashes.of(long, long + steps))) > 0.9 * len(long):
+                sample = self._distinct[_base.spread(len(starts), _LOOKED_AT)]
+                _, tails, owners = self._ends(sample, 2 * steps)
+                goes_on = np.isin(tails, self._ends(self._distinct, 2 * steps)[0])
+                return 2 * steps if len(np.unique(owners[goes_on])) > len(sample) / 4 else 0
+        return 0
+
+    def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:
+        """Returns the training sequences, without windows that overlap a held-out one."""
+        if not self._least_overlap:
+            return train
+        heads, tails, owners = self._ends(train, self._least_overlap)
+        held_heads, held_tails, _ = self._ends(validation, self._least_overlap)
+        clear = np.setdiff1d(train, owners[np.isin(tails, held_heads) | np.isin(heads, held_tails)])
+        if len(clear) < len(train) and (not in_order or 2 * len(clear) < len(train)):
+            raise SettingError(
+                "The sequences overlap, as windows of a series do, so the held-out ones share "
+                "steps with those trained on. Give them in the order of time with "
+                f"@split_in_order and enough of them, {_AS_IS}."
             )
-            _warn_of_overlap(record.overlap(added), "the added sequences")
-        return self.split(record)
+        return train[np.isin(train, clear)]

@@ -81,7 +81,7 @@ class Targets(NamedTuple):
         if width == 1:
             ignored = values[:, 0].astype(np.float64) == IGNORED_LABEL
             return self._replace(weights=np.where(ignored, 0, self.weights))
-        if known and width not in (known.output_size, math.prod(known.target_shape or ())):
+        if known and width not in (known.output_size, math.prod(known.target_shape)):
             raise UserError(f"targets is one-hot of {width} classes, not {known.output_size}.")
         return self._from_one_hot()
 
@@ -123,6 +123,14 @@ class Targets(NamedTuple):
             "target_shape": self.shape,
             "class_names": self.names,
         }
+
+    def classes(self, kind: str) -> np.ndarray:
+        """Returns each pair of a sequence and a class that it has. One bit is two classes."""
+        if kind == "real" or self.steps.values.shape[1] > 1:
+            return np.zeros((0, 2), np.int64)
+        sequences = np.repeat(np.arange(len(self.steps.lengths)), self.steps.lengths)
+        pairs = sequences * MOST_CLASSES + self.steps.values[:, 0].astype(np.int64)
+        return np.stack(np.divmod(np.unique(pairs[self.counted]), MOST_CLASSES), 1)
 
     def class_weights(self, text: str, encoding: Encoding, trained: np.ndarray) -> np.ndarray:
         """Returns each checked target's weight, from "balanced" or text such as "1:5,2:0.5"."""

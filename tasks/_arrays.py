@@ -22,14 +22,13 @@ from dnc.tasks import (
 )
 from dnc.tasks._array_encoding import Encoding
 from dnc.tasks._dataset import DataSet, Stored
+from dnc.tasks._held_out import PARTS, TEST, TRAIN, VALIDATION, Record
 
 _WORDS = {
     "input_kind": ("real", "token"),
     "targets_per": ("step", "sequence"),
     "padding": ("right", "left", "none"),
 }
-# The settings that version 0.1.0 lacked.
-_LATER = (*_WORDS, "num_tokens", "pad_value", "class_weights")
 
 
 def _check_settings(task: Any) -> None:
@@ -38,7 +37,7 @@ def _check_settings(task: Any) -> None:
         if getattr(task, name) is not None:
             _checks.choice(name, getattr(task, name), words)
     _checks.number(task, "validation_share", below=1)
-    _checks.switches(task, "split_in_order")
+    _checks.switches(task, "split_in_order", "split_as_is")
     for name in "num_classes", "num_tokens":
         if getattr(task, name) is not None:
             _checks.integers(task, name, least=2, most=_array_targets.MOST_CLASSES)
@@ -55,6 +54,10 @@ class _Scored(DataSet):
     """The scores of arrays, which need nothing but their encoding."""
 
     class_weights: Any
+
+    @property
+    def trained_on(self) -> Record:  # type: ignore[override]
+        return self.encoding.trained_on
 
     @functools.cached_property
     def goal(self) -> str | None:
@@ -100,9 +103,10 @@ class Arrays(_Scored):
         padding: The side that is padded: "right", which is the default, "left" or "none".
         pad_value: What the padding of the inputs holds, in place of `lengths`.
         class_weights: "balanced", or a mapping from labels to their weights in the loss.
+        split_as_is: Take the split as it is, even where the model has met what is held out.
     """
 
-    _source = 0
+    _path = ""
 
     def __init__(
         self,
@@ -113,7 +117,7 @@ class Arrays(_Scored):
         *,
         target_kind: str = "auto",
         num_classes: int | None = None,
-        validation_share: float = _array_split.DEFAULT_SHARE,
+        validation_share: float = 0.1,
         split_in_order: bool = False,
         encoding: Encoding | None = None,
         input_kind: str | None = None,
@@ -122,11 +126,13 @@ class Arrays(_Scored):
         padding: str | None = None,
         pad_value: float | None = None,
         class_weights: Any = None,
+        split_as_is: bool = False,
     ) -> None:
         self.target_kind, self.num_classes, self.targets_per = target_kind, num_classes, targets_per
         self.input_kind, self.num_tokens, self.encoding = input_kind, num_tokens, encoding
         self.validation_share, self.split_in_order = validation_share, split_in_order
         self.padding, self.pad_value, self.class_weights = padding, pad_value, class_weights
+        self.split_as_is = split_as_is
         if encoding and padding is None and pad_value is None:
             self.padding, self.pad_value = encoding.padding, encoding.pad_value
         _check_settings(self)
@@ -139,15 +145,21 @@ class Arrays(_Scored):
         self._mask[due] = answers.weights
         used = self._up_to_last_targets(layout.lengths)
         self._lengths = np.add.reduceat(used, self._starts, dtype=np.int64).clip(1)
-        self._split_sequences(layout)
+        self._data = self._to_split(layout, answers)
 
-        trained = np.isin(np.arange(len(self._lengths)), self._split.train)
+        self._order = self._data.order(
+            self.trained_on if encoding else Record(), self.split_in_order
+        )
+        trained = np.zeros(len(self._lengths), bool)
+        if not encoding:
+            self._parts = self._split(Record())
+            trained[self._train] = True
         taught = answers.counted & np.repeat(trained, answers.steps.lengths)
         self.encoding = encoding or Encoding(
             **self._learn_inputs(layout, used, np.repeat(trained, layout.lengths)),
             **answers.learn(self.target_kind, num_classes, taught),
             checksum=self._data.checksum,
-            trained_on=self._data.to_train(self._asked, self._asked, self._data.checksum),
+            trained_on=self._data.record(Record(), self._parts),
         )
         self.input_size, self.output_size = self.encoding.input_size, self.encoding.output_size
         self._inputs, self._target_shape = (
@@ -162,21 +174,6 @@ class Arrays(_Scored):
         _array_doubts.of_padding(
             layout, answers.per_sequence or (mask is None and bool(used.all()))
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_split" not in state:  # a pickle of version 0.1.0, which kept no inputs as given
-            is_new = state["_checksum"] != state["encoding"].checksum
-            test = state["_scored" if is_new else "_validation"]
-            state["_split"] = _array_split.Split(state["_train"], state["_validation"], test)
-            has_target = np.isin(np.arange(len(state["_lengths"])), state["_scored"])
-            data = _array_split.Data.of(state["_inputs"], state["_lengths"], has_target)
-            state["_data"] = data._replace(checksum=state["_checksum"])
-            state |= dict.fromkeys((*_LATER, "_target_shape"))
-        vars(self).update(state)
-
-    @property
-    def _asked(self) -> _array_split.Record:
-        return _array_split.Record(self.validation_share, self.split_in_order, self._source)
 
     def _read_targets(
         self, layout: _sequences.Layout, given: Any, mask: Any
@@ -203,19 +200,62 @@ class Arrays(_Scored):
             _array_doubts.of_step_targets(targets.steps.values, layout.lengths)
         return targets
 
-    def _split_sequences(self, layout: _sequences.Layout) -> None:
+    def _to_split(
+        self, layout: _sequences.Layout, answers: _array_targets.Targets
+    ) -> _array_split.Data:
         has_target = np.maximum.reduceat(self._mask, self._starts) > 0
         if has_target.sum() < (1 if self.encoding else 2):
             raise UserError(
                 f"Only {has_target.sum()} of the sequences have a target under the mask. "
                 "Training needs two, to hold one out; cut one long series into windows."
             )
-        self._data = _array_split.Data.of(layout.inputs.values, layout.lengths, has_target)
-        if known := self.encoding:
-            earlier = known.trained_on or self._asked
-            self._split = self._data.to_score(self._asked, earlier, known.checksum)
-        else:
-            self._split = self._data.split(self._asked)
+        classes = answers.classes(self.target_kind)
+        return _array_split.Data(
+            layout.inputs.values, layout.lengths, has_target, classes, self._path
+        )
+
+    def _split(self, earlier: Record) -> np.ndarray:
+        return self._data.split(
+            earlier, self.validation_share, self.split_in_order, self.split_as_is
+        )
+
+    def _in(self, part: Any) -> np.ndarray:
+        return self._order[self._parts[self._order] == part]
+
+    @functools.cached_property
+    def _parts(self) -> np.ndarray:
+        """Each sequence's part, for the model of the encoding. What it has not met is a test."""
+        if not self.split_as_is:
+            return self._data.met(self.trained_on)
+        is_own = self._data.checksum == self.encoding.checksum
+        return self._split(Record()) if is_own else np.full(len(self._lengths), TEST)
+
+    @functools.cached_property
+    def _train(self) -> np.ndarray:
+        if not len(train := self._in(TRAIN)):
+            raise UserError("None of these sequences is for training; give the task to dnc.train.")
+        if self.split_as_is:
+            return train
+        return self._data.apart(train, self._in(VALIDATION), self.split_in_order)
+
+    def _scored(self, split: str) -> np.ndarray:
+        """Returns the sequences of "validation" or "test"."""
+        if len(chosen := self._in(PARTS[split])):
+            if split == "validation" and len(self._in(TRAIN)):
+                self._train  # noqa: B018 (it refuses windows that overlap those trained on)
+            return chosen
+        if split == "test" and len(self._in(VALIDATION)):
+            raise SettingError(
+                "These arrays have no test part: the model is trained on them, or they are the "
+                "validation part that chose its checkpoint. Score @split=validation, or give new "
+                "sequences. If they are new, set @split_as_is."
+            )
+        if len(self._in(TEST)):
+            raise SettingError("These arrays are new to the model, so they are for @split=test.")
+        return self._not_met(split, self._data.has_target, self._parts, "sequences")
+
+    def default_split(self) -> str:
+        return "test" if len(self._in(TEST)) else "validation"
 
     def _up_to_last_targets(self, lengths: np.ndarray) -> np.ndarray:
         """Tells for each step whether it is run. What follows the last target is padding."""
@@ -239,39 +279,40 @@ class Arrays(_Scored):
         shift, scale = _array_encoding.standardising(values, keep_bits=True)
         return learned | {"input_shift": shift, "input_scale": scale}
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        task, data, known = self, self._data, self.encoding
-        if resumed:
-            known = Encoding(**resumed["encoding"])
-            if self.encoding.is_successor_of(known):
-                task = self._scaled_as(known)
-            else:
-                _dataset.require_same("encoding", self.encoding.meaning(), known.meaning())
-            data.to_score(self._asked, known.trained_on, known.checksum)  # for its warnings
-            if not data.begins_with(known.trained_on, known.checksum):
-                _dataset.warn_of_resuming()
-        record = data.to_train(self._asked, known.trained_on or self._asked, known.checksum)
-        if not len((split := data.split(record)).train):
-            raise UserError("Fine-tuning needs two sequences with a target, to hold one out.")
-        shape = self._target_shape if known.target_shape is None else known.target_shape
-        changes = {"checksum": data.checksum, "trained_on": record, "target_shape": shape}
-        return task._with(
-            encoding=dataclasses.replace(task.encoding, **changes),
-            validation_share=record.validation_share,
-            split_in_order=record.split_in_order,
-            _split=split,
+    def resuming(self, stored: Stored) -> Self:
+        now, kept, inputs, targets = (
+            self.encoding,
+            Encoding(**stored["encoding"]),
+            self._inputs,
+            self._targets,
         )
+        if now.channels() != kept.channels():
+            raise SettingError(
+                "This data gives another encoding than the run to resume has; give the task "
+                "encoding=dnc.load(...).task.encoding, or use a new @checkpoint_dir."
+            )
+        if (now.input_shift, now.input_scale) != (kept.input_shift, kept.input_scale):
+            inputs = (
+                inputs * now.input_scale + now.input_shift - kept.input_shift
+            ) / kept.input_scale
+        if self.target_kind == "real" and (now.target_shift, now.target_scale) != (
+            kept.target_shift,
+            kept.target_scale,
+        ):
+            targets = np.where(self._mask[:, None] > 0, kept.targets(now.as_given(targets)), 0)
+        inputs, targets = np.asarray(inputs, self._inputs.dtype), np.asarray(targets, np.float32)
+        return self._with(encoding=kept, _inputs=inputs, _targets=targets)
 
-    def _scaled_as(self, earlier: Encoding) -> Self:
-        """Returns the task under the scales of version 0.1.0, which let padding set them."""
-        now, targets = self.encoding, self._targets
-        names = "input_shift", "input_scale", "target_shift", "target_scale"
-        scaled = dataclasses.replace(now, **{name: getattr(earlier, name) for name in names})
-        as_given = self._inputs * now.input_scale + now.input_shift
-        inputs = (as_given - scaled.input_shift) / scaled.input_scale
-        if self.target_kind == "real":
-            targets = np.where(self._mask[:, None] > 0, scaled.targets(now.as_given(targets)), 0)
-        return self._with(encoding=scaled, _inputs=np.float32(inputs), _targets=np.float32(targets))
+    def for_training(self, earlier: Record) -> Self:
+        data, parts = self._data, self._split(earlier)
+        changes = {"checksum": data.checksum, "trained_on": data.record(earlier, parts)}
+        encoding = dataclasses.replace(self.encoding, **changes, target_shape=self._target_shape)
+        task = self._with(
+            encoding=encoding, _parts=parts, _order=data.order(earlier, self.split_in_order)
+        )
+        vars(task).pop("_train", None)
+        task._scored("validation")  # which refuses now, and not at the first report
+        return task
 
     def _batch(self, chosen: np.ndarray) -> _base.Batch:
         time, tokens = int(self._lengths[chosen].max()), bool(self.encoding.num_tokens)
@@ -285,23 +326,27 @@ class Arrays(_Scored):
         return batch
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        return self._batch(rng.choice(self._split.train, batch_size))
+        return self._batch(rng.choice(self._train, batch_size))
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
-        """Yields the held-out sequences. "test" adds any that the run has never met."""
-        chosen = self._split.test if split == "test" else self._split.validation
+        """Yields the sequences of "validation" or, for "test", those that the model has not met."""
+        chosen = self._scored(split)
+        if split == "test":
+            _dataset.note_left_out(
+                self._data.has_target, self._data.has_target & (self._parts == TEST), "sequences"
+            )
         for rows in _sequences.by_length(chosen[_base.spread(len(chosen), limit)], self._lengths):
             yield from _machine.in_parts(self._batch, rows)
 
     def longest_length(self) -> int:
-        return int(self._lengths[np.concatenate(self._split)].max())
+        return int(self._lengths[self._data.has_target].max())
 
     def describe(self) -> str:
         """Says how the arrays were understood."""
-        known, split = self.encoding, self._split
+        known, train, held = self.encoding, self._train, self._in(VALIDATION)
         inputs = f"inputs of size {self.input_size}"
         return (
-            f"{len(split.train):,} training and {len(split.validation):,} held-out sequences of up "
+            f"{len(train):,} training and {len(held):,} validation sequences of up "
             f"to {self.longest_length():,} steps; "
             f"{f'{known.num_tokens:,} tokens' if known.num_tokens else inputs}; "
             f"{self.target_kind} targets of size {self.output_size}, "
@@ -311,7 +356,7 @@ class Arrays(_Scored):
 
 class _FromFile(Arrays):
     def __init__(self, data: str, **settings: Any) -> None:
-        self._source = _array_split.source_of(data)
+        self._path = data
         super().__init__(**settings, **_npz.read(data, ("inputs", "targets")))
 
 
@@ -332,12 +377,13 @@ class ArrayFile(_Scored):
         padding: The side that is padded: right, which is the default, left or none.
         pad_value: What the padding of the inputs holds, in place of an array of lengths.
         class_weights: balanced, or labels with their weights in the loss, as in 1:5,2:0.5.
+        split_as_is: Take the split as it is, even where the model has met what is held out.
     """
 
     data: str | os.PathLike[str] = ""
     target_kind: str = "auto"
     num_classes: int | None = None
-    validation_share: float = _array_split.DEFAULT_SHARE
+    validation_share: float = 0.1
     split_in_order: bool = False
     encoding: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
     input_kind: str | None = None
@@ -346,6 +392,7 @@ class ArrayFile(_Scored):
     padding: str | None = None
     pad_value: float | None = None
     class_weights: Any = None
+    split_as_is: bool = False
 
     presets: ClassVar[_base.Presets] = {
         "default": {"all": dict(optimizer="adam", num_training_iterations=5000, num_read_heads=2)}
@@ -371,7 +418,7 @@ class ArrayFile(_Scored):
     @classmethod
     def like(cls, arrays: Arrays) -> "ArrayFile":
         """Returns what a checkpoint keeps of arrays that came from no file."""
-        names = "validation_share", "split_in_order", "encoding", *_LATER
+        names = {field.name for field in dataclasses.fields(cls)} - {"data"}
         return cls(**{name: getattr(arrays, name) for name in names})
 
     @functools.cached_property
@@ -388,10 +435,17 @@ class ArrayFile(_Scored):
     def output_size(self) -> int:
         return self.encoding.output_size
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        arrays = self._arrays.for_training(resumed)
-        names = "encoding", "validation_share", "split_in_order"
-        return self._with(_arrays=arrays, **{name: getattr(arrays, name) for name in names})
+    def default_split(self) -> str:
+        return self._arrays.default_split()
+
+    def _holding(self, arrays: Arrays) -> Self:
+        return self._with(_arrays=arrays, encoding=arrays.encoding)
+
+    def resuming(self, stored: Stored) -> Self:
+        return self._holding(self._arrays.resuming(stored))
+
+    def for_training(self, earlier: Record) -> Self:
+        return self._holding(self._arrays.for_training(earlier))
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         return self._arrays.sample(rng, batch_size)

@@ -3,9 +3,10 @@
 import dataclasses
 import difflib
 import functools
+import hashlib
+import itertools
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,10 +14,11 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from dnc import _checks, _machine
+from dnc import _checks, _machine, _migrations
 from dnc._checks import SettingError, UserError
 from dnc.tasks import _babi_files, _base, _dataset, _stories
 from dnc.tasks._dataset import DataSet, Stored
+from dnc.tasks._held_out import TEST, TRAIN, VALIDATION, Record
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
@@ -79,7 +81,24 @@ def _task_numbers(given: Any) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
-def _weights(text: str | None) -> dict[int, float]:
+def _digests(stories: Iterable[_stories.Story]) -> np.ndarray:
+    each = (hashlib.blake2b(" ".join(s.tokens).encode(), digest_size=8).digest() for s in stories)
+    return np.frombuffer(b"".join(each), "<u8")
+
+
+def _split(stories: list[_stories.Story], as_is: bool) -> tuple[list[_stories.Story], ...]:
+    """Returns a file's stories for training, and those of its last tenth that are no copies."""
+    held = max(1, round(len(stories) * _VALIDATION_SHARE))
+    training, last = stories[:-held], stories[-held:]
+    if as_is or len(distinct := list({s.tokens: s for s in stories}.values())) == 1:
+        return training, last
+    trained = {story.tokens for story in training}
+    if new := [story for story in last if story.tokens not in trained]:
+        return training, new
+    return _split(distinct, as_is)
+
+
+def _weights(text: str) -> dict[int, float]:
     """Reads text such as "3:4,17:2.5"."""
     weights: dict[int, float] = {}
     for part in str(text).split(",") if text else ():
@@ -106,13 +125,15 @@ class Babi(DataSet):
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
+        split_as_is: Take the split as it is, even where the model has met what is held out.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
-        trained_on: For each task of an earlier run, the checksum of the stories trained on.
+        trained_on: Which stories an earlier run was trained on.
     """
 
     data: str | os.PathLike[str] = ""
     babi_tasks: str | int | Sequence[int] = "all"
-    task_weights: str | None = None
+    task_weights: str = ""
+    split_as_is: bool = False
     vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
     trained_on: Any = dataclasses.field(
         default=None, metadata=_base.LEARNED, repr=False, compare=False
@@ -153,6 +174,8 @@ class Babi(DataSet):
     def __post_init__(self) -> None:
         object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
         _weights(self.task_weights)
+        _checks.switches(self, "split_as_is")
+        object.__setattr__(self, "trained_on", Record.of(self.trained_on))
         object.__setattr__(self, "data", _base.absolute(self.data))
         if self.babi_tasks == _ALL and (only := _babi_files.task_of(self.data)):
             object.__setattr__(self, "babi_tasks", _task_numbers(only))
@@ -178,14 +201,13 @@ class Babi(DataSet):
         return _babi_files.Source(os.fspath(self.data))
 
     @functools.cached_property
-    def _parts(self) -> dict[int, tuple[list[_stories.Story], list[_stories.Story]]]:
+    def _parts(self) -> dict[int, tuple[list[_stories.Story], ...]]:
         """Each task's stories for training, and for validation."""
         tasks, source, parts = _task_numbers(self.babi_tasks), self._source, {}
         valid = source.read([task for task in tasks if source.has(task, "valid")], "valid")
         for task, stories in source.read(tasks, "train").items():
-            held = max(1, round(len(stories) * _VALIDATION_SHARE))
             parts[task] = (
-                (stories, valid[task]) if task in valid else (stories[:-held], stories[-held:])
+                (stories, valid[task]) if task in valid else _split(stories, self.split_as_is)
             )
         return parts
 
@@ -210,39 +232,55 @@ class Babi(DataSet):
         return [(task, self._numbers(s.tokens), self._numbers(s.answers)) for s in stories]
 
     @functools.cached_property
-    def _splits(self) -> dict[str, list[_Encoded]]:
-        splits: dict[str, list[_Encoded]] = {"train": [], "validation": []}
-        for task, (training, validation) in self._parts.items():
-            if not training:
-                raise UserError(
-                    f"Task {task} needs at least two training stories, to hold one out."
-                )
-            splits["train"] += self._encode(task, training)
-            splits["validation"] += self._encode(task, validation)
-        return splits
+    def _training(self) -> list[_Encoded]:
+        if lacking := [task for task, (training, _) in self._parts.items() if not training]:
+            raise UserError(
+                f"Task {lacking[0]} needs at least two training stories, to hold one out."
+            )
+        return [
+            s for task, (stories, _) in self._parts.items() for s in self._encode(task, stories)
+        ]
 
     @functools.cached_property
-    def _checksums(self) -> tuple[tuple[int, int], ...]:
-        """Each task, with the checksum of its training stories."""
-        texts = {
-            task: "\n".join(" ".join(s.tokens) for s in parts[0])
-            for task, parts in self._parts.items()
-        }
-        return tuple((task, zlib.crc32(text.encode())) for task, text in texts.items())
+    def _validation(self) -> list[_Encoded]:
+        if (old := self.trained_on.format_1) and not self.split_as_is:
+            texts = {t: (" ".join(s.tokens) for s in parts[0]) for t, parts in self._parts.items()}
+            if changed := _migrations.changed_stories(old, texts):
+                raise _dataset.unknown_split(f"The training file of task {changed[0]}")
+        return self._scored("validation", {task: parts[1] for task, parts in self._parts.items()})
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        if resumed:
-            _dataset.require_same("vocabulary", tuple(self.vocabulary), resumed["vocabulary"])
-        self._warn_of_changes(resumed["trained_on"] if resumed else self.trained_on)
-        return self._with(trained_on={"stories": self._checksums})
+    def _scored(self, split: str, by_task: Mapping[int, list[_stories.Story]]) -> list[_Encoded]:
+        """Returns held-out stories, without those that the model has met in other files.
 
-    def _warn_of_changes(self, trained_on: Any) -> None:
-        earlier = dict((trained_on or {}).get("stories", ()))
-        if changed := [str(task) for task, now in self._checksums if earlier.get(task, now) != now]:
-            _checks.warn(
-                f"The training stories of task {', '.join(changed)} are not the same as the run's, "
-                "so the validation stories may have been trained on."
-            )
+        A story that the benchmark's own files have in two parts stays, as in published scores.
+        """
+        encoded = [story for item in by_task.items() for story in self._encode(*item)]
+        digests = _digests(story for stories in by_task.values() for story in stories)
+        met, asked = self.trained_on.parts(digests), np.ones(len(digests), bool)
+        has_own = all(self._source.has(task, "train") for task in by_task)
+        if self.split_as_is or not has_own or (met == TEST).all():
+            return encoded
+        earlier = (
+            part for parts in self._parts.values() for part in parts[: 1 + (split == "test")]
+        )
+        met[np.isin(digests, _digests(story for part in earlier for story in part))] = TEST
+        held = self._not_met(split, asked, met, "stories")
+        _dataset.note_left_out(asked, held, "stories")
+        return list(itertools.compress(encoded, held))
+
+    def resuming(self, stored: Stored) -> Self:
+        kept = stored["vocabulary"]
+        return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
+
+    def for_training(self, earlier: Record) -> Self:
+        task = _dataset.rebuilt(self, "_parts", trained_on=earlier)
+        record, validation = dataclasses.replace(earlier, format_1=None), task._validation
+        for place, part in enumerate([TRAIN, VALIDATION]):
+            digests = _digests(story for parts in self._parts.values() for story in parts[place])
+            record = record.adding(digests, np.full(len(digests), part))
+        return task._with(
+            trained_on=record, _validation=validation, _gives_tokens=self._gives_tokens
+        )
 
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
         return np.array([self.vocabulary[label] for label in values])
@@ -250,13 +288,13 @@ class Babi(DataSet):
     @functools.cached_property
     def _bands(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """Each training story's band of lengths, a factor of two wide, and each band's stories."""
-        bands = np.array([len(tokens).bit_length() for _, tokens, _ in self._splits["train"]])
+        bands = np.array([len(tokens).bit_length() for _, tokens, _ in self._training])
         return bands, {band: np.flatnonzero(bands == band) for band in np.unique(bands)}
 
     @functools.cached_property
     def _story_weights(self) -> np.ndarray:
         weights = _weights(self.task_weights)
-        return np.array([weights.get(task, 1.0) for task, _, _ in self._splits["train"]])
+        return np.array([weights.get(task, 1.0) for task, _, _ in self._training])
 
     def _draw(self, rng: np.random.Generator, stories: np.ndarray, count: int | None) -> Any:
         if not self.task_weights:
@@ -285,16 +323,14 @@ class Babi(DataSet):
         bands, members = self._bands
         band = bands[self._draw(rng, np.arange(len(bands)), None)]
         chosen = self._draw(rng, members[band], batch_size)
-        return self._batch([self._splits["train"][i] for i in chosen])
+        return self._batch([self._training[i] for i in chosen])
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields the "validation" or the "test" stories, or an even selection of `limit`."""
         if split == "test":
-            files = self._source.read(_task_numbers(self.babi_tasks), "test")
-            stories = [story for item in files.items() for story in self._encode(*item)]
+            stories = self._scored(split, self._source.read(_task_numbers(self.babi_tasks), "test"))
         else:
-            self._warn_of_changes(self.trained_on)
-            stories = self._splits[split]
+            stories = self._validation
         stories = sorted(
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
         )
@@ -302,7 +338,7 @@ class Babi(DataSet):
             yield from _machine.in_parts(self._batch, stories[start : start + _HELD_OUT_BATCH])
 
     def longest_length(self) -> int:
-        return max(len(tokens) for split in self._splits.values() for _, tokens, _ in split)
+        return max(len(tokens) for _, tokens, _ in self._training + self._validation)
 
     def tally(self, batch: _Stories, outputs: np.ndarray) -> dict[str, float]:
         """Counts questions, and those with any wrong word. A question is a run of blanks."""

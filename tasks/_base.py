@@ -81,6 +81,7 @@ class BaseTask:
         default_loss: A method that takes outputs and a batch, in place of `target_kind`'s loss.
         feedback_steps: For how many steps, from a sequence's first target, `feed_back` is called.
         least_slots: The fewest memory slots that the task can be done with.
+        causal: Whether later inputs give targets away, so that a model must not read ahead.
     """
 
     input_size: Any
@@ -94,6 +95,7 @@ class BaseTask:
     default_loss: Any = None
     feedback_steps: Any = 0
     least_slots: Any = 0
+    causal: Any = False
 
     @functools.cached_property
     def goal(self) -> str | None:
@@ -122,6 +124,10 @@ class BaseTask:
         By default it returns None, and held-out sequences are drawn with `sample`.
         """
         return None
+
+    def default_split(self) -> str:
+        """Returns the split to score if none is named: "validation" if there is no "test"."""
+        return "test"
 
     def longest_length(self) -> int:
         """Returns the steps in the longest sequence, where a sample may miss it, or else 0."""

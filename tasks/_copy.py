@@ -32,7 +32,7 @@ class Copy(_base.BaseTask):
     num_bits: int = 8
     min_length: int = 1
     max_length: int = 20
-    doubling: bool | None = None
+    doubling: bool = False
 
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -62,8 +62,7 @@ class Copy(_base.BaseTask):
     def __post_init__(self) -> None:
         _checks.integers(self, "num_bits")
         _checks.span(self, "length")
-        if self.doubling is not None:
-            _checks.switches(self, "doubling")
+        _checks.switches(self, "doubling")
 
     @property
     def input_size(self) -> int:

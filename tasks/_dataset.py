@@ -1,23 +1,33 @@
 """What the tasks made of a user's data share."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from dnc import _checks
+from dnc._checks import SettingError
 from dnc.tasks import _base
+from dnc.tasks._held_out import PARTS, TRAIN, Record
 
 # A task's settings, as the checkpoint of a run that is resumed has them.
-Stored = Mapping[str, Any] | None
+Stored = Mapping[str, Any]
 
 
 class DataSet(_base.BaseTask):
-    """A task of fixed data. Its checkpoint records what was trained on, and what was held out."""
+    """A task of fixed data, with a `Record` of what its model has met."""
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        """Returns the task with a record of its present data, and of how that is split."""
+    split_as_is: bool
+    trained_on: Any
+
+    def for_training(self, earlier: Record) -> Self:
+        """Returns the task split for a model that has met so much, and with that split recorded."""
+        raise NotImplementedError
+
+    def resuming(self, stored: Stored) -> Self:
+        """Returns the task with the channels and the record of a stored run, or refuses it."""
         raise NotImplementedError
 
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
@@ -31,27 +41,43 @@ class DataSet(_base.BaseTask):
             object.__setattr__(changed, name, value)
         return changed
 
+    def _resuming_with_same(self, name: str, now: object, kept: object, stored: Stored) -> Self:
+        """Does `resuming` for a task whose channels get their meaning from one field."""
+        if now != kept:
+            raise SettingError(
+                f"This data gives another {name} than the run to resume has; give the task "
+                f"{name}=dnc.load(...).task.{name}, or use a new @checkpoint_dir."
+            )
+        return self._with(**{name: kept}, trained_on=Record.of(stored["trained_on"]))
 
-def require_same(name: str, now: object, stored: object) -> None:
-    """Refuses to resume a run whose channels would mean something else."""
-    if now != stored:
-        raise _checks.SettingError(
-            f"This data gives another {name} than the run to resume has; give the task "
-            f"{name}=dnc.load(...).task.{name}, or use a new @checkpoint_dir."
-        )
+    def _not_met(self, split: str, asked: np.ndarray, met: np.ndarray, noun: str) -> np.ndarray:
+        """Returns those of the examples asked for that the model has not met in an earlier part."""
+        held = asked & (met >= PARTS[split])
+        if asked.any() and not held.any():
+            how = "trained" if (met[asked] == TRAIN).all() else "trained or validated"
+            raise SettingError(
+                f"No {noun} are held out for {split}: the model is {how} on all of them, on copies "
+                "of them, or on what may be earlier versions of them. Give it new data, or set "
+                "@split_as_is to take them as held out all the same."
+            )
+        return held
 
 
-def warn_of_resuming() -> None:
-    """Says that a run goes on with other data than it had."""
-    _checks.warn(
-        "The data or its split has changed since this run was last trained. It goes on with them "
-        "as they are now, so its later scores do not compare with its earlier ones."
+def unknown_split(what: object) -> SettingError:
+    """Returns the refusal for changed data that a checkpoint has too little record of."""
+    return SettingError(
+        f"{_checks.literal(what)} differs from the run's data, and its checkpoint is too old to "
+        "tell which of it was trained on. If none was, set @split_as_is. Or first resume the run "
+        "on its own data, which completes the record."
     )
 
 
-def warn_of_kept_shares(validation_share: float, test_share: float) -> None:
-    """Says that scoring goes by a run's own shares, and not by those that were asked for."""
-    _checks.warn(
-        f"The run keeps its split, of @validation_share={validation_share} and "
-        f"@test_share={test_share}, as another would score what it was trained on."
-    )
+def note_left_out(asked: np.ndarray, held: np.ndarray, noun: str) -> None:
+    """Says that a score is of less than the data that was given."""
+    if count := np.count_nonzero(asked) - np.count_nonzero(held):
+        _checks.warn(f"The model has met {count:,} of the {noun} before; they are not scored.")
+
+
+def rebuilt(task: Any, shared: str, **changes: Any) -> Any:
+    """Returns a task with other fields, which keeps nothing that it has cached but its data."""
+    return dataclasses.replace(task, **changes)._with(**{shared: getattr(task, shared)})

@@ -85,9 +85,6 @@ def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarr
     ends = np.zeros(len(rows.keys), np.int64)
     np.maximum.at(ends, rows.series[origins], windows.positions[origins])
     is_future = windows.positions[origins, None] + steps > ends[rows.series[origins], None]
-    starts = table.trained_on.validation_from, table.trained_on.test_from
-    parts = ["train", "validation", "test"] if table._is_as_trained else ["past"] * 3
-    split = np.where(is_future, len(parts), np.searchsorted(starts, times, "right"))
 
     shown = _table_clock.as_dates(times) if roles.clock.has_dates else times
     columns = {" ".join(roles.time) or "row": shown}
@@ -95,7 +92,7 @@ def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarr
         columns[name] = np.array(texts, object)[codes[found]]
     added = {
         "steps_ahead": np.broadcast_to(steps, found.shape),
-        "split": np.array([*parts, "future"], object)[split],
+        "split": np.where(is_future, "future", table.labels(times)),
         "actual": np.where(exists, rows.target[found], np.nan),
         "prediction": _values(table, origins, model),
     }

@@ -27,6 +27,7 @@ class NGrams(_base.BaseTask):
 
     input_size = 1
     output_size = 1
+    causal = True
     length_settings = ("length",)
     goal = None  # even the optimum gets many bits wrong
     presets: ClassVar[_base.Presets] = {

@@ -42,8 +42,8 @@ class AssociativeRecall(_base.BaseTask):
     item_length: int = 3
     min_items: int = 2
     max_items: int = 6
-    num_queries: int | None = None
-    doubling: bool | None = None
+    num_queries: int = 1
+    doubling: bool = False
 
     length_settings = ("min_items", "max_items")
     presets: ClassVar[_base.Presets] = {
@@ -93,10 +93,8 @@ class AssociativeRecall(_base.BaseTask):
     def __post_init__(self) -> None:
         _checks.integers(self, "num_bits", "item_length")
         _checks.span(self, "items", least=2)
-        if self.num_queries is not None:
-            _checks.integers(self, "num_queries")
-        if self.doubling is not None:
-            _checks.switches(self, "doubling")
+        _checks.integers(self, "num_queries")
+        _checks.switches(self, "doubling")
 
     @property
     def input_size(self) -> int:
@@ -108,7 +106,7 @@ class AssociativeRecall(_base.BaseTask):
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         counts = rng.integers(self.min_items, self.max_items + 1, batch_size)
-        queries = np.minimum(self.num_queries or 1, counts - 1)
+        queries = np.minimum(self.num_queries, counts - 1)
         span, most = self.item_length + 1, int(counts.max())
         blocks = int((counts + 2 * queries).max())
         batch = _base.blank(self, batch_size, blocks * span)

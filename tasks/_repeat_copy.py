@@ -52,7 +52,7 @@ class RepeatCopy(_base.BaseTask):
                 layer_norm=True,
                 optimizer="muon",
                 base_learning_rate=0.01,
-                shrink_batch=None,  # much of an update is Muon's own work
+                shrink_batch=False,  # much of an update is Muon's own work
             ),
             "ntm": dict(
                 hidden_size=32,

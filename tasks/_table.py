@@ -14,32 +14,16 @@ from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
 from dnc.tasks import _base, _dataset, _table_rows, _table_windows
 from dnc.tasks._dataset import DataSet, Stored
+from dnc.tasks._held_out import PARTS, TEST, TRAIN, VALIDATION, Cuts, Marks, Record
 from dnc.tasks._table_file import folded
 from dnc.tasks._table_windows import Columns, Windowed, Windows
 
 _MOST_STEPS = 100_000
 _HELD_OUT_BATCH = 128
+_VALUES_A_MARK = 8
 _LISTS = ("time_column", "group_column", "input_columns", "categorical_columns")
 # The settings that give the channels their meaning.
 _FIXED = ("target", "horizon", *_LISTS)
-
-
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """Which rows a run was trained on.
-
-    Attributes:
-        validation_from: The time at which the validation part begins; and `test_from` the test's.
-        checksum: Of the rows before the test part.
-        shares: The settings that made this split.
-        trained_until: The latest `validation_from` of any run of this model on these rows.
-    """
-
-    validation_from: float
-    test_from: float
-    checksum: int
-    shares: tuple[float, ...]
-    trained_until: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,6 +49,7 @@ class Table(DataSet):
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end of a table or a text to hold out for the test.
         test_from: The date or time at which a table's test part begins, in place of test_share.
+        split_as_is: Take the split as it is, even where the model has met what is held out.
         columns: What an earlier run learned of the columns.
         trained_on: Which rows that run was trained on.
     """
@@ -83,6 +68,7 @@ class Table(DataSet):
     validation_share: float = 0.1
     test_share: float = 0.1
     test_from: str | None = None
+    split_as_is: bool = False
     columns: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
     trained_on: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
 
@@ -109,11 +95,10 @@ class Table(DataSet):
 
     def __post_init__(self) -> None:
         self._check_settings()
-        for name, kind in ("columns", Columns), ("trained_on", Record):
-            if isinstance(stored := getattr(self, name), Mapping):
-                object.__setattr__(self, name, kind(**stored))
-        if self.trained_on is None:
-            object.__setattr__(self, "trained_on", self._new_record())
+        if isinstance(self.columns, Mapping):
+            object.__setattr__(self, "columns", Columns(**self.columns))
+        record = Record.of(self.trained_on) if self.trained_on else self._recorded(Record())
+        object.__setattr__(self, "trained_on", record)
         settings = tuple(folded(str(getattr(self, name))) for name in _FIXED)
         if self.columns is None:
             trained = self._part("train")
@@ -130,6 +115,7 @@ class Table(DataSet):
         _checks.integers(self, "window", "horizon", most=_MOST_STEPS)
         _checks.number(self, "validation_share", below=1)
         _checks.number(self, "test_share", zero=True, below=1 - self.validation_share)
+        _checks.switches(self, "split_as_is")
         if self.decimal_mark is not None:
             _checks.choice("decimal_mark", self.decimal_mark, ("point", "comma"))
         if not isinstance(self.missing_value, int | float | None):
@@ -161,7 +147,38 @@ class Table(DataSet):
         names = np.array([zlib.crc32(key.encode()) for key in rows.keys])[rows.series[early]]
         return zlib.crc32(np.stack([names, rows.times[early], rows.target[early]]).data)
 
-    def _new_record(self) -> Record:
+    def _marks(self, record: Record) -> Marks:
+        """Returns marks of the target's values. Rows that have times are known by those instead."""
+        rows = self._rows
+        known = np.flatnonzero(~np.isnan(rows.target) & (not rows.roles.time))
+        values = rows.target[known].view(np.uint64)
+        firsts, lasts, digests = Marks.of(values, _VALUES_A_MARK, record.stride_for(len(known)))
+        whole = rows.series[known[firsts]] == rows.series[known[lasts]]
+        return Marks(known[firsts[whole]], known[lasts[whole]], digests[whole])
+
+    def _is_as_in(self, record: Record) -> bool:
+        return self._checksum(record.cuts[-1].test_from) == record.cuts[-1].checksum
+
+    def _met(self, record: Record, times: np.ndarray) -> np.ndarray:
+        """Returns the earliest part in which the model has met each time, in any series or file."""
+        rows, parts, made = self._rows, np.full(times.shape, TEST), list(record.cuts)
+        if made and not rows.roles.time and not self._is_as_in(record):  # its rows may have moved
+            if record.format_1:
+                raise _dataset.unknown_split(self.data)
+            marks = self._marks(record)
+            met, ends = record.parts(marks.digests), rows.times[marks.lasts] + 1
+            # The values just after the last known mark may be known too, as marks are a sample.
+            reach = 8 * (record.stride_for(len(rows.times)) - 1)
+            starts = (
+                ends[met <= part].max(initial=-np.inf) + reach for part in (TRAIN, VALIDATION)
+            )
+            made.append(Cuts(-np.inf, *starts, 0))  # type: ignore[call-arg]
+        for cuts in made:
+            parts = np.where(times < cuts.train_from, parts, np.minimum(parts, cuts.parts(times)))
+        return parts
+
+    def _recorded(self, earlier: Record) -> Record:
+        """Returns the record after a run on these rows. No cut moves back into an earlier part."""
         rows = self._rows
         times = np.sort(rows.times[~np.isnan(rows.target)])
         if len(times) < 3:
@@ -172,23 +189,54 @@ class Table(DataSet):
             test_from = float(times[-count] if count else np.nextafter(times[-1], np.inf))
         held = max(1, round(len(times) * self.validation_share))
         first = max(0, int(np.searchsorted(times, test_from)) - held)
-        start, shares = float(times[first]), (self.validation_share, self.test_share)
-        return Record(start, test_from, self._checksum(test_from), shares, trained_until=start)
+        start = float(times[first])
+        if not self.split_as_is:
+            met, following = (
+                self._met(earlier, times),
+                np.append(times, np.nextafter(times[-1], np.inf)),
+            )
+            start = max([start, *following[1:][met == TRAIN][-1:].tolist()])
+            test_from = max([test_from, *following[1:][met < TEST][-1:].tolist()])
+        cuts = Cuts(float(times[0]), start, test_from, self._checksum(test_from))
+        marks = self._marks(earlier)
+        return earlier.adding(
+            marks.digests,
+            cuts.parts(rows.times[marks.lasts]),
+            stride=earlier.stride_for(len(times)),
+            cuts=earlier.cut_at(cuts),
+            format_1=None,
+        )
 
     def _part(self, name: str) -> np.ndarray:
-        """Tells for each row whether it is in "train", "validation" or "test"."""
-        times, record = self._rows.times, self.trained_on
-        if name == "train":
-            if not (trained := times < record.validation_from).any():
-                raise SettingError(
-                    f"No rows of {self.data} are left to train on; lower @validation_share or "
-                    "@test_share, or move @test_from."
-                )
-            return trained
-        if name == "validation":
-            return (times >= record.validation_from) & (times < record.test_from)
-        stated = self._rows.test_from
-        return times >= (record.test_from if stated is None else stated)
+        """Tells for each row whether the run's cuts put it in "train", "validation" or "test"."""
+        rows = self._rows
+        if name == "test" and rows.test_from is not None:
+            return rows.times >= rows.test_from
+        part = self.trained_on.cuts[-1].parts(rows.times) == PARTS[name]
+        if name == "train" and not part.any():
+            raise SettingError(
+                f"No rows of {self.data} are left to train on; lower @validation_share or "
+                "@test_share, or move @test_from."
+            )
+        return part
+
+    def _scored(self, split: str) -> np.ndarray:
+        """Tells for each row whether it is a target of "validation" or "test"."""
+        asked = self._part(split) & ~np.isnan(self._rows.target)
+        if self.split_as_is:
+            return asked
+        return self._not_met(split, asked, self._met(self.trained_on, self._rows.times), "rows")
+
+    def labels(self, times: np.ndarray) -> np.ndarray:
+        """Returns the part that each time is in, or "past" if this is not the run's own table."""
+        record = self.trained_on
+        if not self._is_as_in(record):
+            return np.full(times.shape, "past", object)
+        parts = np.minimum(record.cuts[-1].parts(times), self._met(record, times))
+        return np.array(list(PARTS), object)[parts]
+
+    def default_split(self) -> str:
+        return "test" if self.test_share or self._part("test").any() else "validation"
 
     def _require_windows(self, windows: Windows) -> np.ndarray:
         """Returns the origins to train on. Only a short series has windows that start before it."""
@@ -211,63 +259,38 @@ class Table(DataSet):
     def _training(self) -> tuple[np.ndarray, np.ndarray]:
         return self._require_windows(self._windows), self._part("train")
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        earlier, columns, record = self.trained_on, self.columns, self._new_record()
-        if resumed:
-            earlier, columns = Record(**resumed["trained_on"]), Columns(**resumed["columns"])
-            _dataset.require_same("columns", self.columns, columns)
-        is_same = self._checksum(earlier.test_from) == earlier.checksum
-        if is_same:
-            until = max(earlier.trained_until, record.validation_from)
-            record = dataclasses.replace(record, trained_until=until)
-        elif record.validation_from < earlier.trained_until:
-            _checks.warn(
-                f"{self.data} differs from the model's earlier data, and its validation part lies "
-                "in the period trained on then. Any rows that they share are not held out."
-            )
-        if resumed and record != earlier:
-            _dataset.warn_of_resuming()
-        found = _table_windows.scales_of_series(
-            self._rows, self._rows.times < record.validation_from
+    def resuming(self, stored: Stored) -> Self:
+        return self._resuming_with_same(
+            "columns", self.columns, Columns(**stored["columns"]), stored
         )
-        series = found | columns.series if is_same else columns.series | found
-        columns = dataclasses.replace(columns, series=series)
-        return dataclasses.replace(self, columns=columns, trained_on=record)._with(_rows=self._rows)
+
+    def for_training(self, earlier: Record) -> Self:
+        record, rows, kept = self._recorded(earlier), self._rows, self.columns.series
+        cuts = record.cuts[-1]
+        if earlier.cuts and cuts.validation_from >= cuts.test_from:
+            raise SettingError(
+                f"No rows of {self.data} are held out for validation: the model is trained on "
+                "their period already. Add later rows or lower @test_share. If these are other "
+                "data than it has met, set @split_as_is."
+            )
+        found = _table_windows.scales_of_series(rows, rows.times < cuts.validation_from)
+        series = found | kept if earlier.cuts and self._is_as_in(earlier) else kept | found
+        columns = dataclasses.replace(self.columns, series=series)
+        return _dataset.rebuilt(self, "_rows", columns=columns, trained_on=record)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         origins, trained = self._training
         return self._windows.batch(rng.choice(origins, batch_size), trained)
 
-    @functools.cached_property
-    def _is_as_trained(self) -> bool:
-        return self._checksum(self.trained_on.test_from) == self.trained_on.checksum
-
-    def _warn_of_changes(self, first: float) -> None:
-        """Warns if the rows from this time on are not held out, or not as was asked for."""
-        record, rows = self.trained_on, self._rows
-        if not self._is_as_trained:
-            _checks.warn(
-                f"{self.data} differs from the run's data before the test part. It is split at the "
-                f"same {'times' if rows.roles.time else 'row numbers'}; if rows have moved, those "
-                "that are scored may have been trained on."
-            )
-        elif first < record.trained_until:
-            _checks.warn(
-                f"The model was trained on the rows before {rows.in_words(record.trained_until)}, "
-                "so not all that are scored are held out."
-            )
-        elif (self.validation_share, self.test_share) != record.shares:
-            _dataset.warn_of_kept_shares(*record.shares)
-
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields a window for each forecast of a row of "validation" or "test"."""
-        is_due = self._part(split)
+        is_due = self._scored(split)
         if not len(origins := self._windows.origins(is_due)):
             raise SettingError(
                 f"{self.data} has no rows to forecast in its {split} part. Give @test_from, or "
                 "choose another @split or other shares."
             )
-        self._warn_of_changes(self._rows.times[is_due].min())
+        _dataset.note_left_out(self._part(split) & self._windows.observed, is_due, "rows")
         origins = origins[_base.spread(len(origins), limit)]
         batch = functools.partial(self._windows.batch, is_due=is_due)
         for start in range(0, len(origins), _HELD_OUT_BATCH):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,15 @@ import numpy as np
 
 from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _dataset, _text_files
+from dnc.tasks import _base, _dataset, _text_files, _text_marks
 from dnc.tasks._dataset import DataSet, Stored
+from dnc.tasks._held_out import PARTS, TEST, Cuts, Marks, Record
 
 _MOST_BYTES = 2**30
 _FEWEST_CHARACTERS = 100
 _CHARACTERS_AT_A_TIME = 2**20
 _HELD_OUT_BATCH = 16
+_GUTENBERG = re.compile(r"^\*\*\* ?(START|END) OF TH\w+ PROJECT GUTENBERG.*\n?", re.M | re.I)
 
 
 def plain(text: str) -> str:
@@ -28,22 +31,12 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """Which characters a run was trained on.
-
-    Attributes:
-        validation_from: The place at which the validation part begins; and `test_from` the test's.
-        checksum: Of the characters before the test part.
-        shares: The settings that made this split.
-        trained_until: The latest `validation_from` of any run of this model on this text.
-    """
-
-    validation_from: int
-    test_from: int
-    checksum: int
-    shares: tuple[float, ...]
-    trained_until: int
+def _books(text: str) -> str:
+    """Returns a text without what Project Gutenberg puts before and after a book."""
+    pieces = _GUTENBERG.split(text)
+    marks = ["", *map(str.upper, pieces[1::2]), ""]
+    between = zip(marks[:-1], pieces[::2], marks[1:], strict=True)
+    return "".join(each for before, each, after in between if before != "END" and after != "START")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,6 +51,10 @@ class Text(DataSet):
             2,000.
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end to hold out for the test.
+        split_as_is: Take the split as it is, even where the model has met what is held out.
+        encoding: The file's encoding, such as cp1252. By default, Unicode.
+        whole_file: Keep the header and the licence of a book from Project Gutenberg.
+        drop_unknown: Leave out the characters of a text that the model does not know.
         vocabulary: The characters, in the order of their tokens. By default, the file's.
         trained_on: Which part of the text an earlier run was trained on.
     """
@@ -66,11 +63,16 @@ class Text(DataSet):
     passage_length: int = 2000
     validation_share: float = 0.05
     test_share: float = 0.05
+    split_as_is: bool = False
+    encoding: str | None = None
+    whole_file: bool = False
+    drop_unknown: bool = False
     vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
     trained_on: Any = dataclasses.field(default=None, metadata=_base.LEARNED, repr=False)
 
     target_kind = "class"
     goal = None
+    causal = True
     length_settings: ClassVar[tuple[str, ...]] = ("passage_length",)
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -97,13 +99,13 @@ class Text(DataSet):
         _checks.integers(self, "passage_length")
         _checks.number(self, "validation_share", below=1)
         _checks.number(self, "test_share", below=1 - self.validation_share)
+        _checks.switches(self, "split_as_is", "whole_file", "drop_unknown")
         if not self.vocabulary:
             text = self._read()
             object.__setattr__(self, "vocabulary", tuple(sorted({*text, "\n"})))
             object.__setattr__(self, "_tokens", self._known_tokens(text))
-        if isinstance(self.trained_on, Mapping):
-            object.__setattr__(self, "trained_on", Record(**self.trained_on))
-        object.__setattr__(self, "trained_on", self.trained_on or self._new_record())
+        record = Record.of(self.trained_on) if self.trained_on else self._recorded(Record())
+        object.__setattr__(self, "trained_on", record)
 
     @property
     def input_size(self) -> int:
@@ -116,7 +118,8 @@ class Text(DataSet):
     def _read(self) -> str:
         if not self.data:
             raise SettingError("The text task needs @data: a text file.")
-        text = plain(_text_files.read(Path(self.data), _MOST_BYTES))
+        text = plain(_text_files.read(Path(self.data), _MOST_BYTES, self.encoding))
+        text = text if self.whole_file else _books(text)
         if "\0" in text:
             raise UserError(f"{self.data} has null characters, so it is not plain text.")
         if len(text) < _FEWEST_CHARACTERS:
@@ -142,11 +145,11 @@ class Text(DataSet):
         tokens = self._numbered(text)
         if (known := tokens < len(self.vocabulary)).all():
             return tokens
-        unknown = f"{(~known).sum():,} characters that the model does not know"
-        unknown = f"{self.data} has {unknown}, such as {text[known.argmin()]!r}"
-        if known.mean() < 0.5:
-            raise UserError(f"{unknown}: most of it.")
-        _checks.warn(f"{unknown}. They are left out.")
+        if not self.drop_unknown or known.sum() < _FEWEST_CHARACTERS:
+            raise SettingError(
+                f"{self.data} has {(~known).sum():,} characters that the model does not know, such "
+                f"as {text[known.argmin()]!r}. To use the text without them, set @drop_unknown."
+            )
         return tokens[known]
 
     @functools.cached_property
@@ -162,41 +165,83 @@ class Text(DataSet):
             )
         return tokens.astype(np.int32)
 
-    def _new_record(self) -> Record:
-        count, shares = len(self._tokens), (self.validation_share, self.test_share)
-        test_from = count - math.ceil(count * self.test_share)
+    def _checksum(self, before: float) -> int:
+        return zlib.crc32(self._tokens[: int(before)].data)
+
+    def _cuts_of(self, record: Record) -> list[Cuts]:
+        """Returns the record's cuts that were made in this text."""
+        return [each for each in record.cuts if self._checksum(each.test_from) == each.checksum]
+
+    def _marks(self, record: Record) -> Marks:
+        stride = record.stride_for(len(self._tokens))
+        return _text_marks.of(self._tokens, self.vocabulary, stride)
+
+    def _recorded(self, earlier: Record) -> Record:
+        """Returns the record after a run on this text. No cut moves back into an earlier part."""
+        count, made = len(self._tokens), self._cuts_of(earlier)
+        if earlier.format_1 and not (made or self.split_as_is):
+            raise _dataset.unknown_split(self.data)
+        test_from: float = count - math.ceil(count * self.test_share)
         if (validation_from := test_from - math.ceil(count * self.validation_share)) < 2:
             raise SettingError(
                 "Nothing is left to train on; lower @validation_share or @test_share."
             )
-        checksum = zlib.crc32(self._tokens[:test_from].data)
-        return Record(validation_from, test_from, checksum, shares, trained_until=validation_from)
+        for each in () if self.split_as_is else made:
+            validation_from = max(validation_from, each.validation_from)
+            test_from = max(test_from, each.test_from, validation_from)
+        cuts, marks = (
+            Cuts(0, validation_from, test_from, self._checksum(test_from)),
+            self._marks(earlier),
+        )
+        return earlier.adding(
+            marks.digests,
+            cuts.parts(marks.lasts),
+            stride=earlier.stride_for(count),
+            cuts=earlier.cut_at(cuts),
+            format_1=None,
+        )
 
-    def for_training(self, resumed: Stored = None) -> Self:
-        earlier, record = self.trained_on, self._new_record()
-        if resumed:
-            _dataset.require_same("vocabulary", tuple(self.vocabulary), resumed["vocabulary"])
-            earlier = Record(**resumed["trained_on"])
-        if self._begins_with(earlier):
-            until = max(earlier.trained_until, record.validation_from)
-            record = dataclasses.replace(record, trained_until=until)
-        else:
-            _checks.warn(
-                f"{self.data} differs from the model's earlier text. Whatever they share is not "
-                "held out."
-            )
-        if resumed and record != earlier:
-            _dataset.warn_of_resuming()
-        return self._with(trained_on=record, _is_as_trained=True)
+    def resuming(self, stored: Stored) -> Self:
+        kept = stored["vocabulary"]
+        return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
-    def _begins_with(self, record: Record) -> bool:
-        return zlib.crc32(self._tokens[: record.test_from].data) == record.checksum
+    def for_training(self, earlier: Record) -> Self:
+        task = _dataset.rebuilt(self, "_tokens", trained_on=self._recorded(earlier))
+        task._scored("validation")  # which refuses now, and not at the first report
+        return task
 
     @functools.cached_property
-    def _is_as_trained(self) -> bool:
-        return self._begins_with(self.trained_on)
+    def _asked(self) -> np.ndarray:
+        """Each character's part by the run's cuts. All of another text is a test."""
+        cuts, parts = self.trained_on.cuts[-1], np.full(len(self._tokens), TEST)
+        if cuts in self._cuts_of(self.trained_on):
+            _text_marks.lower(parts, cuts)
+        return parts
 
-    def _passages(self, starts: np.ndarray, end: int) -> _base.Batch:
+    @functools.cached_property
+    def _met(self) -> np.ndarray:
+        """The earliest part in which the model has met each character."""
+        record, parts = self.trained_on, np.full(len(self._tokens), TEST)
+        made = self._cuts_of(record)
+        if record.format_1 and not made:
+            raise _dataset.unknown_split(self.data)
+        for cuts in made:
+            _text_marks.lower(parts, cuts)
+        _text_marks.lower_copies(parts, self._marks(record), record, is_own=bool(made))
+        return parts
+
+    def _scored(self, split: str) -> np.ndarray:
+        """Tells for each character whether it is a target of "validation" or "test"."""
+        asked = self._asked == PARTS[split]
+        asked[0] = False  # nothing comes before it
+        if not asked.any():
+            raise SettingError(
+                f"{self.data} has no {split} part. If it is not the run's own text, all of it is "
+                "for @split=test; or else raise @validation_share or @test_share."
+            )
+        return asked if self.split_as_is else self._not_met(split, asked, self._met, "characters")
+
+    def _passages(self, starts: np.ndarray, scored: np.ndarray, end: int) -> _base.Batch:
         """Returns the passages whose first targets are at `starts`, with none from `end` on."""
         time = min(self.passage_length, end - int(starts.min()))
         needed = 32.0 * len(starts) * time
@@ -205,43 +250,31 @@ class Text(DataSet):
         inputs, targets = (
             np.int32(self._tokens.take(at, mode="clip")) for at in (places - 1, places)
         )
-        return _base.Batch(inputs, targets, np.float32(places < end))  # type: ignore[arg-type]
+        mask = scored.take(places, mode="clip") & (places < end)
+        return _base.Batch(inputs, targets, np.float32(mask))  # type: ignore[arg-type]
 
     def longest_length(self) -> int:
-        return min(self.passage_length, self.trained_on.validation_from - 1)
+        return min(self.passage_length, self.trained_on.cuts[-1].validation_from - 1)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         """Returns passages that begin anywhere. One that reaches the end goes on from the start."""
-        count = self.trained_on.validation_from
+        count = self.trained_on.cuts[-1].validation_from
         time = self.longest_length()
         _machine.require_memory(32.0 * batch_size * time, "A batch", "lower @passage_length")
         places = (rng.integers(0, count, (batch_size, 1)) + np.arange(time + 1)) % count
         tokens = self._tokens[places].astype(np.int32)
         return _base.Batch(tokens[:, :-1], tokens[:, 1:], (places[:, 1:] > 0).astype(np.float32))
 
-    def _bounds(self, split: str) -> tuple[int, int]:
-        record, count = self.trained_on, len(self._tokens)
-        if not self._is_as_trained:
-            _checks.warn(
-                f"{self.data} differs from the run's text, so all of it is scored. Whatever it "
-                "shares with that text is not held out."
-            )
-            return 1, count
-        if (self.validation_share, self.test_share) != record.shares:
-            _dataset.warn_of_kept_shares(*record.shares)
-        first, end = record.validation_from, record.test_from
-        if split == "test":
-            first, end = record.test_from, count
-        if first < record.trained_until:
-            _checks.warn("An earlier run trained the model on some of the text that is scored.")
-        return first, end
-
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields passages in which each character of "validation" or "test" is a target once."""
-        first, end = self._bounds(split)
+        scored = self._scored(split)
+        if self._asked[0] == TEST:
+            _dataset.note_left_out(self._asked[1:], scored, "characters")
+        first, end = int(scored.argmax()), len(scored) - int(scored[::-1].argmax())
         starts = np.arange(first, end, self.passage_length)
+        starts = starts[np.logical_or.reduceat(scored[:end], starts)]
         starts = starts[_base.spread(len(starts), limit)]
-        passages = functools.partial(self._passages, end=end)
+        passages = functools.partial(self._passages, scored=scored, end=end)
         for start in range(0, len(starts), _HELD_OUT_BATCH):
             yield from _machine.in_parts(passages, starts[start : start + _HELD_OUT_BATCH])
 
@@ -254,10 +287,8 @@ class Text(DataSet):
 
     def describe(self) -> str:
         """Says how much text there is, and how it is split."""
-        record, count = self.trained_on, len(self._tokens)
+        train, validation, test = (np.count_nonzero(self._asked == p) for p in PARTS.values())
         return (
-            f"{count:,} characters of {len(self.vocabulary):,} kinds: "
-            f"{record.validation_from:,} for training, "
-            f"{record.test_from - record.validation_from:,} for validation and "
-            f"{count - record.test_from:,} for the test."
+            f"{len(self._tokens):,} characters of {len(self.vocabulary):,} kinds: {train:,} for "
+            f"training, {validation:,} for validation and {test:,} for the test."
         )

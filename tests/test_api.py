@@ -1,4 +1,4 @@
-"""The public names and flags. Run this file to add new ones to the snapshot."""
+"""The public names and flags. Run this file to record them, after a change that is meant."""
 
 import doctest
 import importlib
@@ -42,8 +42,9 @@ def public():
 def test_the_api_and_the_flags_match_the_snapshot():
     pytest.importorskip("matplotlib")
     recorded = set(SNAPSHOT.read_text().splitlines())
-    assert not recorded - public(), "released names must keep working"
-    assert not public() - recorded, "record new names with `python tests/test_api.py`"
+    assert recorded == public(), (
+        "record them with `python tests/test_api.py`, and any break in CHANGELOG.md"
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,5 +66,4 @@ def test_docstring_examples(name):
 
 
 if __name__ == "__main__":
-    recorded = set(SNAPSHOT.read_text().splitlines())
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(recorded | public())))
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(public())))

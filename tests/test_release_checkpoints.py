@@ -6,7 +6,6 @@ what is computed is compared to float32 rounding, and only what is stored is com
 
 import dataclasses
 import json
-import pickle
 import shutil
 
 import numpy as np
@@ -103,19 +102,3 @@ def test_the_command_resumes_with_the_stored_settings(name, flag, cli):
     assert code == 0, error
     assert_resumed(name, dnc.load("run"))
     assert [row["step"] for row in logged("run")] == [3, SAVED_STEP, RESUMED_STEP]
-
-
-def test_a_users_pickle_of_configs_and_states_opens():
-    """The release pickled each model's config, its parameters, and its trace of two steps."""
-    for config, params, history in pickle.loads((FOLDER / "models.pickle").read_bytes()):
-        assert_close(dnc.trace(config, params, np.ones((2, 2))), history, 1e-5)
-
-
-def test_a_users_pickle_of_a_run_opens():
-    run, settings, scores = pickle.loads((FOLDER / "run.pickle").read_bytes())
-    assert (run.step, run.config, run.task) == (
-        SAVED_STEP,
-        CASES["lstm_adam_sync"].config,
-        CASES["lstm_adam_sync"].task,
-    )
-    assert settings == CASES["lstm_adam_sync"].settings and scores.num_sequences == 8

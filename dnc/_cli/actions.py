@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _checks
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError
 from dnc._cli import display, terminal, trying
 from dnc._cli.pictures import Pictures, trace
 from dnc._models import MemoryConfig
@@ -27,16 +26,9 @@ from dnc.tasks._graphs import GraphTask
 Result = tuple[dict[str, Any], str]
 
 
-def _new_file(name: str, *sources: Path) -> Path:
-    path = _checks.path(name)
-    if any(path.exists() and source.exists() and path.samefile(source) for source in sources):
-        raise UserError(f"{path} is an input of this command; write to another file.")
-    return files.writable(path)
-
-
-def export(run: Run, name: str, source: Path) -> Result:
+def export(run: Run, path: Path) -> Result:
     """Writes the model without the optimizer's state and the data's path."""
-    path, task = _new_file(name, source), run.task
+    task = run.task
     task = dataclasses.replace(task, **recipes.among(type(task), {"data": "", "graph": None}))  # type: ignore[type-var]
     files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
     return {"export": str(path)}, f"Wrote {path}"
@@ -57,14 +49,13 @@ def _predicted_arrays(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes,
     return buffer.getvalue(), list(predictions.shape)
 
 
-def predict(run: Run, name: str, source: Path, kernel: str, options: dict[str, Any]) -> Result:
+def predict(run: Run, path: Path, kernel: str, options: dict[str, Any]) -> Result:
     """Writes predictions for the inputs in the task's file."""
     task = run.task
     if not (isinstance(task, ArrayFile | Table) and task.data):
         raise SettingError(
             "@predict needs a model trained with @task=arrays or table, and inputs in @data."
         )
-    path = _new_file(name, source, Path(task.data))
     if isinstance(task, ArrayFile):
         data, shape = _predicted_arrays(run, task, kernel=kernel, **options)
         files.write_atomically(path, data)
@@ -154,12 +145,16 @@ def _note_crowding(run: Run, scored: list[tuple[Any, dict[str, Any]]]) -> None:
 
 
 def score(
-    run: Run, lengths: list[int], trained: dict[str, Any], pictures: Pictures | None, **options: Any
+    run: Run,
+    lengths: list[int],
+    stored: checkpoint.Stored,
+    pictures: Pictures | None,
+    **options: Any,
 ) -> Result:
-    """Scores a run, and again at each of the lengths. `trained` is its task's stored settings."""
+    """Scores a run from a checkpoint, and again at each of the lengths."""
     task: Any = run.task
     adapted = Adapted(task)
-    names = adapted.length_settings
+    names, options["split"] = adapted.length_settings, options["split"] or adapted.default_split()
     if lengths and not set(names) <= set(recipes.settable(type(task))):
         raise SettingError("@lengths does not apply to a data set.")
     try:
@@ -172,6 +167,7 @@ def score(
         n: evaluation.evaluate(run.config, run.params, t, **options) for n, t in swept.items()
     }
     result: dict[str, Any] = evaluation.evaluate(run.config, run.params, task, **options)
+    result |= {"checkpoint": str(stored.path), "step": run.step}
     _note_crowding(run, [(task, result), *zip(swept.values(), by_length.values(), strict=True)])
     lines = [task.describe()] if isinstance(task, Babi | Table | Text) else []
     lines.append(display.scores(result))
@@ -183,6 +179,6 @@ def score(
         lines += ["", display.sweep(by_length)]
     if pictures:
         if by_length and adapted.goal:
-            pictures.of_sweep(by_length, trained[names[-1]])
+            pictures.of_sweep(by_length, stored.task["settings"][names[-1]])
         lines.append(pictures.write())
     return result, "\n".join(lines)

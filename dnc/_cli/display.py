@@ -76,8 +76,11 @@ def ending(run: Run) -> str:
     )
     hows = {"finished": f"Reached --{limit}", "stalled": f"Ran out of --patience={train.patience}"}
     how = hows.get(run.outcome, run.outcome.capitalize())
-    scores = callbacks.summary({k: v for k, v in run.scores.items() if k != "loss"})
-    held_out = f" Held out: {scores}." if scores and run.outcome != "diverged" else ""
+    scores = callbacks.summary({k: v for k, v in run.scores.items() if k not in ("loss", "stage")})
+    where = f"the curriculum's stage {run.scores['stage']} alone" if "stage" in run.scores else ""
+    where = f"validation of {where}" if where else "validation"
+    held_out = f" This last checkpoint, on {where}: {scores}."
+    held_out = held_out if scores and run.outcome != "diverged" else ""
     cost = f"{run.sequences:,} sequences and {run.seconds:.1f} s"
     return f"{how} at step {run.step}, after {cost}.{held_out}"
 
@@ -103,13 +106,15 @@ def scores(values: dict[str, Any]) -> str:
         if isinstance(value, dict):
             lines += [name, *(f"  {key:>3}  {item:.4g}" for key, item in value.items())]
         else:
-            lines.append(f"{name:26} {value:.6g}")
+            lines.append(f"{name:26} {value if isinstance(value, str) else format(value, '.6g')}")
     return "\n".join(lines)
 
 
 def sweep(by_length: dict[int, Any]) -> str:
     """Returns a table with a row of scores for each length."""
-    names = [name for name in next(iter(by_length.values())) if name != "num_sequences"]
+    names = [
+        name for name in next(iter(by_length.values())) if name not in ("num_sequences", "split")
+    ]
     rows = [
         f"{length:6}  " + "  ".join(f"{values[name]:{len(name)}.4g}".rjust(9) for name in names)
         for length, values in by_length.items()

@@ -8,6 +8,7 @@ Task flags and --memory_size override the stored settings, but cannot change the
 import dataclasses
 import json
 import re
+import types
 from typing import Any
 
 import jax
@@ -39,9 +40,10 @@ class Request:
         best: Open the folder's best checkpoint on validation, in place of its last.
         task: The task's name. It must be the one that the model was trained on.
         memory_size: Memory slots to run with.
+        other_equations: Run the model even if its code differs from what it was trained with.
         json: Print one JSON object.
         num_sequences: Sequences to score. By default 2,048, or all those of a data set's split.
-        split: test or validation.
+        split: test or validation. By default the test, unless the data has none.
         lengths: Score each of these lengths, such as 20,40,80. For recall they count items.
         plots: A folder to write pictures into.
         plot_format: png (the default), pdf or svg; or several, as in png,pdf.
@@ -66,9 +68,10 @@ class Request:
     best: bool = False
     task: str | None = None
     memory_size: int | None = None
+    other_equations: bool = False
     json: bool = False
     num_sequences: int | None = None
-    split: str = "test"
+    split: str | None = None
     lengths: str | None = None
     plots: str | None = None
     plot_format: str | None = None
@@ -128,7 +131,8 @@ def make_command() -> command.Command:
 def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) -> Run:
     """Returns the stored run, with the memory and the task that the flags ask for."""
     name, model, config = stored.task["name"], stored.model["name"], stored.config()
-    stored.check_equations(config, refuse=True)
+    if not request.other_equations:
+        stored.check_equations(config, files.OTHER_EQUATIONS)
     if name not in TASKS:
         raise _checks.UserError(
             f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
@@ -158,12 +162,16 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
     scores = not (request.export or request.predict or request.story or request.question)
     if "loss" in stored.own and scores:
         terminal.note("The run had a loss of your own; `loss` here is the default one.")
+    inputs = (
+        stored.path,
+        *files.inputs_of(types.SimpleNamespace(**stored.task["settings"])),
+        *files.inputs_of(run.task),
+    )
     if request.export:
-        return actions.export(run, request.export, stored.path)
+        return actions.export(run, files.writable(request.export, *inputs))
     if request.predict:
-        return actions.predict(
-            run, request.predict, stored.path, request.kernel, request.options_of("predict")
-        )
+        path = files.writable(request.predict, *inputs)
+        return actions.predict(run, path, request.kernel, request.options_of("predict"))
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:
         return actions.answer(run, request.story, request.kernel, pictures)
@@ -172,7 +180,7 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
     lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
     names = "num_sequences", "split", "seed", "device", "kernel"
     options = {name: getattr(request, name) for name in names}
-    return actions.score(run, lengths, stored.task["settings"], pictures, **options)
+    return actions.score(run, lengths, stored, pictures, **options)
 
 
 def _main(given: command.Settings) -> None:

@@ -127,7 +127,7 @@ def _preset_to_resume(name: str | None, stored: checkpoint.Stored) -> command.Se
         return preset
     terminal.say(f"The run keeps {optimizer} and its own training settings, not the preset's.")
     settings = stored.task["settings"] | stored.model["settings"]
-    return {key: value for key, value in preset.items() if settings.get(key) is not None}
+    return {key: value for key, value in preset.items() if settings.get(key)}
 
 
 def _resumed(
@@ -141,7 +141,9 @@ def _resumed(
             f"{stored.path} has a task or model of your own; resume it in Python."
         )
     recipes.refuse_others(given, task, model, TASKS[task], MODELS[model], TrainConfig)
-    chosen = _preset_to_resume(request.preset, stored) | recipes.overriding(given)
+    # A rate that was to decay until the run's end decays until its new end.
+    decays = stored.train_config.decay_iterations == stored.train_config.num_training_iterations > 0
+    chosen = _preset_to_resume(request.preset, stored) | recipes.overriding(given, decays)
     settings = dataclasses.replace(stored.train_config, device="auto", max_seconds=None)
     return (
         dataclasses.replace(stored.config(), **recipes.among(MODELS[model], chosen)),
@@ -215,7 +217,7 @@ def _main(given: command.Settings) -> None:
     with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
         devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:
-            source.check_equations(config, refuse=True)
+            source.check_equations(config, "or fine-tune dnc.load(..., other_equations=True)")
         params = source.run(config, task).params if source else None
         _train(request, recipe, params, f"{task_name}-{model_name}")
 

@@ -114,7 +114,7 @@ def _training(shared: Mapping[str, Any], settings: dict[str, Any]) -> TrainConfi
     """Returns the trainer's settings. Every run makes all its updates, as its rate decays."""
     chosen = _TRAINING | {n: value for n, value in shared.items() if n not in _DECIDED}
     updates = (chosen | settings)["num_training_iterations"]
-    chosen |= {"early_stop": False, "patience": None, "decay_iterations": updates}
+    chosen |= {"early_stop": False, "patience": 0, "decay_iterations": updates}
     return TrainConfig(**recipes.among(TrainConfig, chosen | recipes.overriding(settings)))
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from dnc import _arguments, _checks, _encoding, _trees, losses
 from dnc._models import MemoryConfig, backends
 from dnc._models.base import ModelConfig, Params
-from dnc._scoring import devices
+from dnc._scoring import causality, devices
 from dnc._scoring.feedback import Feedback, fields_of
 from dnc._scoring.objective import Objective
 from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
-from dnc.tasks import Batch, Table, Task, Text, _base
+from dnc.tasks import Batch, Table, Task, _base
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._array_encoding import Encoding
 
@@ -35,8 +35,6 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
             "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
             "for arrays of ids, set @input_kind=token."
         )
-    if isinstance(task, Text):  # or it would see the character that it is to predict
-        _encoding.refuse_streaming(config)
     for name in "input_size", "output_size":
         if getattr(config, name) != getattr(task, name):
             raise _checks.UserError(
@@ -50,6 +48,8 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
         )
     if adapted.feedback_steps:
         _encoding.refuse_streaming(config)
+    if adapted.causal:
+        causality.refuse_reading_ahead(config, adapted)
     twin = adapted.as_tokens() if _encoding.takes_tokens(config) else None
     return adapted if twin is None else Adapted(twin)
 
@@ -66,15 +66,15 @@ def evaluate(
     kernel: str = "auto",
     loss: losses.Loss | None = None,
 ) -> Scores:
-    """Returns `loss`, `sequence_accuracy` and the task's other scores.
+    """Returns `loss`, `sequence_accuracy` and the task's other scores, with their `split`.
 
     Args:
         config: The model. It may have more memory slots than it was trained with.
         params: Its parameters.
         task: The task. It may have longer sequences than the model was trained on.
         num_sequences: How many to score. By default 2,048, or the whole split of a data set.
-        split: "validation", which training watches, or "test". By default, validation for a data
-            set, and test, which is newly drawn, for a generator.
+        split: "validation", which training watches, or "test". By default the test, unless the
+            data has none.
         seed: Which sequences a generator draws.
         device: "cpu", "gpu", "gpu:N" or "auto".
         kernel: As for `dnc.apply`.
@@ -89,6 +89,7 @@ def evaluate(
     chosen = devices.find(device)[0]
     adapted = fitted(config, task)
     _arguments.params(config, params)
+    split = split or adapted.default_split()
     data = adapted.scored(split, num_sequences, seed)
     first = next(data)
     rows, time = first.mask.shape
@@ -101,7 +102,7 @@ def evaluate(
     objective = Objective(model, packing, minimised, Feedback.of(adapted))
     scorer = Scorer(objective, adapted, chosen, lambda n: n if n == exact else round_up(n))
     params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
-    return scorer(params, adapted, itertools.chain([first], data))
+    return scorer(params, adapted, itertools.chain([first], data), split)
 
 
 def play(

@@ -171,7 +171,7 @@ class Scorer:
             return counts | _tally_right(batch, right=by_step)
         return counts | _tally(task.target_kind, batch, by_step) | task.tally(batch, by_step)
 
-    def __call__(self, params: Params, task: Adapted, data: Iterable[Batch]) -> Scores:
+    def __call__(self, params: Params, task: Adapted, data: Iterable[Batch], split: str) -> Scores:
         # A call takes NumPy's arrays to the default device with less Python than `device_put` runs.
         if self._device.platform == "cpu" and self._device == devices.default():
             params = jax.tree.map(np.asarray, params)
@@ -190,4 +190,4 @@ class Scorer:
         if not most:
             raise UserError(f"{task.name}.held_out gave no sequences.")
         scores = _summarise(task.target_kind, totals) | task.summarise(totals)
-        return Scores(scores, num_sequences=int(totals["sequences"]))
+        return Scores(scores, num_sequences=int(totals["sequences"]), split=split)

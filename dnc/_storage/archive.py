@@ -8,19 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _machine
+from dnc import _machine, _migrations
 from dnc._checks import UserError
 from dnc.tasks import _base
 
-FORMAT_VERSION = 1
-
 _NUMBER = int | float
-_RECORD = {
-    **dict.fromkeys(("validation_share", "validation_from", "test_from", "trained_until"), _NUMBER),
-    **dict.fromkeys(("source", "layout", "checksum"), int),
-    **{"split_in_order": bool, "ends": [int], "seen": str, "leaked": _NUMBER},
-    **{"shares": [_NUMBER], "stories": [[int]]},
-}
+_RECORD = {"trained": str, "validated": str, "cuts": [[_NUMBER]], "format_1": dict | None} | (
+    dict.fromkeys(("stride", "source", "size"), int)
+)
 _ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
     **{name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")},
     **{"target_shape": [int], "num_tokens": int, "class_names": [str], "trained_on": _RECORD},
@@ -35,7 +30,7 @@ _COLUMNS = {
     **{"number_scales": [[_NUMBER]], "periods": [_NUMBER]},
     **{"back": _NUMBER, "ahead": _NUMBER},
 }
-_TASK = {"data": str, "graph": str | None, "vocabulary": [str], "encoding": _ENCODING} | {
+_TASK = {"data": str, "graph": str | None, "vocabulary": [str]} | {
     "columns": _COLUMNS,
     "trained_on": _RECORD,
 }
@@ -62,7 +57,6 @@ _REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", 
 
 # Entries that may be null.
 _OPTIONAL = {
-    "target_shape",
     "num_tokens",
     "class_names",
     "trained_on",
@@ -90,6 +84,8 @@ def _check(value: Any, layout: Any, path: str) -> None:
 def check_layout(metadata: Any) -> None:
     """Raises a ValueError that names the first entry of the wrong type."""
     _check(metadata, _LAYOUT, "metadata")
+    if (task := metadata["task"])["name"] == "arrays":
+        _check(task["settings"]["encoding"], _ENCODING, "metadata/task/settings/encoding")
 
 
 def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
@@ -103,40 +99,32 @@ def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
         return {name: np.asarray(archive[name]) for name in archive}
 
 
-def _require_all(arrays: dict[str, np.ndarray], metadata: dict[str, Any], data: bytes) -> None:
-    """A zip's directory has no checksum, so one flipped bit there can hide the later arrays."""
-    if "arrays" in metadata:
-        if lost := set(metadata["arrays"]) - arrays.keys():
-            raise ValueError(f"{min(lost)} is missing")
-    else:  # version 0.1.0 made no list, but the zip's last record counts its members
-        count = data.rindex(b"PK\x05\x06") + 10
-        if len(arrays) < int.from_bytes(data[count : count + 2], "little"):
-            raise ValueError("some of its arrays are missing")
-
-
 def read(data: bytes, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Returns a checkpoint's arrays and its metadata."""
+    """Returns a checkpoint's arrays and its metadata, in today's format."""
     try:
         arrays = _arrays_in(data, path)
         if "metadata" not in arrays:
             raise ValueError("it has no metadata")
         metadata = json.loads(arrays["metadata"].tobytes())
         _check(version := metadata["format_version"], int, "format_version")
-        if version == FORMAT_VERSION:
+        if is_known := 1 <= version <= _migrations.FORMAT_VERSION:
+            metadata = _migrations.upgrade(metadata, list(arrays), data)
             check_layout(metadata)
-            _require_all(arrays, metadata, data)
+            # A zip's directory has no checksum, so one flipped bit there can hide the later arrays.
+            if lost := set(metadata["arrays"]) - arrays.keys():
+                raise ValueError(f"{min(lost)} is missing")
             if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
                 raise ValueError(f"{odd[0]} holds no numbers")
     except UserError:
         raise
-    except _base.NPZ_ERRORS as error:
+    except (*_base.NPZ_ERRORS, AttributeError) as error:
         raise UserError(
             f"{path} is damaged, or is not a checkpoint ({error}). It was left as it is; "
             "restore it from a copy, or use another folder."
         ) from error
-    if version != FORMAT_VERSION:
+    if not is_known:
         raise UserError(
             f"{path} has format version {version}, and this dnc-jax reads up to "
-            f"{FORMAT_VERSION}; upgrade dnc-jax."
+            f"{_migrations.FORMAT_VERSION}; upgrade dnc-jax."
         )
     return arrays, metadata

@@ -3,29 +3,26 @@
 import dataclasses
 import io
 import json
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from dnc import _trees
+from dnc import _migrations, _trees
 from dnc._checks import SettingError, UserError
 from dnc._models import MODELS, shapes
 from dnc._models.base import ModelConfig
 from dnc._storage import archive, log, provenance
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._storage.settings import TrainConfig
-from dnc.tasks import TASKS, ArrayFile, Arrays, Task, _array_split
-from dnc.tasks._array_encoding import Encoding
+from dnc.tasks import TASKS, ArrayFile, Arrays, Task
 
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
-_OFF_UNLESS_SET = ("tape_init", "tie_embedding")  # for these, None and False are the same
 
 
 def _tuples(value: Any) -> Any:
@@ -49,25 +46,15 @@ def describe(thing: object) -> dict[str, Any]:
     return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
 
 
-def _in_use(part: dict[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a model or a task of the package's without the options that were left at None."""
-    fields = dataclasses.fields(kinds[part["name"]]) if part["name"] in kinds else ()
-    optional = {field.name for field in fields if field.default is None}
-    settings = part["settings"].items()
-    return part | {"settings": {n: v for n, v in settings if v is not None or n not in optional}}
-
-
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
-    run, optimizer, record = snapshot
-    # What is not in use is left out, so that only a run that needs a newer version asks for one.
-    train = dataclasses.asdict(run.train_config) | {"own": run.own or None}
+    run, optimizer, record, chunk = snapshot
     metadata = {
-        "format_version": archive.FORMAT_VERSION,
-        "model": _in_use(describe(run.config), MODELS),
+        "format_version": _migrations.FORMAT_VERSION,
+        "model": describe(run.config),
         "equations": provenance.record(run.config),
-        "task": _in_use(describe(run.task), TASKS),
-        "train": {name: value for name, value in train.items() if value is not None},
+        "task": describe(run.task),
+        "train": dataclasses.asdict(run.train_config) | {"own": run.own or {}},
         "progress": {name: getattr(run, name) for name in _PROGRESS},
         "last_row": run.metrics[-1] if run.metrics else None,
         "rows": run.metrics if whole_log else [],
@@ -75,6 +62,7 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
     }
     arrays = {f"params/{name}": leaf for name, leaf in _trees.named_leaves(run.params).items()}
     arrays |= {f"optimizer/{i}": leaf for i, leaf in enumerate(optimizer)}
+    arrays |= {f"chunk/{i}": leaf for i, leaf in enumerate(chunk)}
     metadata["arrays"] = list(arrays)  # a zip's own directory has no checksum
     buffer = io.BytesIO()
     text = json.dumps(metadata, default=lambda value: np.asarray(value).tolist())
@@ -92,20 +80,21 @@ class Stored:
     def __init__(self, data: bytes, path: Path) -> None:
         self.path = path
         self.arrays, self.metadata = archive.read(data, path)
-        count = sum(name.startswith("optimizer/") for name in self.arrays)
-        self.optimizer = [self.arrays.get(f"optimizer/{i}", np.zeros(0)) for i in range(count)]
+        self.optimizer, self.chunk = self._listed("optimizer"), self._listed("chunk")
         self._read_settings()
 
+    def _listed(self, group: str) -> list[np.ndarray]:
+        count = sum(name.startswith(f"{group}/") for name in self.arrays)
+        return [self.arrays.get(f"{group}/{i}", np.zeros(0)) for i in range(count)]
+
     def _read_settings(self) -> None:
-        """Fills in the defaults of absent fields, and refuses those that this version lacks."""
+        """Fills in absent fields as they were then, and refuses those that this version lacks."""
         self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
         for part, kinds in (self.model, MODELS), (self.task, TASKS):
             part.setdefault("settings", {})
             if part["name"] in kinds:
                 part["settings"] = self._complete(kinds[part["name"]], part["settings"])
-        if self.task["name"] == "arrays":
-            self._complete_encoding(self.task["settings"])
-        self._equations = self.metadata.get("equations")  # version 0.1.0 wrote none
+        self._equations = self.metadata.get("equations")
         train = dict(self.metadata.get("train", {}))
         self.own = train.pop("own", {})
         self._refuse_unknown(self.own, ("optimizer", "loss"), "training")
@@ -115,15 +104,6 @@ class Stored:
         self._refuse_unknown(record, Record._fields, "record")
         self.record = Record(**_tuples(record))
 
-    def _complete_encoding(self, settings: dict[str, Any]) -> None:
-        """Version 0.1.0 kept no record of the data, but its settings say how it was split."""
-        encoding = settings["encoding"] or {}
-        if not self._make(Encoding, encoding).trained_on:
-            encoding["trained_on"] = {
-                n: settings[n] for n in ("validation_share", "split_in_order")
-            }
-            encoding["trained_on"]["source"] = _array_split.source_of(settings["data"])
-
     def _refuse_unknown(self, names: Iterable[str], known: Iterable[str], owner: str) -> None:
         if unknown := sorted(set(names) - set(known)):
             raise UserError(
@@ -132,9 +112,10 @@ class Stored:
             )
 
     def _complete(self, kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-        self._refuse_unknown(settings, defaults, kind.__name__)
-        return {n: v for n, v in (defaults | settings).items() if v is not dataclasses.MISSING}
+        self._refuse_unknown(settings, (f.name for f in dataclasses.fields(kind)), kind.__name__)
+        names = {each: name for name, each in (MODELS | TASKS | {"train": TrainConfig}).items()}
+        ours = next((names[each] for each in kind.__mro__ if each in names), "")
+        return _migrations.complete(ours, settings)
 
     def _make(self, kind: Any, settings: dict[str, Any]) -> Any:
         complete = self._complete(kind, settings)
@@ -176,28 +157,22 @@ class Stored:
         settings = {name: self._build(item, f"{path}/{name}") for name, item in value.items()}
         return self._make(kind, settings)
 
-    def check_equations(self, config: ModelConfig, *, refuse: bool) -> None:
-        """Warns if this process has other equations than the model was trained with.
-
-        With `refuse`, lacking a replacement of the package's own equations is an error.
-        """
+    def check_equations(self, config: ModelConfig, way_out: str, classes: bool = True) -> None:
+        """Refuses other equations than in training: ours and, with `classes`, the user's."""
         if not self._equations:
             return
+        stored = self._equations if classes else self._equations | {"classes": {}}
         now = provenance.record(config)
-        if missing := provenance.missing_patches(self._equations, now):
-            message = (
+        if missing := provenance.missing_patches(stored, now):
+            raise SettingError(
                 f"{self.path} was trained with {', '.join(missing)} replaced, and this process has "
                 "the stock equations, which give other outputs. Make the same replacement in "
-                "Python first."
+                f"Python first, {way_out}."
             )
-            if refuse:
-                raise UserError(message)
-            warnings.warn(message, stacklevel=3)
-        elif changed := provenance.differences(self._equations, now):
-            warnings.warn(
+        if changed := provenance.differences(stored, now):
+            raise SettingError(
                 f"{self.path} was trained with other equations than this process has, in "
-                f"{', '.join(changed)}. Its outputs may differ.",
-                stacklevel=3,
+                f"{', '.join(changed)}, so its outputs may differ. Restore them, {way_out}."
             )
 
     def refuse_other_parts(self, config: ModelConfig) -> None:
@@ -210,8 +185,6 @@ class Stored:
     def refuse_change(self, name: str, given: object, kept: object) -> None:
         """Refuses a new value for a setting that a run cannot change. It may change its slots."""
         setting = name.rpartition(".")[2]
-        if setting in _OFF_UNLESS_SET:
-            given, kept = bool(given), bool(kept)
         if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])

@@ -19,6 +19,7 @@ from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
 
 Location = str | os.PathLike[str]
+OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
 _SECONDS_BETWEEN_TRIES = 0.1
 
@@ -81,7 +82,7 @@ def read(location: Location, best: bool = False) -> Stored:
             raise UserError(f"{path} has no {FILE}.{hint}")
         if best and not (path / BEST_FILE).is_file():
             raise SettingError(
-                f"{path} has no {BEST_FILE}: the run saved no report, or is from version 0.1.0. "
+                f"{path} has no {BEST_FILE}: the run has saved no report yet. "
                 "Drop @best to open its last checkpoint."
             )
         path /= BEST_FILE if best else FILE
@@ -92,18 +93,26 @@ def read(location: Location, best: bool = False) -> Stored:
     return Stored(path.read_bytes(), path)
 
 
-def load(location: Location, *, config: ModelConfig | None = None, best: bool = False) -> Run:
+def load(
+    location: Location,
+    *,
+    config: ModelConfig | None = None,
+    best: bool = False,
+    other_equations: bool = False,
+) -> Run:
     """Returns the run saved in a folder or a checkpoint file. Nothing is unpickled.
 
     Args:
         location: The folder or the file.
         config: The model, in place of the stored one.
         best: Open the folder's best checkpoint on validation, in place of its last.
+        other_equations: Open it even if the model's code differs from what it was trained with.
     """
     stored = read(location, best)
     task = stored.changed_task({}) if stored.task["name"] in TASKS else None
-    config = config or stored.config()
-    stored.check_equations(config, refuse=False)
+    config, is_stated = config or stored.config(), config is not None
+    if not other_equations:
+        stored.check_equations(config, OTHER_EQUATIONS, classes=not is_stated)
     return on_device(stored.logged_run(config, task))
 
 
@@ -114,16 +123,25 @@ def save(run: Run, location: Location) -> None:
     """
     if not isinstance(run, Run):
         raise UserError(f"dnc.save takes a dnc.Run and then a file, not {type(run).__name__}.")
-    path = writable(location)
+    path = writable(location, *inputs_of(run.task))
     params = jax.tree.map(np.asarray, _arguments.params(run.config, run.params))
     # NumPy cannot save bfloat16.
     params = jax.tree.map(lambda x: np.float32(x) if x.dtype == jnp.bfloat16 else x, params)
     write_atomically(path, encode(Snapshot(dataclasses.replace(run, params=params)), True))
 
 
-def writable(location: Location) -> Path:
-    """Returns the path of a file that is no run's own, having made its folder."""
+def inputs_of(task: object) -> list[Path]:
+    """Returns the files and folders that a task reads."""
+    named = (getattr(task, name, None) for name in ("data", "graph"))
+    return [Path(each) for each in named if each and isinstance(each, str | os.PathLike)]
+
+
+def writable(location: Location, *inputs: Path) -> Path:
+    """Returns the path of a file that is no input and no run's own, having made its folder."""
     path = _checks.path(location)
+    for each in (each for each in inputs if path.is_file() and each.exists()):
+        if path.samefile(each) or each.resolve() in path.resolve().parents:
+            raise UserError(f"{path} is an input, or the run's own data; write to another file.")
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
     if path.name in (FILE, BEST_FILE, log.FILE) and (path.parent / log.FILE).exists():

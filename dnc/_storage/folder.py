@@ -10,6 +10,11 @@ from dnc._storage import checkpoint, files, locks, log
 from dnc._storage.run import Snapshot
 
 
+def _spare_name(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}.{n}") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
 class Folder:
     """Locks a folder until `stack` closes."""
 
@@ -41,13 +46,18 @@ class Folder:
         run, file = start.run, self.path / log.FILE
         for old in () if resumed else (file, self.path / checkpoint.BEST_FILE):
             if old.exists() and old.stat().st_size:  # an earlier run's, whose checkpoint is gone
-                names = (old.with_stem(f"{old.stem}.{n}") for n in itertools.count(1))
-                old.rename(next(name for name in names if not name.exists()))
+                old.rename(_spare_name(old))
         rows = log.read(self.path, run.step, run.metrics)
         files.write_atomically(file, b"".join(map(log.line, rows)))
         if not resumed:  # finds a full disk now, and not after an hour
             self.save(start)
         return start._replace(run=dataclasses.replace(run, metrics=rows))
+
+    def keep_best(self) -> Path:
+        """Copies the best checkpoint to a name that nothing replaces, and returns that."""
+        best = self.path / checkpoint.BEST_FILE
+        files.write_atomically(spare := _spare_name(best), best.read_bytes())
+        return spare
 
     def save(self, snapshot: Snapshot, name: str = checkpoint.FILE) -> None:
         """Replaces a checkpoint."""

@@ -146,7 +146,7 @@ def find_class(described: Record) -> type[ModelConfig] | None:
     named = [k for k in _subclasses(ModelConfig) if k.__name__ == name and not _is_ours(k)]
 
     def unlike(kind: type) -> tuple[int, bool]:
-        if "methods" not in described:  # version 0.1.0 recorded only the name
+        if "methods" not in described:  # only its name is known
             return 0, False
         changed = _differing(described["methods"], _describe_class(kind)["methods"])
         return len(changed), kind.__module__ != described.get("module")

@@ -74,8 +74,13 @@ class Record(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """What a checkpoint holds: a run, the arrays of its optimizer's state, and its record."""
+    """What a checkpoint holds: a run, the arrays of its optimizer's state, and its record.
+
+    Attributes:
+        chunk: If batches are cut into chunks, the arrays that are carried to the next one.
+    """
 
     run: Run
     optimizer: Sequence[np.ndarray] = ()
     record: Record = Record()
+    chunk: Sequence[np.ndarray] = ()

@@ -64,47 +64,47 @@ class TrainConfig:
         kernel: The code that runs the model: auto, jax or fused.
         report_interval: Updates between held-out scores, and rows of metrics.jsonl.
         report_sequences: Held-out sequences to score at each report. They pick the best
-            checkpoint. By default, 128.
+            checkpoint.
         checkpoint_interval: Updates between checkpoints. 0 or -1: only at the start and the end.
         tensorboard: Also write TensorBoard events into the run's folder.
     """
 
     batch_size: int = 16
-    shrink_batch: bool | None = None
-    batch_tokens: int | None = None
-    chunk_length: int | None = None
+    shrink_batch: bool = False
+    batch_tokens: int = 0
+    chunk_length: int = 0
     num_training_iterations: int = 100_000
     max_seconds: float | None = None
     early_stop: bool = True
     target_accuracy: float = 0.999
-    patience: int | None = None
+    patience: int = 0
     curriculum: bool = False
     curriculum_accuracy: float = 0.9
-    curriculum_review: float | None = None
-    grow_memory: bool | None = None
+    curriculum_review: float = 0.0
+    grow_memory: bool = False
     optimizer: str = "rmsprop"
     learning_rate: float | None = None
     base_learning_rate: float | None = None
     decay_iterations: int = 0
-    stretch_decay: bool | None = None
-    warmup_iterations: int | None = None
+    stretch_decay: bool = False
+    warmup_iterations: int = 0
     weight_decay: float = 0.0
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 10.0
     seed: int = 0
     device: str = "auto"
     workers: int | None = None
-    most_workers: int | None = None
+    most_workers: int = 0
     oversubscribe: bool = False
     strategy: str | None = None
     kernel: str = "auto"
     report_interval: int = 100
-    report_sequences: int | None = None
+    report_sequences: int = 128
     checkpoint_interval: int = 1000
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
-        _checks.integers(self, "batch_size", "report_interval")
+        _checks.integers(self, "batch_size", "report_interval", "report_sequences")
         _checks.integers(self, "num_training_iterations", "decay_iterations", "seed", least=0)
         _checks.integers(self, "checkpoint_interval", least=-1)
         _checks.switches(self, "early_stop", "curriculum", "oversubscribe", "tensorboard")
@@ -118,22 +118,16 @@ class TrainConfig:
             _checks.number(self, name)
             if getattr(self, name) > 1:
                 raise _checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
-        if self.curriculum_review is not None:
-            _checks.number(self, "curriculum_review", zero=True, below=1)
-        for name in "grow_memory", "stretch_decay", "shrink_batch":
-            if getattr(self, name) is not None:
-                _checks.switches(self, name)
+        _checks.number(self, "curriculum_review", zero=True, below=1)
+        _checks.switches(self, "grow_memory", "stretch_decay", "shrink_batch")
         _checks.choice("optimizer", self.optimizer, BASE_RATES)
         _checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
         check_device(self.device)
-        for name in "patience", "batch_tokens", "chunk_length", "warmup_iterations", "most_workers":
-            if getattr(self, name) is not None:
-                _checks.integers(self, name, least=0)
+        _checks.integers(self, "patience", "batch_tokens", "chunk_length", least=0)
+        _checks.integers(self, "warmup_iterations", "most_workers", least=0)
         for name in ("batch_tokens", "curriculum", "grow_memory") if self.chunk_length else ():
             if getattr(self, name):
                 raise _checks.SettingError(f"@{name} needs whole sequences; set @chunk_length=0.")
-        if self.report_sequences is not None:
-            _checks.integers(self, "report_sequences")
         if self.workers is not None:
             _checks.integers(self, "workers", most=1024)
         if self.strategy is not None:

@@ -14,6 +14,7 @@ from dnc._scoring.packing import Packing, round_up
 from dnc._storage.settings import TrainConfig
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
+from dnc.tasks._array_encoding import Encoding
 
 _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
@@ -74,7 +75,7 @@ class Feed:
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
         probed = np.maximum(np.concatenate(lengths), 1)
         self.edges, self.stages = choose_edges(probed), stages
-        self.review = train.curriculum_review or 0.0
+        self.review = train.curriculum_review
         if train.grow_memory:  # early stages need lengths of their own
             longest = int(probed.max())
             self.edges = sorted(
@@ -91,7 +92,7 @@ class Feed:
         self.longest = self.time(task.longest_length() or likely)
         self.chunks = math.ceil(self.longest / train.chunk_length) if train.chunk_length else 0
         if self.chunks:
-            self.largest = self.batch_size, min(self.longest, train.chunk_length or 0)
+            self.largest = self.batch_size, min(self.longest, train.chunk_length)
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
@@ -242,7 +243,7 @@ def _check_values(task: Adapted, batch: Batch, bound: float) -> None:
     targets = batch.targets[batch.mask != 0].astype(float)
     if task.target_kind == "real":
         bad, rule = abs(targets) > bound, f"outputs are clipped at {bound}; set clip_value to 0"
-        if task.encoding:
+        if isinstance(task.encoding, Encoding):
             rule += ". That value is standardised, with the scales of the data first trained on"
     elif task.target_kind == "class":
         classes = _base.classes(task.output_size, batch.targets.shape)

@@ -92,7 +92,7 @@ class Race:
 
     def _copy(self) -> Any:
         params = _trees.unravel(self.board.parameters.copy(), self.update.shapes)
-        return params, list(map(np.asarray, self.optimizer))
+        return params, list(map(np.asarray, self.optimizer)), []  # a resume draws new batches
 
     def _work(self, worker: int) -> None:
         monitor, board, total = self.monitor, self.board, self.train.num_training_iterations

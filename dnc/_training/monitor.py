@@ -75,17 +75,17 @@ class Monitor:
         self,
         losses: Sequence[float],
         sequences: int,
-        weights: tuple[Any, list[Any]] | None,
+        weights: tuple[Any, list[Any], list[Any]] | None,
         staleness: Sequence[int] = (),
         when: float | None = None,
     ) -> None:
-        """Takes the updates since the last pause, and the parameters and optimizer state after.
+        """Takes the updates since the last pause, and the parameters, optimizer and chunk after.
 
         `sequences` counts those in all the updates. Without the weights, it can only log them.
         """
         seconds = max(self.run.seconds, (when or self.clock()) - self._origin)
         sequences += self.run.sequences
-        params, optimizer = weights or (self.run.params, [])
+        params, optimizer, chunk = weights or (self.run.params, [], [])
         score = functools.partial(self._score, params) if weights else None
         reasons = hosts.gather(self._stop.is_set(), self._out_of_time()).max(0)
         at = self._schedule.advance(self._at, losses, score, *reasons)
@@ -104,7 +104,7 @@ class Monitor:
             self._reported, self._losses, self._staleness = self.run, [], []
             self._consult()
         save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
-        snapshot = Snapshot(self.run, optimizer, self._at.record)
+        snapshot = Snapshot(self.run, optimizer, self._at.record, chunk)
         for callback in self._callbacks:
             try:
                 callback(Report(snapshot, row, save, best))
@@ -154,6 +154,7 @@ def _row(run: Run, last: Run, losses: list[float], staleness: list[int], scored:
     }
     if scored:
         row |= {"held_out_loss" if k == "loss" else k: v for k, v in run.scores.items()}
+        del row["split"]  # always validation
     if staleness:
         row |= {"staleness": statistics.fmean(staleness), "max_staleness": max(staleness)}
     if run.train_config.curriculum:

@@ -40,17 +40,22 @@ def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: ty
         raise _checks.SettingError(f"@{name} is not a setting of this task, model or trainer.")
 
 
-def overriding(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a user's settings, with any that they imply, and with none that would alter them."""
+def overriding(settings: Mapping[str, Any], decays: bool = False) -> dict[str, Any]:
+    """Returns a user's settings, with any that they imply, and with none that would alter them.
+
+    If the rate `decays`, it does so over the updates that the user asks for.
+    """
+    if decays and "num_training_iterations" in settings:
+        settings = {"decay_iterations": settings["num_training_iterations"], **settings}
     switched_off: dict[str, Any] = {}
     if "batch_size" in settings:
         if settings.get("batch_tokens"):
             raise _checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
-        switched_off["batch_tokens"] = None
+        switched_off["batch_tokens"] = 0
     if settings.keys() & {"batch_size", "batch_tokens"} and "shrink_batch" not in settings:
-        switched_off["shrink_batch"] = None
+        switched_off["shrink_batch"] = False
     if "decay_iterations" in settings and "stretch_decay" not in settings:
-        switched_off["stretch_decay"] = None
+        switched_off["stretch_decay"] = False
     implied = {"curriculum": True} if settings.get("doubling") else {}
     return {**implied, **settings, **switched_off}
 
@@ -117,9 +122,9 @@ def build(
     _checks.choice("model", model, MODELS)
     refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
     chosen = preset_settings(task, model, preset, settings.get("optimizer"))
-    if not settings.get("workers"):  # it would do nothing but keep older versions from the run
+    if not settings.get("workers"):  # so that a resume with workers keeps the size of its batches
         chosen.pop("shrink_batch", None)
-    chosen = {**chosen, **kept, **overriding(settings)}
+    chosen = {**chosen, **kept, **overriding(settings, bool(chosen.get("decay_iterations")))}
     train = TrainConfig(**among(TrainConfig, chosen))
     config = MODELS[model](**among(MODELS[model], chosen))
     fields = [field.name for field in dataclasses.fields(TASKS[task])]

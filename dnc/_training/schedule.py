@@ -10,8 +10,6 @@ from dnc._storage.run import Record
 from dnc._storage.settings import TrainConfig
 
 MOST_DROPPED_IN_A_ROW = 50
-# A quick score at every report; the full one only when the quick one is good enough, or at the end.
-_QUICK_SEQUENCES = 128
 # However rare the reports, a run that has diverged is noticed within this many updates.
 _LONGEST_UNWATCHED = 1000
 
@@ -68,7 +66,9 @@ class Schedule:
         if record.step == step:  # that report may have ended the stage that it was scored on
             stage = int(record.rank[0])
         stage = min(stage, self.stages - 1)
-        at = self._ranked(Position(step, 0, stage, "running", score(stage, self._quick)))
+        at = self._ranked(
+            Position(step, 0, stage, "running", score(stage, self.train.report_sequences))
+        )
         pairs = zip(record.rank, at.record.rank, strict=False)
         same = record.step == step and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
         return at._replace(record=record) if same else at
@@ -90,7 +90,7 @@ class Schedule:
         on_report = len(losses) > 0 and at.step % self.train.report_interval == 0
         if not (finished or on_report or interrupted):
             return at
-        at = at._replace(scores=score(at.stage, self._quick))
+        at = at._replace(scores=score(at.stage, self.train.report_sequences))
         if not (finished or on_report):
             return at._replace(outcome="interrupted")
         alone = self._ranked(at._replace(record=Record())).record
@@ -117,10 +117,6 @@ class Schedule:
         due = interval > 0 and at.step // interval > saved_step // interval
         # Parameters that are giving NaNs must not replace a checkpoint that did not.
         return due and not at.dropped_in_a_row
-
-    @property
-    def _quick(self) -> int:
-        return self.train.report_sequences or _QUICK_SEQUENCES
 
     def _ranked(self, at: Position, counts: bool = True) -> Position:
         """Enters a position's scores in its record. If it `counts`, no gain costs patience."""

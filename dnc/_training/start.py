@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import operator
 import os
 import warnings
 import zlib
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dnc import _arguments, _trees
+from dnc import _arguments, _checks, _trees
 from dnc._checks import UserError
 from dnc._models.base import ModelConfig, Params
 from dnc._scoring import devices
@@ -24,7 +25,7 @@ from dnc._storage.run import Record, Run, Snapshot
 from dnc._training import hosts
 from dnc._training.optimizers import Optimizer
 from dnc._training.schedule import Schedule
-from dnc.tasks import Task
+from dnc.tasks import Task, _held_out
 from dnc.tasks._dataset import DataSet
 
 _LEVEL = "xla_backend_optimization_level"
@@ -36,6 +37,7 @@ class Start(NamedTuple):
     Attributes:
         best: The folder's best checkpoint, under the model and the task that are now asked for.
         note: What to say of a resume.
+        is_outdated: Whether the best checkpoint's file has another model or task than those.
     """
 
     snapshot: Snapshot
@@ -43,24 +45,36 @@ class Start(NamedTuple):
     resumed: bool = False
     best: Snapshot | None = None
     note: str = ""
+    is_outdated: bool = False
 
 
 def _bytes_of(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
-def task_to_train(task: Task, folders: Iterable[Path | None], device: str) -> Task:
-    """Returns a task that records its data, in the light of any runs that are to be resumed."""
+def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_new: bool) -> Task:
+    """Returns a task that is split in the light of all that its model has been trained on.
+
+    That is in the checkpoints to be resumed and, unless the parameters are new, in the task itself.
+    """
     if not isinstance(task, DataSet):
         return task
     devices.find(device)  # JAX's first start must be here, where a failure is named
-    name, tasks = checkpoint.describe(task)["name"], []
+    name, resumed = checkpoint.describe(task)["name"], []
+    earlier = _held_out.Record() if is_new else task.trained_on
     for path in (folder / checkpoint.FILE for folder in folders if folder):
         if data := hosts.from_leader(functools.partial(_bytes_of, path)):
             stored = checkpoint.Stored(data, path).task
             if stored["name"] == name:
-                tasks.append(task.for_training(stored["settings"]))
-    return tasks[0] if tasks else task.for_training()
+                task = task.resuming(stored["settings"])
+                resumed.append(task.trained_on)
+    task = task.for_training(functools.reduce(operator.or_, resumed, earlier))
+    if any(each != task.trained_on and not each.format_1 for each in resumed):
+        _checks.warn(
+            "The data or its split has changed since this run was last trained. What it was "
+            "trained on is still not held out, but later scores may be of other data than earlier."
+        )
+    return task
 
 
 def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:
@@ -94,8 +108,11 @@ def find(
     _refuse_contradictions(stored, asked)
     run = _as_asked(stored, asked)
     _refuse_other_objects(stored, asked.own or {}, optimizer)
-    snapshot = Snapshot(run, optimizer.resume(stored.optimizer, run.params), stored.record)
-    model, task = checkpoint.describe(asked.config), checkpoint.describe(asked.task)
+    state = optimizer.resume(stored.optimizer, run.params)
+    snapshot, model = (
+        Snapshot(run, state, stored.record, stored.chunk),
+        checkpoint.describe(run.config),
+    )
     note, slots = f"Resuming from step {run.step}.", model["settings"].get("memory_size")
     if slots != (before := stored.model["settings"].get("memory_size", slots)):
         note += f" The memory goes from {before} slots to {slots}."
@@ -103,12 +120,11 @@ def find(
         return Start(snapshot, folder, True, None, note)
     try:
         kept = files.read(folder.path, best=True)
-        best = Snapshot(_as_asked(kept, asked), kept.optimizer)
+        best = Snapshot(_as_asked(kept, asked), kept.optimizer, kept.record, kept.chunk)
     except UserError as error:
         raise UserError(f"{error} To resume without it, delete it.") from error
-    if (kept.model, kept.task) != (model, task):
-        snapshot = snapshot._replace(record=Record())
-    return Start(snapshot, folder, True, best, note)
+    is_outdated = (kept.model, kept.task) != (model, checkpoint.describe(run.task))
+    return Start(snapshot, folder, True, best, note, is_outdated)
 
 
 def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
@@ -117,25 +133,34 @@ def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
 
 
 def begin(
-    start: Start, trained: bool, schedule: Schedule, score: Callable[..., dict[str, Any]]
+    start: Start,
+    trained: bool,
+    schedule: Schedule,
+    score: Callable[..., dict[str, Any]],
+    say: Callable[[str], None],
 ) -> Snapshot:
     """Prepares the folder, and returns the start with the record that reports must beat.
 
     Unless the stored record stands, the best checkpoint and `trained` parameters compete anew.
+    The model that was best by the earlier measure is then kept in a file of its own.
     """
-    snapshot, folder, resumed, best, _ = start
+    snapshot, folder, resumed, best, _, is_outdated = start
     snapshot = folder.begin(snapshot, resumed) if folder else snapshot
     rivals = []
     for rival in filter(None, [best, snapshot if trained else None]):
         record, run = snapshot.record if rival is best else Record(), rival.run
         at = schedule.recall(record, run.step, run.stage, functools.partial(score, run.params))
         if at.record is record:
+            if folder and is_outdated:
+                folder.save(rival, checkpoint.BEST_FILE)
             return snapshot
         run = dataclasses.replace(run, scores=at.scores)
-        rivals.append(Snapshot(run, rival.optimizer, at.record))
+        rivals.append(rival._replace(run=run, record=at.record))
     if not rivals:
         return snapshot
     winner = max(rivals, key=lambda rival: rival.record.rank)
+    if folder and best:
+        say(f"The best model so far was judged otherwise, and is kept as {folder.keep_best()}.")
     if folder:
         folder.save(winner, checkpoint.BEST_FILE)
     return snapshot._replace(record=winner.record)
@@ -176,4 +201,4 @@ def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
     for name, value in model["settings"].items():
         stored.refuse_change(name, value, stored.model["settings"].get(name, value))
     stored.refuse_other_parts(asked.config)
-    stored.check_equations(asked.config, refuse=True)
+    stored.check_equations(asked.config, "or start a new run from its parameters")

@@ -116,7 +116,9 @@ class Lockstep:
             run, seed = monitor.run, monitor.run.train_config.seed
             steps.append(run.step)
             streams.append(self.feed.stream(seed))
-            carry = self.start(monitor.start.optimizer, seed, 0, run.step, batch=run.step)
+            carry = self.start(
+                monitor.start.optimizer, seed, 0, run.step, run.step, monitor.start.chunk
+            )
             starts.append((_trees.ravel(run.params), carry))
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
 
@@ -158,6 +160,7 @@ class Lockstep:
                 weights = (
                     _trees.unravel(flat[seed], self.shapes),
                     [x[seed] for x in carry.optimizer],
+                    [x[seed] for x in jax.tree.leaves(carry.chunk)],
                 )
                 monitors[seed].pause(np.concatenate(fetched).tolist(), sequences, weights)
                 waiting[seed].clear()

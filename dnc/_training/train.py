@@ -43,7 +43,8 @@ def _train(
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
-    ask, task = of_user(callbacks), start.task_to_train(task, paths.values(), train.device)
+    ask = of_user(callbacks)
+    task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)
@@ -64,8 +65,10 @@ def _train(
         last.require_room(update.shapes, 1, feed.longest)
 
     def score(params: Params, stage: int, limit: int | None) -> Scores:
-        scorer = last if stage == len(feed.stages) - 1 else early
-        return scorer(params, feed.stages[stage], feed.validation(stage, limit))
+        is_last = stage == len(feed.stages) - 1
+        scorer, data = last if is_last else early, feed.validation(stage, limit)
+        scores = scorer(params, feed.stages[stage], data, "validation")
+        return scores if is_last else Scores(scores, stage=stage)
 
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
     asked = Run(config=config, params=None, task=task, train_config=train, own=own or None)
@@ -81,7 +84,8 @@ def _train(
             if found.resumed:
                 unused = "" if params is None else " The starting parameters are not used."
                 progress.say(label + found.note + unused)
-            snapshot = start.begin(found, found.resumed or params is not None, schedule, score)
+            trained = found.resumed or params is not None
+            snapshot = start.begin(found, trained, schedule, score, progress.say)
             told = for_folder(found.folder, train.tensorboard, stack) if found.folder else []
             told.append(functools.partial(progress.show, label))
             monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
@@ -99,6 +103,10 @@ def _train(
             progress.say(f"{label}Interrupted at step {run.step}{saved}.")
         raise signals.ending(error, caught, list(map(on_device, runs)))
     return monitors
+
+
+def _own_settings(config: ModelConfig) -> TrainConfig:
+    return TrainConfig(**getattr(config, "training_defaults", {}))
 
 
 def _path(location: Location, *below: str) -> Path | None:
@@ -122,7 +130,7 @@ def train(
     Args:
         config: The model.
         task: The task.
-        train_config: How to train. By default, `TrainConfig()`.
+        train_config: How to train. By default, `TrainConfig()` with the model's own settings.
         checkpoint_dir: A folder for the checkpoint and metrics.jsonl. If it has a checkpoint, the
             run resumes. With None, nothing is written.
         quiet: Print nothing.
@@ -139,7 +147,7 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once the run is saved. Its `runs` holds the run so far.
             SIGTERM and SIGHUP raise SystemExit in the same way.
     """
-    settings = train_config or TrainConfig()
+    settings = train_config or _own_settings(config)
     paths = {settings.seed: _path(checkpoint_dir)}
     (monitor,) = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)
     if monitor.run.outcome == "diverged":
@@ -174,7 +182,7 @@ def train_seeds(
     `train`.
     """
     _checks.integers(types.SimpleNamespace(seeds=seeds), "seeds", most=MOST_SEEDS)
-    settings = train_config or TrainConfig()
+    settings = train_config or _own_settings(config)
     numbers = range(settings.seed, settings.seed + seeds)
     paths = {seed: _path(checkpoint_dir, f"seed_{seed}") for seed in numbers}
     monitors = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)

@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
 
     Attributes:
         state: The model's, after the last chunk.
-        is_first: Whether there is no such state: in a new batch, or after a resume or a failure.
+        is_first: Whether there is no such state: in a new batch, or after a failure.
     """
 
     number: Array
@@ -68,12 +68,25 @@ class Update:
     chunks: int = 0
 
     def start(
-        self, optimizer: Sequence[Any], seed: int, worker: int, step: int, batch: int
+        self,
+        optimizer: Sequence[Any],
+        seed: int,
+        worker: int,
+        step: int,
+        batch: int,
+        carried: Sequence[np.ndarray] = (),
     ) -> Carry:
-        """Returns a worker's carry, from a checkpoint's optimizer state. `batch` is its first."""
+        """Returns a worker's carry, from a checkpoint's optimizer state. `batch` is its first.
+
+        `carried` has the leaves of the checkpoint's `Chunk`. Under other sizes they are of no use.
+        """
         key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
         shards = self.mesh.size if self.mesh else 1
         chunk = self._first_chunk(batch, math.ceil(self.mean_rows / shards) * shards, np.zeros)
+        leaves, structure = jax.tree.flatten(chunk)
+        fits = [leaf.shape for leaf in leaves] == [leaf.shape for leaf in carried]
+        if chunk and fits and carried[0] == chunk.number:
+            chunk = jax.tree.unflatten(structure, carried)
         return Carry(list(optimizer), key, count, chunk)  # type: ignore[arg-type]
 
     def _first_chunk(self, batch: int, rows: int, make: Callable[..., Any]) -> Chunk | None:
