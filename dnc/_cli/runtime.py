@@ -1,31 +1,19 @@
 """Starting JAX for a command. Only the commands set JAX's options."""
 
-import contextlib
 import gc
-import hashlib
 import os
 import platform
-from pathlib import Path
 
 import jax
 
 from dnc import _machine
-from dnc._cli import terminal
+from dnc._cli import compile_cache, terminal
 from dnc._models import DNCConfig
 from dnc._scoring import devices
 from dnc._scoring.runner import Runner
 
-
-def _cache_folder() -> Path:
-    """Returns a folder of this user's for this kind of processor: compiled code is not portable."""
-    features = platform.machine() + platform.processor()
-    with contextlib.suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        features += next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    root = (
-        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
-    )
-    return Path(root, "dnc-jax", hashlib.sha256(features.encode()).hexdigest()[:12])
+# Each takes 16 MB of address space, which counts under `ulimit -v` even if it never works.
+_MOST_THREADS = 8
 
 
 def start(device: str, cpu_devices: int = 1, hosts: int = 1) -> None:
@@ -38,13 +26,8 @@ def start(device: str, cpu_devices: int = 1, hosts: int = 1) -> None:
     elif hosts == 1:
         # Each worker then computes on its own thread, and hands nothing to another.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if hosts == 1 and not jax.config.values["jax_compilation_cache_dir"]:
-        with contextlib.suppress(OSError, RuntimeError):  # no home, or none that can be written
-            folder = _cache_folder()
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", str(folder))
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compile_cache.start(default_folder=hosts == 1)
+    fix_thread_counts()
 
 
 def fix_thread_counts() -> None:
@@ -53,7 +36,7 @@ def fix_thread_counts() -> None:
     XLA and OpenBLAS would size their pools by those cores, and they cut a sum by the pool's size.
     Each reads its variable when it starts, which is after this.
     """
-    os.environ.setdefault("PJRT_NPROC", str(os.cpu_count() or 1))
+    os.environ.setdefault("PJRT_NPROC", str(min(os.cpu_count() or 1, _MOST_THREADS)))
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # it never takes more than the usable cores
 
 
