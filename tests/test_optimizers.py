@@ -17,7 +17,8 @@ from helpers import (
 )
 
 import dnc
-from dnc._training import soap
+from dnc import _trees
+from dnc._training import optimizers, soap
 
 B1, B2, EPS, INTERVAL = 0.9, 0.8, 1e-8, 3
 
@@ -61,6 +62,21 @@ def test_soap_is_adam_for_what_is_no_matrix():
     gradients = [{"b": normal(3, seed=i), "s": normal(2, 2, 2, seed=i)} for i in range(5)]
     _, *ours = directions(soap.scale_by_soap(B1, B2), gradients)
     assert_close(ours, list(directions(optax.scale_by_adam(B1, B2), gradients[1:])), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["muon", "soap", "own"])
+def test_every_product_has_full_precision_on_a_gpu(name):
+    params = {"w": normal(4, 3)}
+    if name == "own":
+        optimizer = optimizers.Own(optax.contrib.muon(1e-3), params, 1)
+    else:
+        optimizer = optimizers.BuiltIn(short(1, optimizer=name), params, 1)
+    flat = _trees.ravel(params)
+    with jax.numpy_dtype_promotion("standard"):
+        traced = jax.jit(optimizer.update).trace(flat, optimizer.shapes, flat, 0.0, np.uint32(0))
+        lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
 
 def test_the_rate_warms_up_evenly():

@@ -15,6 +15,7 @@ from jax import Array
 
 from dnc import _trees
 from dnc._checks import SettingError, UserError
+from dnc._models import scan
 from dnc._models.base import Params
 from dnc._storage.settings import BASE_RATES, TrainConfig
 from dnc._training.soap import scale_by_soap
@@ -112,7 +113,8 @@ class BuiltIn(Optimizer):
         self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(self._structure, state)
-        direction, new = self._chain.update(gradient, old, flat)
+        with scan.full_precision():
+            direction, new = self._chain.update(gradient, old, flat)
         done = step.astype(jnp.float32)
         rate = jnp.float32(self._rate(done))
         if self._warmup:
@@ -196,7 +198,8 @@ class Own(Optimizer):
         old = jax.tree.map(_typed, old, self._state)
         gradients, params = (_trees.unravel(each, self._params) for each in (gradient, flat))
         extra = {"value": loss} if self._takes_value else {}
-        changes, new = self._given.update(gradients, old, params, **extra)
+        with scan.full_precision():
+            changes, new = self._given.update(gradients, old, params, **extra)
         # As in `optax.apply_updates`, a change may be None, or need broadcasting.
         whole = jax.tree.map(_whole_change, params, changes)
         new = jax.tree.map(self._keep_pace, new, old, is_leaf=_is_schedule)
