@@ -71,8 +71,7 @@ def steps(
     Under a transformation, that cannot be known.
     """
     inputs = array(values)
-    traced = any(isinstance(each, jax.core.Tracer) for each in (inputs, lengths))
-    if traced or not _encoding.are_tokens(config, inputs):
+    if not _encoding.are_tokens(config, inputs) or _trees.is_traced((inputs, lengths)):
         return inputs
     tokens = np.moveaxis(np.asarray(inputs), 0, -1) if time_major else np.asarray(inputs)
     unknown = (tokens < 0) | (tokens >= config.input_size)

@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc import _arguments, _checks, _encoding, _trees
-from dnc._models import backends, blocks, cache_key, equations, scan
+from dnc._models import backends, blocks, cache_key, equations, saving, scan, transformer
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.scan import Sequences
 
@@ -91,11 +91,11 @@ def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None
     """Returns the state before the first step: of one sequence, or of each of `batch_size`."""
     if batch_size is None:
         _arguments.require_room(config, 1, "sequences")
-        return config.initial_state(params)
+        return saving.savable(config.initial_state(params))
     if not jax.export.is_symbolic_dim(batch_size):
         _checks.integers(types.SimpleNamespace(batch_size=batch_size), "batch_size", least=0)
     _arguments.require_room(config, batch_size, "sequences")
-    return _trees.repeat(config.initial_state(params), batch_size)
+    return _trees.repeat(saving.savable(config.initial_state(params)), batch_size)
 
 
 def _require_own_step(config: ModelConfig) -> None:
@@ -125,7 +125,9 @@ def step(
 
     `key` turns on dropout.
     """
-    return _step(config, params, state, _arguments.steps(config, x), key)
+    state, y = _step(config, params, state, _arguments.steps(config, x), key)
+    transformer.refuse_overflow(state)
+    return state, y
 
 
 def _encoded(
@@ -173,7 +175,9 @@ def unroll(
         length: Steps to run. Later inputs are ignored, and later outputs are zero.
         key: A random key, which turns on dropout.
     """
-    return _unroll(config, params, _arguments.given(config, xs, state, length, None, key))
+    state, ys = _unroll(config, params, _arguments.given(config, xs, state, length, None, key))
+    transformer.refuse_overflow(state)
+    return saving.savable(state), ys
 
 
 @_compiled()
@@ -193,7 +197,9 @@ def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
 
 def trace(config: ModelConfig, params: Params, xs: ArrayLike) -> History:
     """Returns every step's state, gates and output for `xs`, which are as for `unroll`."""
-    return _trace(config, params, _arguments.steps(config, xs))
+    history = _trace(config, params, _arguments.steps(config, xs))
+    transformer.refuse_overflow(history.state)
+    return history
 
 
 def is_composite(config: ModelConfig) -> bool:
@@ -208,7 +214,8 @@ def _run_composite(
     key = batch.key if batch.key is None or batch.rows is None else batch.keys()[0]
     inputs = scan.zero_padding(batch.inputs, batch.lengths)
     options = {"state": batch.state, "lengths": batch.lengths, "resets": batch.resets, "key": key}
-    result = config.apply_with_state(params, inputs, kernel=kernel, **options)
+    with scan.full_precision():
+        result = config.apply_with_state(params, inputs, kernel=kernel, **options)
     shape = (*inputs.shape[:2], config.output_size)
     if not (isinstance(result, tuple) and len(result) == 2 and jnp.shape(result[1]) == shape):
         raise _checks.UserError(
@@ -229,6 +236,8 @@ def _run(
     batch = _arguments.sequences(config, params, given, "batch", "time")
     batch = _encoded(config, params, batch, request)
     if is_composite(config):
+        if blocks.runs_by_steps(config) and batch.state is None and not keep_state:
+            config = transformer.with_room_for(config, batch.inputs.shape[1])
         state, outputs = _run_composite(config, params, batch, request.kernel)
         return state if keep_state else None, outputs
     backend = backends.choose(config, request, params, batch.inputs)
@@ -244,7 +253,9 @@ def run(
 ) -> tuple[State, Array]:
     """Returns the final state, if it is to be kept, and the outputs of a batch."""
     request = backends.request(kernel, backends.platform((given.inputs, params)))
-    return _run(config, params, given, request, keep_state)
+    result = _run(config, params, given, request, keep_state)
+    transformer.refuse_overflow(given.state, given.resets)
+    return result
 
 
 def before_read_out(
@@ -318,4 +329,5 @@ def apply_with_state(
         key: As for `apply`.
     """
     given = _arguments.given(config, batch, state, lengths, resets, key)
-    return run(config, params, given, kernel, keep_state=True)
+    state, outputs = run(config, params, given, kernel, keep_state=True)
+    return saving.savable(state), outputs

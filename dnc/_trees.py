@@ -53,10 +53,15 @@ def arranged_like(tree: Any, expected: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(expected), ordered)
 
 
+def is_traced(tree: Any) -> bool:
+    """Tells whether any leaf is under a transformation, so that its values cannot be known."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def ravel(tree: Any) -> Any:
     """Returns all leaves as one new float32 vector: NumPy's, unless they are being traced."""
     leaves = jax.tree.leaves(tree)
-    library: Any = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) else np
+    library: Any = jnp if is_traced(leaves) else np
     return library.concatenate([library.ravel(leaf) for leaf in leaves], dtype=np.float32)
 
 

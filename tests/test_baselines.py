@@ -12,6 +12,7 @@ from helpers import SIZES, random_params
 
 import dnc
 from dnc._models import deltanet, scan, transformer
+from dnc._scoring import footprint
 
 BLOCKS = dict(input_size=3, output_size=2, hidden_size=8, num_heads=2)
 TRANSFORMER = dnc.TransformerConfig(**BLOCKS, memory_size=24)
@@ -146,6 +147,109 @@ def test_no_output_depends_on_a_later_input(config):
     assert np.array_equal(first[:11], second[:11]) and (first[11:] != second[11:]).all()
 
 
+@each_parallel
+def test_a_nan_stays_in_the_later_steps_of_its_episode(config):
+    """It is before a reset, near the end, in padding, and in states that are reset now or later."""
+    config = dataclasses.replace(config, num_layers=1)
+    params, clean = random_params(config), inputs(5, 35)
+    lengths, resets = np.array([35, 35, 3, 35, 35]), np.zeros((5, 35), bool)
+    resets[0, 9] = resets[3, 0] = resets[4, 20] = True
+
+    @jax.jit
+    def run(batch, state):
+        def after_resets(batch):
+            options = dict(state=state, lengths=lengths, resets=resets)
+            final, ys = dnc.apply_with_state(config, params, batch, **options)
+            return ys[0, 9:].sum() + ys[3].sum() + ys[4, 20:].sum(), (final, ys)
+
+        gradient, (final, ys) = jax.grad(after_resets, has_aux=True)(batch)
+        return final, ys, gradient
+
+    state = run(clean, dnc.initial_state(config, params, batch_size=5))[0]
+    spoilt = clean.copy()
+    spoilt[0, 5, 0], spoilt[1, 33], spoilt[2, 3:] = np.nan, np.inf, np.nan
+    nans = jax.tree.map(lambda x: x.at[3:].set(np.nan) if x.dtype == np.float32 else x, state)
+    (_, expected, d_expected), (final, ys, gradient) = run(clean, state), run(spoilt, nans)
+
+    is_nan = np.zeros((5, 35), bool)
+    is_nan[0, 5:9] = is_nan[1, 33:] = is_nan[4, :20] = True
+    assert np.isnan(ys[is_nan]).all()
+    assert_close(ys[~is_nan], expected[~is_nan])
+    assert_close((gradient[0, 9:], gradient[3]), (d_expected[0, 9:], d_expected[3]))
+    later = np.isnan(run(clean, final)[1][:, 0, 0])
+    assert later.tolist() == [False, True, False, False, False]
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """Blocks of at most 4 queries, and room for 6 steps in a state without a window."""
+    monkeypatch.setattr(transformer, "_BLOCK", 4)
+    monkeypatch.setattr(transformer, "_SLOTS", 6)
+    # No other test has these sizes, whose compiled code would be cached.
+    return dataclasses.replace(TRANSFORMER, output_size=1, num_layers=1, memory_size=0)
+
+
+@pytest.mark.parametrize("window", [0, 3])
+def test_blocks_of_queries_agree_with_steps(window, small_limits):
+    config = dataclasses.replace(small_limits, memory_size=window)
+    params, batch, stepping = random_params(config), inputs(1, 19), window or 19
+
+    def in_two_calls(batch):
+        state, first = dnc.apply_with_state(config, params, batch[:, :5])
+        rest = dnc.apply_with_state(config, params, batch[:, 5:], state=state)[1]
+        return jnp.hstack([first, rest])[0]
+
+    def by_steps(batch):
+        return dnc.unroll(dataclasses.replace(config, memory_size=stepping), params, batch[0])[1]
+
+    def with_gradient(run):
+        ys, back = jax.vjp(run, batch)
+        return ys, back(ys)
+
+    assert_close(
+        *(jax.jit(functools.partial(with_gradient, f))() for f in (in_two_calls, by_steps))
+    )
+
+
+def test_without_a_window_a_state_that_has_lost_a_step_is_refused_or_gives_nan(small_limits):
+    config, batch = small_limits, inputs(1, 9)
+    params = random_params(config)
+    overfull, whole = dnc.apply_with_state(config, params, batch)
+    go_on = functools.partial(dnc.apply_with_state, config, params, batch, state=overfull)
+    for call in (
+        go_on,
+        lambda: dnc.step(config, params, jax.tree.map(lambda x: x[0], overfull), batch[0, 0]),
+        lambda: dnc.unroll(config, params, batch[0]),
+        lambda: dnc.trace(config, params, batch[0]),
+    ):
+        with pytest.raises(ValueError, match=r"room for 6 steps.*Set memory_size"):
+            call()
+    assert_close(go_on(resets=np.arange(9)[None] == 0)[1], whole)
+    assert np.isnan(jax.jit(lambda state: go_on(state=state))(overfull)[1]).all()
+    ys = jax.jit(lambda xs: dnc.unroll(config, params, xs)[1])(batch[0])
+    assert_close(ys[:6], whole[0, :6])
+    assert np.isnan(ys[6:]).all()
+
+
+def test_a_variant_that_is_run_by_steps_sees_the_whole_sequence(small_limits):
+    class Stepping(dnc.TransformerConfig):
+        def mix_step(self, params, state, x):
+            return super().mix_step(params, state, x)
+
+    params, batch = random_params(small_limits), inputs(1, 9)
+    ys = dnc.apply(Stepping(**dataclasses.asdict(small_limits)), params, batch)
+    assert_close(ys, dnc.apply_with_state(small_limits, params, batch)[1])
+
+
+@pytest.mark.parametrize("window", [0, 16])
+def test_the_transformers_memory_is_linear_in_the_length(window):
+    config = dataclasses.replace(TRANSFORMER, num_layers=1, memory_size=window)
+    params = random_params(config)
+    gradient = jax.grad(lambda batch: dnc.apply(config, params, batch).sum())
+    short, long = (footprint.of(gradient, inputs(1, steps)).running for steps in (2048, 20_480))
+    assert long < 10.5 * short
+
+
 def test_a_subclass_that_changes_only_the_step_is_run_by_steps():
     class Muted(dnc.TransformerConfig):
         def mix_step(self, params, state, x):
@@ -207,5 +311,5 @@ def test_rotated_products_depend_only_on_distance_even_at_an_odd_width():
 
 def test_a_presets_slots_do_not_narrow_the_transformers_window():
     assert dnc.recipe("priority_sort", "dnc")[0].memory_size == 24
-    assert dnc.recipe("priority_sort", "transformer")[0].memory_size == 2048
+    assert dnc.recipe("priority_sort", "transformer")[0].memory_size == 0
     assert dnc.recipe("priority_sort", "transformer", memory_size=9)[0].memory_size == 9

@@ -99,3 +99,17 @@ def test_an_eager_step_is_traced_once(monkeypatch):
     for x in normal(5, 3):
         state, _ = dnc.step(config, params, state, x)
     assert len(checked) == 1
+
+
+@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm", "sam", "sdnc"])
+def test_a_nan_stays_in_the_later_steps_of_its_episode(name):
+    config, batch = MODELS[name], normal(2, 30, 3)
+    params, state = random_params(config), random_state(config, 2)
+    resets = np.arange(30) == np.array([[13], [0]])
+    expected = np.array(dnc.apply_with_state(config, params, batch, state=state, resets=resets)[1])
+    batch[0, 5] = expected[0, 5:13] = np.nan
+    state = jax.tree.map(np.array, state)
+    for leaf in jax.tree.leaves(reals(state)):
+        leaf[1] = np.nan
+    ys = dnc.apply_with_state(config, params, batch, state=state, resets=resets)[1]
+    np.testing.assert_array_equal(ys, expected)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from dnc import _checks
 from dnc._models import backends, layers, network, scan
@@ -54,6 +54,37 @@ def window_after(recent: Array, new: Array, span: Span) -> Array:
     window = jax.lax.dynamic_slice_in_dim(jnp.concatenate([recent, new]), span.length, size)
     is_kept = span.length - size + jnp.arange(size, dtype=jnp.int32) >= span.earliest[-1]
     return jax.vmap(jnp.where, (0, 0, None))(is_kept, window, 0)
+
+
+def in_chunks(steps: Array, size: int) -> Array:
+    """Returns steps as [chunks, size, ...], with zeros to fill the last chunk."""
+    padding = [(0, -len(steps) % size)] + [(0, 0)] * (steps.ndim - 1)
+    return jnp.pad(steps, padding).reshape(-1, size, *steps.shape[1:])
+
+
+def without_nans(steps: Array) -> tuple[Array, Bool[Array, " time"]]:
+    """Returns steps with zeros for each that is not all finite, and which those are.
+
+    A mixer hides one step from another by a weight of 0, and 0 times NaN is NaN. So it mixes these
+    zeros, and then puts NaN back in the steps that `sees_a_nan` names.
+    """
+    is_nan = ~jnp.isfinite(steps).all(range(1, steps.ndim))
+    return jax.vmap(jnp.where, (0, None, 0))(is_nan, 0, steps), is_nan
+
+
+def with_nans(steps: Array, is_nan: Bool[Array, " time"]) -> Array:
+    """Returns steps with NaN throughout those that are flagged."""
+    return jax.vmap(jnp.where, (0, None, 0))(is_nan, jnp.nan, steps)
+
+
+def sees_a_nan(is_nan: Bool[Array, " steps"], earliest: Int[Array, " time"]) -> Array:
+    """Tells for each step whether one from its earliest to itself is flagged.
+
+    The flags start with any steps that a state holds.
+    """
+    time = len(earliest)
+    steps = jnp.arange(time - len(is_nan), time, dtype=jnp.int32)
+    return jax.lax.cummax(jnp.where(is_nan, steps, _LONG_AGO - 1))[-time:] >= earliest
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -220,6 +251,11 @@ class BlockConfig(network.NetworkConfig):
 
         with scan.full_precision():
             return jax.vmap(run)(backends.in_type_of(self, params, state), batch, lengths, resets)
+
+
+def runs_by_steps(config: object) -> bool:
+    """Tells whether a model of blocks lacks a form for whole sequences."""
+    return isinstance(config, BlockConfig) and not config._has_sequence_form()
 
 
 def ends_in_read_out(config: object) -> bool:

@@ -1,6 +1,7 @@
 """Gated DeltaNet (Yang, Kautz and Hatamizadeh 2024)."""
 
 import dataclasses
+import functools
 import math
 from typing import ClassVar, NamedTuple
 
@@ -88,11 +89,7 @@ def delta_rule_for_chunk(
 def _scan_chunks(memory: Array, gates: Gates, resets: Array) -> tuple[Array, Array]:
     """Returns what `delta_rule` does for one head over a whole sequence."""
     time, dtype = len(resets), memory.dtype
-
-    def cut(steps: Array) -> Array:  # a step of zeros changes nothing
-        padding = [(0, -time % _CHUNK)] + [(0, 0)] * (steps.ndim - 1)
-        return jnp.pad(steps, padding).reshape(-1, _CHUNK, *steps.shape[1:])
-
+    cut = functools.partial(blocks.in_chunks, size=_CHUNK)  # a step of zeros changes nothing
     memory, gates = _trees.converted((memory, gates), jnp.bfloat16, jnp.float32)  # for the inverse
     memory, chunks = _trees.vary_together((memory, jax.tree.map(cut, (gates, resets))))
     memory, read = jax.lax.scan(delta_rule_for_chunk, memory, chunks)
@@ -177,8 +174,11 @@ class DeltaNetConfig(blocks.BlockConfig):
     ) -> tuple[DeltaState, Float[Array, "time hidden"]]:
         """Returns what `mix_step` does for a whole sequence, a chunk at a time."""
         state, now = state or self.initial_mixer(params), jnp.arange(len(xs), dtype=jnp.int32)
+        xs, is_nan = blocks.without_nans(xs)
+        memory, nan_heads = blocks.without_nans(state.memory)
+        recent, nan_recent = blocks.without_nans(state.recent)
         projected = jax.vmap(layers.dense, (None, 0))(params["heads"], xs)
-        history, convolved = jnp.vstack([state.recent, projected]), jnp.zeros_like(projected)
+        history, convolved = jnp.vstack([recent, projected]), jnp.zeros_like(projected)
         for place, weights in enumerate(params["convolution"]):
             is_seen = now - (_CONVOLUTION - 1 - place) >= span.earliest
             convolved += jnp.where(is_seen[:, None], history[place:][: len(xs)], 0) * weights[None]
@@ -190,6 +190,13 @@ class DeltaNetConfig(blocks.BlockConfig):
             log_decay=jnp.where(is_live, gates.log_decay, 0),
         )
         each_head = jax.vmap(_scan_chunks, in_axes=(0, 1, None), out_axes=(0, 1))
-        memory, read = each_head(state.memory, gates, span.earliest == now)
-        state = DeltaState(memory=memory, recent=blocks.window_after(state.recent, projected, span))
-        return state, jax.vmap(self._output, (None, 0, 0))(params, xs, read)
+        memory, read = each_head(memory, gates, span.earliest == now)
+
+        flags = jnp.append(nan_heads.any() | nan_recent.any(), is_nan & is_live[:, 0])
+        is_spoilt = blocks.sees_a_nan(flags, span.earliest)
+        state = DeltaState(
+            memory=jnp.where(is_spoilt[-1], jnp.nan, memory),
+            recent=blocks.window_after(state.recent, blocks.with_nans(projected, is_nan), span),
+        )
+        outputs = jax.vmap(self._output, (None, 0, 0))(params, xs, read)
+        return state, blocks.with_nans(outputs, is_spoilt)

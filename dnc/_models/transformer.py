@@ -1,18 +1,22 @@
 """A causal Transformer (Vaswani et al. 2017) with rotary positions (Su et al. 2021)."""
 
 import dataclasses
-from typing import ClassVar
+import math
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from dnc import _checks, _trees
 from dnc._models import blocks, layers
-from dnc._models.base import Params
+from dnc._models.base import ModelConfig, Params, State
 
 _ROTARY_BASE = 10_000
+_SLOTS = 2048  # of a cache that has no window to size it: a loop's carry cannot grow
+_BLOCK = 512  # the most queries whose scores are held at once
 
 
 @jax.tree_util.register_dataclass
@@ -21,6 +25,7 @@ class Cache:
     """One block's latest keys and values, with the oldest first. The last `filled` are in use.
 
     Keys are rotated when they are used, by their age, so no angle grows with a stream's length.
+    If `filled` is above the number of slots, a step that should still be seen has been lost.
     """
 
     keys: Float[Array, "slots heads head"]
@@ -45,21 +50,58 @@ def rotate(
     return jnp.concatenate([turned.reshape(paired.shape), left_over], -1)
 
 
+def _attend(
+    queries: Float[Array, "time heads head"],
+    keys: Float[Array, "steps heads head"],
+    values: Float[Array, "steps heads head"],
+    earliest: Int[Array, " time"],
+    window: int,
+) -> Float[Array, "time heads head"]:
+    """Returns each query's attention to the steps from its earliest to its own.
+
+    The keys start with any steps that a state holds. Long sequences go a block of queries at a
+    time, each with only the keys in its window, so that memory is linear in the length.
+    """
+    time, count = len(queries), math.ceil(len(queries) / _BLOCK)
+    rows, held = math.ceil(time / count), len(keys) - time
+    columns = min(len(keys), window + rows - 1)
+
+    def attend_block(block: tuple[Array, Array, Array]) -> Array:
+        queries, now, earliest = block
+        start = jnp.clip(held + now[0] - window + 1, 0, len(keys) - columns)
+        k, v = (jax.lax.dynamic_slice_in_dim(each, start, columns) for each in (keys, values))
+        then = start - held + jnp.arange(columns, dtype=jnp.int32)[None]
+        is_seen = (earliest[:, None] <= then) & (then <= now[:, None])
+        return jax.nn.dot_product_attention(queries, k, v, mask=is_seen)
+
+    steps = queries, jnp.arange(time, dtype=jnp.int32), earliest
+    if count == 1:
+        return attend_block(steps)
+    cut = jax.tree.map(lambda each: blocks.in_chunks(each, rows), steps)
+    attended = jax.lax.map(jax.checkpoint(attend_block, prevent_cse=False), cut)
+    return attended.reshape(-1, *queries.shape[1:])[:time]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig(blocks.BlockConfig):
     """A causal Transformer with rotary positions.
 
     Attributes:
-        memory_size: Steps that attention looks back over, counting the present one. The state
-            holds a key and a value for each. No parameter depends on it.
+        memory_size: The window: steps that attention looks back over, counting the present one.
+            The state holds a key and a value for each. With 0 it sees the whole sequence, and a
+            state can be carried for 2,048 steps. No parameter depends on it.
     """
 
     name: ClassVar[str] = "transformer"
-    memory_size: int = 2048
+    memory_size: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.integers(self, "memory_size")
+        _checks.integers(self, "memory_size", least=0)
+
+    @property
+    def _most_filled(self) -> int:
+        return self.memory_size or _SLOTS + 1
 
     def init_mixer(self, key: Array) -> Params:
         """Returns the maps to the queries, keys and values, and from the heads."""
@@ -71,7 +113,7 @@ class TransformerConfig(blocks.BlockConfig):
 
     def initial_mixer(self, params: Params) -> Cache:
         """Returns an empty cache."""
-        shape = self.memory_size, self.num_heads, self.head_size
+        shape = self.memory_size or _SLOTS, self.num_heads, self.head_size
         zeros = jnp.zeros(shape, _trees.float_type(params))
         return Cache(keys=zeros, values=zeros, filled=jnp.zeros((), jnp.int32))
 
@@ -87,12 +129,13 @@ class TransformerConfig(blocks.BlockConfig):
         cache = Cache(
             keys=blocks.pushed(state.keys, key),
             values=blocks.pushed(state.values, value),
-            filled=jnp.minimum(state.filled + 1, self.memory_size),
+            filled=jnp.minimum(state.filled + 1, self._most_filled),
         )
-        ages = jnp.arange(self.memory_size, dtype=jnp.int32)[::-1]
+        ages = jnp.arange(len(cache.keys), dtype=jnp.int32)[::-1]
         attended = jax.nn.dot_product_attention(
             query[None], rotate(cache.keys, -ages), cache.values, mask=ages < cache.filled
         )
+        attended = jnp.where(cache.filled > len(cache.keys), jnp.nan, attended)
         return cache, layers.dense(params["output"], attended)
 
     def mix_sequence(
@@ -103,22 +146,52 @@ class TransformerConfig(blocks.BlockConfig):
         span: blocks.Span,
     ) -> tuple[Cache, Float[Array, "time hidden"]]:
         """Returns what `mix_step` does for a whole sequence."""
+        xs, is_nan = blocks.without_nans(xs)
         queries, keys, values = jax.vmap(self._heads, (None, 0))(params, xs)
         old = state or self.initial_mixer(params)
         earliest = jnp.maximum(span.earliest, -old.filled)
         cache = Cache(
-            keys=blocks.window_after(old.keys, keys, span),
-            values=blocks.window_after(old.values, values, span),
-            filled=jnp.minimum(span.length - earliest[-1], self.memory_size),
+            keys=blocks.window_after(old.keys, blocks.with_nans(keys, is_nan), span),
+            values=blocks.window_after(old.values, blocks.with_nans(values, is_nan), span),
+            filled=jnp.minimum(span.length - earliest[-1], self._most_filled),
         )
         if state:  # an empty cache is not worth attending to
-            keys, values = jnp.vstack([state.keys, keys]), jnp.vstack([state.values, values])
+            old_keys, nan_keys = blocks.without_nans(state.keys)
+            old_values, nan_values = blocks.without_nans(state.values)
+            keys, values = jnp.vstack([old_keys, keys]), jnp.vstack([old_values, values])
+            is_nan = jnp.append(nan_keys | nan_values, is_nan)
 
         now = jnp.arange(len(xs), dtype=jnp.int32)
         then = jnp.arange(len(xs) - len(keys), len(xs), dtype=jnp.int32)
-        ages = now[:, None] - then[None]
-        is_seen = (ages >= 0) & (ages < self.memory_size) & (then[None] >= earliest[:, None])
-        attended = jax.nn.dot_product_attention(
-            rotate(queries, now), rotate(keys, then), values, mask=is_seen
-        )
-        return cache, jax.vmap(layers.dense, (None, 0))(params["output"], attended)
+        if self.memory_size:
+            earliest = jnp.maximum(earliest, now - self.memory_size + 1)
+        window = self.memory_size or len(keys)
+        attended = _attend(rotate(queries, now), rotate(keys, then), values, earliest, window)
+        outputs = jax.vmap(layers.dense, (None, 0))(params["output"], attended)
+        is_spoilt = blocks.sees_a_nan(is_nan, earliest) | (earliest < then[0])
+        return cache, blocks.with_nans(outputs, is_spoilt)
+
+
+def with_room_for(config: ModelConfig, steps: int) -> ModelConfig:
+    """Returns a model that gives the same outputs for so many steps, whose state holds them all."""
+    if isinstance(config, TransformerConfig) and not config.memory_size:
+        return dataclasses.replace(config, memory_size=steps)
+    return config
+
+
+def refuse_overflow(state: State, resets: Any = None) -> None:
+    """Refuses a state with a cache that has lost a step, unless the first of `resets` clears it.
+
+    Under a transformation that cannot be known, and the outputs that needed the step are NaN.
+    """
+    for cache in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Cache)):
+        if not isinstance(cache, Cache) or _trees.is_traced((cache.filled, resets)):
+            continue
+        slots = cache.keys.shape[-3]
+        is_kept = True if resets is None else ~np.asarray(resets)[:, :1].any(1)
+        if ((np.asarray(cache.filled) > slots) & is_kept).any():
+            raise _checks.SettingError(
+                f"This Transformer sees whole sequences, but its state has room for {slots:,} "
+                "steps, and a sequence has gone past them. Set @memory_size to the steps of the "
+                "longest, or to fewer for a window that forgets the oldest."
+            )

@@ -89,7 +89,7 @@ def of_model(config: ModelConfig, params: Params, inputs: Any, kernel: str) -> F
 
 def advice(config: ModelConfig, task: Adapted | None, *others: str) -> str:
     """Says which settings to lower: the model's, the task's, and these others."""
-    slots = ["memory_size"] if hasattr(config, "memory_size") else []
+    slots = ["memory_size"] if getattr(config, "memory_size", 0) else []
     flags = ", ".join(f"@{name}" for name in (*slots, *others))
     length = task.length_flag if task else "the sequence's length"
     return f"lower {flags} or {length}" if flags else f"lower {length}"

@@ -12,7 +12,7 @@ from jax import Array
 
 from dnc import _encoding, _running
 from dnc._kernel import calls, primitives
-from dnc._models import SAMConfig, backends, shapes
+from dnc._models import SAMConfig, backends, shapes, transformer
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.blocks import BlockConfig
 from dnc._models.scan import Sequences
@@ -81,6 +81,12 @@ class Runner:
         smaller = copy.copy(self)
         smaller.config = with_at_most(self.config, slots)
         return smaller
+
+    def with_room_for(self, steps: int) -> "Runner":
+        """Returns the same model, with a state that can be carried for so many steps."""
+        roomy = copy.copy(self)
+        roomy.config = transformer.with_room_for(self.config, steps)
+        return roomy
 
     def _backend_of_parts(self) -> backends.Backend:
         traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)

@@ -62,8 +62,7 @@ def score(
 
     def grouped(sequences: ArrayLike) -> Array:
         steps = jnp.reshape(sequences, (rows * time, *jnp.shape(sequences)[2:]))[order]
-        padding = [(0, -len(steps) % _GROUP)] + [(0, 0)] * (steps.ndim - 1)
-        return jnp.pad(steps, padding).reshape(-1, _GROUP, *steps.shape[1:])
+        return blocks.in_chunks(steps, _GROUP)
 
     def in_place(groups: Array) -> Array:
         steps = groups.reshape(-1, *groups.shape[2:])[jnp.argsort(order)]
