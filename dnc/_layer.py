@@ -9,11 +9,24 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _arguments, _encoding, _running
+from dnc import _arguments, _encoding, _running, _trees
 from dnc._checks import UserError
-from dnc._models import equations
+from dnc._models import deltanet, equations, saving, sdnc, transformer
 from dnc._models.base import ModelConfig, Params, State
+from dnc._models.controller import LSTMState
+from dnc._models.dnc import DNCState
+from dnc._models.lstm import BaselineState
+from dnc._models.ntm import NTMState
 from dnc._models.regularised import RegularisedConfig
+from dnc._models.sam import SparseState
+from dnc._models.sparse import SparseWeights
+
+# A model's own methods, such as `initial_memory`, make states that no function of `dnc` has seen.
+for _kind in (
+    *(LSTMState, BaselineState, DNCState, NTMState, SparseState, SparseWeights),
+    *(sdnc.Links, transformer.Cache, deltanet.DeltaState),
+):
+    saving.register_class(_kind)
 
 
 def _draws(jaxpr: Any) -> bool:
@@ -31,6 +44,11 @@ def needs_key(config: ModelConfig, params: Params) -> bool:
         return _running.apply(config, params, inputs, kernel="jax", key=jax.random.key(0))
 
     return _draws(jax.make_jaxpr(outputs)(_arguments.params(config, params)).jaxpr)
+
+
+def first_carry(config: ModelConfig, params: Params, input_shape: tuple[int, ...]) -> State:
+    """Returns the initial state for one step's inputs, of shape [*batch, input]."""
+    return _trees.repeat(_running.initial_state(config, params), *input_shape[:-1])
 
 
 def run(
@@ -87,4 +105,4 @@ def run(
     state, outputs = _running.run(config, params, given, kernel, keep_state=return_carry)
     outputs = part(_encoding.flip(outputs, lengths) if reverse and keep_order else outputs)
     outputs = jnp.moveaxis(outputs, -2, 0) if time_major else outputs
-    return (jax.tree.map(part, state), outputs) if return_carry else outputs
+    return (jax.tree.map(part, saving.savable(state)), outputs) if return_carry else outputs

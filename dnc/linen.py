@@ -1,32 +1,14 @@
 """Any of the models as a Flax Linen module."""
 
-import dataclasses
 from typing import Any
 
-from flax import linen, serialization
+from flax import linen
 from jax.typing import ArrayLike
 
-from dnc import _layer, _trees
+from dnc import _layer
 from dnc._models.base import ModelConfig, State
-from dnc._models.controller import LSTMState
-from dnc._models.dnc import DNCState
-from dnc._models.lstm import BaselineState
-from dnc._models.ntm import NTMState
 
 __all__ = ["Layer"]
-
-
-def _to_dict(state: State) -> dict[str, Any]:
-    return serialization.to_state_dict(dict(vars(state)))
-
-
-def _from_dict(state: State, stored: dict[str, Any]) -> State:
-    return dataclasses.replace(state, **serialization.from_state_dict(dict(vars(state)), stored))
-
-
-# So that a carry can be saved with the rest of an agent.
-for _kind in LSTMState, DNCState, NTMState, BaselineState:
-    serialization.register_serialization_state(_kind, _to_dict, _from_dict, override=True)
 
 
 class Layer(linen.Module):
@@ -65,7 +47,7 @@ class Layer(linen.Module):
 
     def initialize_carry(self, rng: object, input_shape: tuple[int, ...]) -> State:
         """Returns the initial state for one step's inputs, [*batch, input]. It needs no key."""
-        return _trees.repeat(self.config.initial_state(self.weights), *input_shape[:-1])
+        return _layer.first_carry(self.config, self.weights, input_shape)
 
     def __call__(
         self,

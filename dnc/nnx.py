@@ -7,7 +7,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _arguments, _layer, _running, _trees
+from dnc import _arguments, _layer, _running
 from dnc._models.base import ModelConfig, Params, State
 
 __all__ = ["Cell", "Layer"]
@@ -53,7 +53,7 @@ class _Model(nnx.Module):
         """Returns the initial state for one step's inputs, of shape [*batch, input]."""
         if carry_init is not None:
             raise ValueError("The model sets its own initial state; pass initial_carry instead.")
-        return _trees.repeat(self.config.initial_state(self.params), *input_shape[:-1])
+        return _layer.first_carry(self.config, self.params, input_shape)
 
 
 class Layer(_Model):
@@ -113,9 +113,6 @@ class Layer(_Model):
         `dnc.apply_with_state`. The other arguments override the layer's own, for this call.
         """
         deterministic = self.deterministic if deterministic is None else deterministic
-        stream = self.rngs
-        if stream is not None and rngs is not None:
-            stream = rngs.dropout if isinstance(rngs, nnx.Rngs) else rngs
         return _layer.run(
             self.config,
             self.params,
@@ -128,8 +125,20 @@ class Layer(_Model):
             reverse=self.reverse if reverse is None else reverse,
             keep_order=self.keep_order if keep_order is None else keep_order,
             kernel=self.kernel,
-            key=None if stream is None or deterministic else stream(),
+            key=None if deterministic else self._dropout_key(rngs),
         )
+
+    def _dropout_key(self, rngs: nnx.Rngs | nnx.RngStream | None) -> Array | None:
+        """`nnx.Bidirectional` passes its stream for the carry, which is not one for dropout."""
+        if self.rngs is None:
+            return None
+        stream = rngs.dropout if isinstance(rngs, nnx.Rngs) else rngs
+        if stream is None or stream.tag == "carry":
+            return self.rngs()
+        if stream.tag == "dropout":
+            return stream()
+        # A default stream may stand for either, so the masks follow both seeds.
+        return jax.random.fold_in(stream(), jax.random.bits(self.rngs.key[...], dtype="uint32"))
 
 
 class Cell(_Model, nnx.RNNCellBase):

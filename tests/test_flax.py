@@ -4,13 +4,25 @@ import dataclasses
 import re
 
 import flax.errors
+import flax.linen
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx, serialization
-from helpers import MODELS, Linear, assert_close, assert_same, normal, random_params, random_state
+from helpers import (
+    MEMORY,
+    MODELS,
+    Linear,
+    assert_close,
+    assert_same,
+    normal,
+    random_params,
+    random_state,
+)
+from test_baselines import DELTANET, GRU, TRANSFORMER
 from test_composites import Wrapped
+from test_variants import Register
 
 import dnc
 
@@ -132,6 +144,57 @@ def test_linens_variables_and_carry_survive_serialization():
         layer.apply(raw, BATCH, initial_carry=restored),
         layer.apply(variables, BATCH, initial_carry=carry),
     )
+
+
+@pytest.mark.parametrize(
+    "config",
+    [*MODELS.values(), GRU, TRANSFORMER, DELTANET, Register(**MEMORY)],
+    ids=lambda config: type(config).__name__,
+)
+def test_every_carry_can_be_saved_and_restored(config):
+    blank = dnc.nnx.Layer(config, random_params(config)).initialize_carry((2, 3))
+    carry = jax.tree.map(lambda leaf: (9 * normal(*leaf.shape)).astype(leaf.dtype), blank)
+    restored = serialization.from_bytes(blank, serialization.to_bytes(carry))
+    assert jax.tree.structure(restored) == jax.tree.structure(carry)
+    assert_same(restored, carry)
+
+
+def test_a_state_can_be_saved_without_a_layer():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Count:
+        steps: jax.Array
+
+    class Counting(Linear):
+        def initial_state(self, params):
+            return [Count(np.ones(2))]
+
+    stored = serialization.to_state_dict(dnc.initial_state(Counting(), None))
+    assert stored["0"]["steps"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("kind", ["nnx", "nnx with rngs", "linen"])
+def test_dropout_follows_its_seed_inside_flaxs_bidirectional(kind):
+    params = random_params(DROPPING)
+
+    def outputs(seed):
+        if kind == "linen":
+            both = flax.linen.Bidirectional(dnc.linen.Layer(DROPPING), dnc.linen.Layer(DROPPING))
+            weights = {name: {"weights": params} for name in ("forward_rnn", "backward_rnn")}
+            return both.apply({"params": weights}, BATCH, rngs={"dropout": jax.random.key(seed)})
+        layers = (dnc.nnx.Layer(DROPPING, params, nnx.Rngs(dropout=seed + n)) for n in (0, 9))
+        return nnx.Bidirectional(*layers, rngs=kind == "nnx" or nnx.Rngs(0))(BATCH)
+
+    assert_same(outputs(1), outputs(1))
+    assert (outputs(1) != outputs(2)).any((0, 1)).all()
+
+
+def test_a_call_may_bring_its_own_stream_for_dropout():
+    layers = (dnc.nnx.Layer(DROPPING, random_params(DROPPING), nnx.Rngs(n)) for n in (0, 1))
+    first, second = layers
+    assert_same(first(BATCH, rngs=nnx.Rngs(dropout=5)), second(BATCH, rngs=nnx.Rngs(dropout=5)))
+    assert_same(first(BATCH, rngs=nnx.Rngs(5)), first(BATCH, rngs=nnx.Rngs(5).dropout))
+    assert np.any(first(BATCH, rngs=nnx.Rngs(5)) != first(BATCH, rngs=nnx.Rngs(6)))
 
 
 def test_linen_drops_unless_it_is_deterministic():
