@@ -297,9 +297,10 @@ def test_a_checkpoint_needs_its_class_and_imports_nothing(name, cli, monkeypatch
     code, _, errors = cli("evaluate", "--checkpoint_dir=run")
     assert code == 2 and name in errors
     assert "mine" not in sys.modules
-    with pytest.warns(UserWarning, match=f"other equations.*{name}.shift"):
-        other = define(name, factor=3)
-        assert dnc.load("run").config == other
+    other = define(name, factor=3)
+    with pytest.raises(ValueError, match=f"other equations.*{name}.shift.*other_equations"):
+        dnc.load("run")
+    assert dnc.load("run", other_equations=True).config == other
     again = define(name)
     assert dnc.load("run").config == again
 
@@ -311,9 +312,10 @@ def test_a_checkpoint_tells_apart_classes_that_differ_in_a_constant():
     configs = [with_factor(factor) for factor in (1.5, 2.5, 3.5)]
     save(configs[1])
     assert dnc.load("run").config == configs[1]
-    for other, name in (configs[2], "Variant.shift's factor"), (SMALL, "Variant.shift"):
-        with pytest.warns(UserWarning, match=f"other equations.*{name}"):
-            dnc.load("run", config=other)
+    for other in configs[2], SMALL:
+        assert dnc.load("run", config=other).config == other
+    with pytest.raises(ValueError, match=r"other equations.*Variant\.shift's factor"):
+        save(configs[2])
 
 
 def test_a_checkpoint_with_only_a_name_gets_the_class_defined_last():
@@ -322,17 +324,18 @@ def test_a_checkpoint_with_only_a_name_gets_the_class_defined_last():
     assert provenance.find_class({"name": "Redefined"}) is kinds[-1]
 
 
-def test_a_checkpoint_of_replaced_equations_says_so(cli, monkeypatch):
+def test_a_checkpoint_of_replaced_equations_is_refused(cli, monkeypatch):
     save(SMALL, "stock")
     with monkeypatch.context() as patch:
         patch.setattr(dnc.addressing, "read_memory", lambda memory, weights: -weights @ memory)
         save(SMALL)
         dnc.load("run")
-        with pytest.warns(UserWarning, match="other equations.*addressing.read_memory"):
+        with pytest.raises(ValueError, match="other equations.*addressing.read_memory"):
             dnc.load("stock")
     message = "trained with dnc.addressing.read_memory replaced"
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         dnc.load("run")
+    assert dnc.load("run", other_equations=True).config == SMALL
     with pytest.raises(ValueError, match=message):
         save(SMALL)
     for command, *flags in ["train"], ["evaluate"], ["evaluate", "--export=copy.npz"]:
