@@ -330,7 +330,7 @@ def test_a_checkpoint_of_replaced_equations_is_refused(cli, monkeypatch):
         patch.setattr(dnc.addressing, "read_memory", lambda memory, weights: -weights @ memory)
         save(SMALL)
         dnc.load("run")
-        with pytest.raises(ValueError, match="other equations.*addressing.read_memory"):
+        with pytest.raises(ValueError, match=r"other equations.*addressing.read_memory"):
             dnc.load("stock")
     message = "trained with dnc.addressing.read_memory replaced"
     with pytest.raises(ValueError, match=message):
