@@ -12,10 +12,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import chance
 import common
 from absl import app, flags
 
@@ -51,10 +52,11 @@ _PRESETS = {
     "repeat_copy": tuple(_NAMES),
     "mqar": ("dnc", "lstm", "transformer", "deltanet"),
 }
-_CLEAR_LEAD, _ABOVE_A_GUESS = 0.05, 0.55
+_CLEAR_LEAD = 0.05
 
 Summaries = dict[str, dict[str, report.Summary]]
-Scores = Callable[[report.Summary], list[float]]
+Lengths = tuple[int, int]
+_SCORES = {chance.TRAINED: report.Summary.trained, chance.LONGER: report.Summary.longer}
 
 
 def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str) -> list[Row]:
@@ -65,7 +67,7 @@ def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str
     subprocess.run([*command, *more], check=True)
 
     def value(column: str, cell: str) -> Any:
-        if column in ("task", "model", "split", "metric") or not cell:
+        if column in ("task", "model", "split", "metric", "checkpoint") or not cell:
             return cell or None
         return int(cell) if cell.isdigit() else float(cell)
 
@@ -107,9 +109,9 @@ def _preset_table(task: str) -> str:
     return common.table(header, rows)
 
 
-def _score_table(found: Summaries, scores: Scores) -> str:
+def _score_table(found: Summaries, lengths: Lengths, with_chance: bool = True) -> str:
     def cell(summary: report.Summary) -> str:
-        seeds = scores(summary)
+        seeds = _SCORES[lengths](summary)
         median = statistics.median(seeds)
         shown = f"{100 * median:.0f} ({100 * min(seeds):.0f} to {100 * max(seeds):.0f})"
         if summary.diverged:
@@ -118,31 +120,26 @@ def _score_table(found: Summaries, scores: Scores) -> str:
 
     rows = [
         [f"`{task}`", *(cell(by_model[model]) if model in by_model else "" for model in _NAMES)]
+        + ([chance.shown(task, lengths)] if with_chance else [])
         for task, by_model in found.items()
     ]
-    return common.table(["Task", *_NAMES.values()], rows)
+    return common.table(["Task", *_NAMES.values(), *(["Chance"] if with_chance else [])], rows)
 
 
 def _losses(found: Summaries) -> str:
-    """Returns a table of the models whose median is clearly above the DNC's, and a guess's."""
+    """Returns a table of the models whose median is clearly above the DNC's, and above chance."""
 
-    def ahead(by_model: dict[str, report.Summary], scores: Scores) -> str:
-        medians = {model: statistics.median(scores(each)) for model, each in by_model.items()}
-        bar = max(medians["dnc"] + _CLEAR_LEAD, _ABOVE_A_GUESS)
+    def ahead(task: str, lengths: Lengths) -> str:
+        scores = _SCORES[lengths]
+        medians = {model: statistics.median(scores(each)) for model, each in found[task].items()}
+        bar = max(medians["dnc"], chance.of(task, lengths)) + _CLEAR_LEAD
         return ", ".join(
             f"{_NAMES[model]} +{100 * (median - medians['dnc']):.0f}"
             for model, median in medians.items()
             if median > bar
         )
 
-    rows = [
-        [
-            f"`{task}`",
-            ahead(by_model, report.Summary.trained),
-            ahead(by_model, report.Summary.longer),
-        ]
-        for task, by_model in found.items()
-    ]
+    rows = [[f"`{task}`", *(ahead(task, lengths) for lengths in _SCORES)] for task in found]
     return common.table(
         ["Task", "Lengths 1 to 40", "41 to 500"], (row for row in rows if any(row[1:]))
     )
@@ -179,9 +176,9 @@ def main(_: Sequence[str]) -> None:
         machine=common.machine(),
         hours=_core_hours(),
         terms=" \\\n  ".join(_TERMS),
-        longer=_score_table(found, report.Summary.longer),
-        wholly=_score_table(wholly, report.Summary.longer),
-        trained=_score_table(found, report.Summary.trained),
+        longer=_score_table(found, chance.LONGER),
+        wholly=_score_table(wholly, chance.LONGER, with_chance=False),
+        trained=_score_table(found, chance.TRAINED),
         losses=_losses(found),
         costs=_cost_table(found["reverse_string"]),
         **presets,

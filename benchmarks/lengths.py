@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import chance
 import common
 from absl import app, flags
 
@@ -87,8 +88,9 @@ def _suite_table(found: dict[str, Any]) -> str:
         scores = [100 * each["score"] for each in found[name]["test"]]
         figures = scores[found[name]["chosen"]], statistics.median(scores)
         row = f"`{name}`", *(f"{figure:.1f}" for figure in figures), _by_seed(found[name], "score")
-        rows.append([*row, f"{found[name]['sequences']:,}"])
-    return common.table(("Task", "Chosen seed", "Median", "Seeds 0 to 4", "Sequences a run"), rows)
+        rows.append([*row, chance.shown(name, chance.LONGER), f"{found[name]['sequences']:,}"])
+    header = "Task", "Chosen seed", "Median", "Seeds 0 to 4", "Chance", "Sequences a run"
+    return common.table(header, rows)
 
 
 def _ablation_table(found: dict[str, Any]) -> str:

@@ -127,6 +127,13 @@ def test_bracketed_expressions_follow_the_grammar():
         assert text == "E", question
 
 
+def test_always_answering_zero_beats_one_in_five_on_bracketed_arithmetic():
+    task = tasks.BracketedArithmetic(min_length=41, max_length=60)
+    batch = task.sample(np.random.default_rng(0), 2000)
+    always_zero = np.broadcast_to(np.eye(5)[0], (*batch.mask.shape, 5))
+    assert task.tally(batch, always_zero)["shares right"] / 2000 == pytest.approx(0.31, abs=0.03)
+
+
 def test_the_score_weighs_every_answer_alike():
     task = tasks.ReverseString()
     mask = np.array([[0, 1, 0, 0, 0, 0], [0, 0, 0, 1, 1, 1]])
