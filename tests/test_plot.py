@@ -11,6 +11,7 @@ import dnc
 from dnc.tasks import _episodes, _graph_questions
 
 plot = pytest.importorskip("dnc.plot", exc_type=ImportError)
+matplotlib = pytest.importorskip("matplotlib")
 Figure = pytest.importorskip("matplotlib.figure").Figure
 
 
@@ -193,10 +194,7 @@ def reading_the_walk():
 
 def test_the_edges_read_are_named_in_the_order_read():
     first, second = plot.edges_read(*reading_the_walk()).axes
-    names = [
-        [label.get_text().replace("\\", "") for label in axes.get_yticklabels()]
-        for axes in (first, second)
-    ]
+    names = [[label.get_text() for label in axes.get_yticklabels()] for axes in (first, second)]
     assert names == [["Query: $4$, on", "Query: on"], ["$4$ (on) $5$", "$5$ (on) $0$"]]
     assert first.images[0].get_array().tolist() == [[0, 1, 0, 0], [0, 0, 1, 0]]
     assert second.images[0].get_array().tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
@@ -205,7 +203,7 @@ def test_the_edges_read_are_named_in_the_order_read():
 def test_a_ring_is_drawn_as_a_ring_with_its_route():
     (axes,) = plot.route(*ring_question()).axes
     notes = [text for text in axes.texts if hasattr(text, "xy")]
-    places = {note.get_text().strip("\\$"): note.xy for note in notes if note.get_text()}
+    places = {note.get_text().strip("$"): note.xy for note in notes if note.get_text()}
     arrows = [(note.xyann, note.xy) for note in notes if not note.get_text()]
     assert arrows == [(places["4"], places["5"]), (places["5"], places["0"])]
     sides = [np.hypot(*np.subtract(places[str(i)], places[str((i + 1) % 6)])) for i in range(6)]
@@ -256,3 +254,53 @@ def test_every_plot_draws_where_it_is_told(name, history):
         draw(*arguments, ax=given)
     draw(*arguments, ax=given[:-1])
     assert all(axes.has_data() for axes in given[:-1])
+
+
+ODD = "_a$^$\\\x1b"
+
+
+def odd_walk():
+    """The ring's walk, with an odd name for a node on it."""
+    history, question, played = reading_the_walk()
+    question.nodes[question.expected[0, 0]] = ODD
+    return history, question, played
+
+
+def odd_run():
+    (run,) = seeds([2, 1])
+    return dataclasses.replace(run, metrics=[row | {ODD: 1} for row in run.metrics])
+
+
+# What each plot is given, and in how many places it shows the odd name.
+ODD_PLOTS = {
+    "learning_curves": (lambda _: [{ODD: odd_run(), "b": odd_run()}, ODD, ODD], 3),
+    "accuracy_by_length": (lambda _: [{ODD: SWEEPS["a"]}], 1),
+    "comparison": (lambda _: [dnc.Comparison([COMPARED.rows[0] | dict(task=ODD, model=ODD)])], 2),
+    "reading": (lambda history: [history, [ODD, *"bcde?-"], ["no", "yes"]], 2),
+    "sentences": (lambda history: [history, [ODD, *"b.de?-"], ["no", "yes"]], 1),
+    "route": (lambda _: [odd_walk()[1], _graph_questions.Answer([], False, [])], 1),
+    "edges_read": (lambda _: odd_walk(), 2),
+}
+
+
+@pytest.mark.parametrize("name", ODD_PLOTS)
+def test_a_users_text_is_drawn_as_it_was_written(name, history):
+    arguments, places = ODD_PLOTS[name]
+    figure = getattr(plot, name)(*arguments(history))
+    figure.draw_without_rendering()  # which fails if "$^$" is taken for mathematics
+    with matplotlib.rc_context({"text.usetex": True}):
+        with_tex = getattr(plot, name)(*arguments(history))
+    for each in figure, with_tex:
+        texts = {text for text in each.findobj(matplotlib.text.Text) if text.get_visible()}
+        odd = [text for text in texts if r"_a$^$\\x1b" in text.get_text()]
+        assert [text.get_usetex() for text in odd] == [False] * places
+
+
+def test_a_users_own_lines_keep_matplotlibs_rules_for_labels():
+    ax = Figure().subplots()
+    ax.plot([1], label="$x^2$")
+    ax.plot([1], label="_hidden")
+    plot.learning_curves({"_a": seeds([2, 1])}, ax=ax, held_out=False)
+    plot.learning_curves({0.1: seeds([2, 1])}, ax=ax, held_out=False)
+    texts = [(text.get_text(), text.get_parse_math()) for text in ax.get_legend().texts]
+    assert texts == [("$x^2$", True), ("_a", False), ("0.1", False)]

@@ -11,7 +11,6 @@ from dnc.plot._comparison import comparison
 from dnc.plot._curves import accuracy_by_length, learning_curves
 from dnc.plot._graphs import edges_read, route
 from dnc.plot._memory import contents, link, memory
-from dnc.plot._panels import _Figure  # noqa: F401 (pickled figures name it here)
 from dnc.plot._sequence import sequence
 from dnc.plot._stories import reading, sentences
 

@@ -22,15 +22,18 @@ _SHADED = "lengths in training"
 def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
     common = next(iter(by_model.values()))  # all have the same lengths and metric
     styles = zip(_panels.for_lines(axes), itertools.cycle("os^DvP"), strict=False)
-    for (model, summary), (colour, marker) in zip(by_model.items(), styles, strict=False):
+    for place, (model, summary) in enumerate(by_model.items()):
+        colour, marker = next(styles)
         values = np.array(summary.values)
         if summary.last["max_length"] is None:
-            axes.plot([model] * len(values), values, marker, color=colour, label=model)
+            (points,) = axes.plot([place] * len(values), values, marker, color=colour)
+            _panels.name(points, model)
             axes.set(xticks=[], xmargin=0.2)
             continue
         middles = list(map(statistics.fmean, summary.lengths))
         medians = np.median(values, 0)
-        axes.plot(middles, medians, color=colour, marker=marker, markersize=3.5, label=model)
+        (line,) = axes.plot(middles, medians, color=colour, marker=marker, markersize=3.5)
+        _panels.name(line, model)
         axes.fill_between(middles, values.min(0), values.max(0), color=colour, alpha=0.12, lw=0)
     if common.last["max_length"] is not None:
         axes.axvspan(0, common.first["max_length"], color="0.92", zorder=0, label=_SHADED)
@@ -39,7 +42,7 @@ def _draw(axes: Axes, by_model: dict[str, report.Summary]) -> None:
         axes.set_ylim(-0.03, 1.03)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
-        axes.set_ylabel(common.metric)
+        _panels.verbatim(axes.set_ylabel(""), common.metric)
 
 
 def _grid(count: int) -> tuple[Figure, list[Axes]]:
@@ -60,19 +63,17 @@ def comparison(compared: report.Comparison, *, ax: _panels.Place = None) -> Figu
         raise UserError("plot.comparison needs what dnc.compare returns.")
     tasks = report.summaries(compared.rows)
     figure, panels = _grid(len(tasks)) if ax is None else _panels.make(ax, [2], columns=len(tasks))
-    entries: dict[str, Artist] = {}
+    entries: dict[object, Artist] = {}
     for axes, (task, by_model) in zip(panels, tasks.items(), strict=True):
         _panels.title(axes, task)
         _draw(axes, by_model)
-        handles, labels = axes.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
+        labels = {handle.get_label(): handle for handle in _panels.entries(axes)}
+        entries |= labels
         if _SHADED in labels and axes in panels[-_MOST_COLUMNS:]:
             axes.set_xlabel("Length")
     if ax is None:
         across = 7 if len(panels) > 2 else 3
-        figure.legend(
-            handles=entries.values(), loc="outside lower center", ncols=across, frameon=False
-        )
+        _panels.legend(figure, entries.values(), loc="outside lower center", ncols=across)
     else:
-        panels[0].legend(handles=entries.values(), frameon=False, fontsize=9)
+        _panels.legend(panels[0], entries.values(), fontsize=9)
     return figure

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,15 +53,17 @@ def _spread(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return xs, np.nanquantile(values, [0, 0.5, 1], axis=0)
 
 
-def _draw_seeds(axes: Axes, curves: list[np.ndarray], median: bool, **style: Any) -> None:
+def _draw_seeds(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> Line2D:
+    """Returns the first line that it draws."""
     if len(curves) > 1:
         xs, (least, middle, most) = _spread(curves)
-        axes.fill_between(xs, least, most, color=style["color"], alpha=0.15, linewidth=0)
+        axes.fill_between(xs, least, most, color=colour, alpha=0.15, linewidth=0)
         curves = [np.stack([xs, middle])] if median else curves
-    style |= {"linewidth": 1.2} if len(curves) == 1 else {"linewidth": 0.8, "alpha": 0.7}
-    for curve in curves:
-        axes.plot(*curve, **style)
-        style["label"] = None
+    style: dict[str, Any] = (
+        {"linewidth": 1.2} if len(curves) == 1 else {"linewidth": 0.8, "alpha": 0.7}
+    )
+    lines = [axes.plot(*curve, color=colour, **style) for curve in curves]
+    return lines[0][0]
 
 
 def _draw_held_out(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> None:
@@ -69,6 +72,12 @@ def _draw_held_out(axes: Axes, curves: list[np.ndarray], median: bool, colour: s
         curves = [np.stack([xs, middle])]
     x, y = np.concatenate(curves, 1)
     axes.scatter(x, y, s=7, color=colour, linewidths=0, zorder=3)
+
+
+def _heading(column: str) -> str:
+    """Returns "Bit accuracy" for bit_accuracy, and any name of another form as it is."""
+    is_plain = re.fullmatch("[a-z]+(_[a-z]+)*", column)
+    return column.replace("_", " ").capitalize() if is_plain else column
 
 
 def learning_curves(
@@ -104,7 +113,7 @@ def learning_curves(
     for axes, column in zip(panels, columns, strict=True):
         dotted = False
         for label, colour in zip(logs, _panels.for_lines(axes), strict=False):
-            _draw_seeds(axes, curves[column, label], median, color=colour, label=label)
+            _panels.name(_draw_seeds(axes, curves[column, label], median, colour), label)
             scored = [rows for rows in logs[label] if any(r.get("held_out_loss") for r in rows)]
             if held_out and column == "loss" and scored:
                 dots = [_curve(label, rows, x, "held_out_loss") for rows in scored]
@@ -112,21 +121,21 @@ def learning_curves(
                 dotted = True
         values = np.concatenate([curve[1] for label in logs for curve in curves[column, label]])
         logarithmic = ("loss" in column or column == "mse") and values.min() >= 0 < values.max()
-        name = column.replace("_", " ").capitalize()
-        axes.set(ylabel=name, yscale="log" if logarithmic else "linear")
+        _panels.verbatim(axes.set_ylabel(""), _heading(column))
+        axes.set_yscale("log" if logarithmic else "linear")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        handles = axes.get_legend_handles_labels()[0]
+        handles = _panels.entries(axes)
         if len(handles) == 1 or axes is not panels[0]:
             handles = []
         if dotted:
             handles.append(Line2D([], [], color="0.3", label="training", linewidth=1.2))
             handles.append(Line2D([], [], color="0.3", label="held out", marker=".", linestyle=""))
         if handles:
-            axes.legend(handles=handles, frameon=False, fontsize=9)
+            _panels.legend(axes, handles, fontsize=9)
     for axes in panels:
         axes.autoscale(axis="x")
         axes.set_xlim(left=0)
-    panels[-1].set_xlabel(x.capitalize())
+    _panels.verbatim(panels[-1].set_xlabel(""), _heading(x))
     return figure
 
 
@@ -155,7 +164,8 @@ def accuracy_by_length(
         _panels.for_lines(axes)
         for (label, sweep), marker in zip(sweeps.items(), itertools.cycle("os^Dv"), strict=False):
             values = [each[name] for each in sweep.values()]
-            axes.plot(list(sweep), values, marker=marker, markersize=4, label=label, linewidth=1.2)
+            (line,) = axes.plot(list(sweep), values, marker=marker, markersize=4, linewidth=1.2)
+            _panels.name(line, label)
         if trained_length:
             axes.axvspan(0, trained_length, color="0.92", label="lengths trained on", zorder=0)
         chance = 0.5 if name == "bit_accuracy" else 0
@@ -168,8 +178,7 @@ def accuracy_by_length(
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _panels.title(axes, title)
     if ax is None:
-        entries = axes.get_legend_handles_labels()
-        figure.legend(*entries, loc="outside lower center", ncols=5, frameon=False)
+        _panels.legend(figure, _panels.entries(axes), loc="outside lower center", ncols=5)
     else:
-        axes.legend(frameon=False, fontsize=9)
+        _panels.legend(axes, _panels.entries(axes), fontsize=9)
     return figure

@@ -1,5 +1,6 @@
 """A question about a graph: the model's route, and the stored edges that it reads."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,8 @@ def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Fi
     halo = patheffects.withStroke(linewidth=2.5, foreground="white")
     style: dict[str, Any] = dict(ha="center", size=8, zorder=4, path_effects=[halo])
     for name, place in places.items():
-        label = name.replace("$", r"\$")
-        axes.annotate(label, tuple(place), (0, 5), textcoords="offset points", **style)
+        label = axes.annotate("", tuple(place), (0, 5), textcoords="offset points", **style)
+        _panels.verbatim(label, name)
     colour = _panels.COLOURS[0 if answer.correct else 1]
     numbers: dict[tuple[str, str], list[str]] = {}
     for number, (source, _, target) in enumerate(answer.steps, 1):
@@ -107,13 +108,13 @@ def edges_read(
         (triple,) = question.named(_episodes.decode(played.inputs[0, step, None]))
         if names := [name for name in triple if name != "?"]:
             labels[step] = "Query: " + ", ".join(names)
-    shares = np.array(list(_memory.sources(history)))[steps.start : steps.stop, :, list(labels)]
-    texts = np.array([label.replace("$", r"\$") for label in labels.values()])
+    sources = itertools.islice(_memory.sources(history), steps.start, steps.stop)
+    shares, texts = np.array(list(sources))[..., list(labels)], list(labels.values())
     chosen = [_most_read(of_head) for of_head in shares.swapaxes(0, 1)]
     figure, panels = _panels.make(ax, [0.4 + 0.16 * len(rows) for rows in chosen])
     for head, (axes, rows) in enumerate(zip(panels, chosen, strict=True)):
         _panels.image(axes, shares[:, head, rows], f"Read head {head + 1}", "")
-        axes.set_yticks(range(len(rows)), texts[rows], fontsize=8)
+        _panels.ticks(axes.yaxis, [texts[row] for row in rows], fontsize=8)
         axes.axvline(due[0] - steps.start - 0.5, color="0.3", linewidth=1)
         ticks = [str(t - due[0] + 1) if t in due else "" for t in steps]
         axes.set_xticks(range(len(steps)), ["query", *ticks[1:]])

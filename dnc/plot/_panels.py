@@ -2,22 +2,30 @@
 
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from dnc._checks import UserError
+from dnc._checks import UserError, printable
 
 Place = Axes | Sequence[Axes] | np.ndarray | None
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 WIDTH = 7.0
 _UNIT_SCALE: dict[str, Any] = {"cmap": "Blues", "vmin": 0, "vmax": 1}
+_NO_MARKUP: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_CHARACTERS = 200
+# Tells our lines from those that a user drew on the same Axes, whose labels follow matplotlib.
+_NAMED: weakref.WeakSet[Artist] = weakref.WeakSet()
 
 
 class _Figure(Figure):
@@ -65,9 +73,48 @@ def _split(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
     return list(np.ravel(grid.subplots(sharex="col")))
 
 
+def _spelt(words: object) -> str:
+    """Returns a user's words, with what no font can draw spelt out."""
+    shown = printable(str(words)).replace("\t", r"\t").encode(errors="backslashreplace").decode()
+    return shown if len(shown) <= _MOST_CHARACTERS else shown[:_MOST_CHARACTERS] + "..."
+
+
+def verbatim(text: Text, words: object) -> None:
+    """Has a Text show a user's words as they are: as neither mathematics nor TeX."""
+    text.set(text=_spelt(words), **_NO_MARKUP)
+
+
+def ticks(axis: Axis, labels: Sequence[str], **style: Any) -> None:
+    """Labels each row or column of an image with a user's words."""
+    axis.set_ticks(range(len(labels)), list(map(_spelt, labels)), **_NO_MARKUP, **style)
+
+
+def name(line: Artist, label: object) -> None:
+    """Gives a line a user's label, for `legend`."""
+    line.set_label(str(label))
+    _NAMED.add(line)
+
+
+def entries(axes: Axes) -> list[Artist]:
+    """Returns what belongs in a panel's legend. matplotlib skips a label that starts with "_"."""
+    usual = axes.get_legend_handles_labels()[0]
+    lines = [line for line in axes.lines if line in _NAMED or line in usual]
+    return [*lines, *(handle for handle in usual if handle not in lines)]
+
+
+def legend(owner: Axes | Figure, handles: Iterable[Artist], **style: Any) -> None:
+    """Draws a legend of these artists."""
+    handles = list(handles)
+    labels = [" " if handle in _NAMED else str(handle.get_label()) for handle in handles]
+    drawn = owner.legend(handles, labels, frameon=False, **style)
+    for handle, text in zip(handles, drawn.get_texts(), strict=True):
+        if handle in _NAMED:
+            verbatim(text, handle.get_label())
+
+
 def title(axes: Axes, text: str, rows: str = "") -> None:
     """Names a panel and its rows."""
-    axes.set_title(text, loc="left", fontsize=10, pad=3)
+    verbatim(axes.set_title("", loc="left", fontsize=10, pad=3), text)
     axes.set_ylabel(rows)
 
 
@@ -99,7 +146,7 @@ def scale(values: np.ndarray) -> dict[str, Any]:
 def for_lines(axes: Axes) -> Iterator[str]:
     """Readies a panel for curves, and returns their colours, after those of any that it has."""
     axes.spines[["top", "right"]].set_visible(False)
-    earlier = sum(not str(line.get_label()).startswith("_") for line in axes.lines)
+    earlier = len(set(entries(axes)).intersection(axes.lines))
     colours = np.roll(COLOURS, -earlier).tolist()
     axes.set_prop_cycle(color=colours)
     return itertools.cycle(colours)

@@ -34,8 +34,8 @@ def reading(
     _panels.image(
         axes, np.transpose(rows), "When the memory that is read was written", "", vmax=None
     )
-    axes.set_xticks(range(len(symbols)), symbols, rotation=90, fontsize=8)
-    axes.set_yticks(range(len(rows)), labels, fontsize=9)
+    _panels.ticks(axes.xaxis, symbols, rotation=90, fontsize=8)
+    _panels.ticks(axes.yaxis, labels, fontsize=9)
     return figure
 
 
@@ -71,7 +71,7 @@ def sentences(
     height, width = min(1.2 + 0.2 * len(facts), 80), min(4 + 1.1 * len(questions), 40)
     figure, (axes,) = _panels.make(ax, [height], width)
     _panels.image(axes, columns, "Sentences read", "")
-    axes.set_xticks(range(len(labels)), labels, fontsize=9)
+    _panels.ticks(axes.xaxis, labels, fontsize=9)
     texts = [" ".join(symbols[t] for t in fact[:-1]) for fact in facts]
-    axes.set_yticks(range(len(facts)), texts, fontsize=9)
+    _panels.ticks(axes.yaxis, texts, fontsize=9)
     return figure
