@@ -35,6 +35,8 @@ _REGULARISED = _MEMORY | dict(layer_norm=False, bypass_dropout=0.0)
 _SPARSE = _REGULARISED | dict(memory_size=1024, num_neighbours=4)
 _BLOCKS = _NETWORK | dict(num_layers=2, num_heads=4, tie_embedding=False)
 _GRAPH: Settings = dict(graph=None, lessons="quick", loop_share=0.0, rewired_share=0.0)
+_GRAPH |= dict.fromkeys(("graph_columns", "undirected", "separator", "encoding"))
+_GRAPH |= dict(graph_as_is=False)
 _CHOMSKY = (
     *("even_pairs", "modular_arithmetic", "parity", "cycle_navigation", "stack_manipulation"),
     *("reverse_string", "bracketed_arithmetic", "solve_equation", "duplicate_string"),
@@ -167,6 +169,8 @@ def task_of_format_1(task: Settings) -> Settings:
     old = settings.get("trained_on")
     if name == "arrays":
         settings["encoding"] = _encoding(settings)
+    elif name in ("traversal", "shortest_path", "inference") and settings["graph"]:
+        settings |= dict(undirected=False, graph_as_is=True)
     elif name == "babi" and old:
         settings["trained_on"] = {"format_1": old}
     elif name in ("table", "text") and old:

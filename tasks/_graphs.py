@@ -1,11 +1,13 @@
 """What the three graph tasks share: their settings, and how they draw graphs and episodes."""
 
 import abc
+import csv
 import dataclasses
 import functools
 import itertools
 import operator
 import os
+import re
 import types
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,9 +16,9 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
-from dnc import _checks
+from dnc import _checks, _machine
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file, _graph_lessons
+from dnc.tasks import _base, _episodes, _graph_arrays, _graph_file, _graph_lessons, _graph_names
 from dnc.tasks._episodes import LABELS
 from dnc.tasks._graph_arrays import Graphs
 from dnc.tasks._graph_lessons import Lesson
@@ -26,6 +28,7 @@ from dnc.tasks._graph_questions import Question
 _MOST_DRAWS, _MOST_LARGE_DRAWS = 5000, 500
 _MOST_PAIRS_OF_NODES = 2**20  # in the graphs that are drawn at once
 _LONGEST = 1000
+_BYTES_AN_EDGE = 200.0  # in each episode, while it is drawn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,13 @@ class GraphTask(_base.BaseTask, abc.ABC):
         min_length: Fewest edges in a walk, a path or a relation.
         max_length: Most edges in a walk, a path or a relation.
         graph: A CSV file of source, edge and target, to use in place of random graphs.
+        graph_columns: The graph file's source, edge and target, or its two ends alone: by name or,
+            if it has no header, by number, as in 1,2,3. By default, its header tells them apart.
+        undirected: Whether each row of the graph file is an edge in both directions. By default,
+            only a row that says so is.
+        graph_as_is: Take the graph file as it is, though names look alike or rows look damaged.
+        separator: The character between the file's cells, or tab. By default, the file shows it.
+        encoding: The file's encoding, such as cp1252. By default, Unicode.
         lessons: The curriculum of a graph task: quick, or paper.
         loop_share: The chance that an edge of a random graph leads back to its own source.
         rewired_share: The chance that it leads to any other node, not to a near one.
@@ -52,6 +62,11 @@ class GraphTask(_base.BaseTask, abc.ABC):
     min_length: int = 1
     max_length: int = 8
     graph: str | os.PathLike[str] | None = None
+    graph_columns: str | None = None
+    undirected: bool | None = None
+    graph_as_is: bool = False
+    separator: str | None = None
+    encoding: str | None = None
     lessons: str = "quick"
     loop_share: float = 0.0
     rewired_share: float = 0.0
@@ -74,6 +89,24 @@ class GraphTask(_base.BaseTask, abc.ABC):
         _checks.chances(self, "loop_share", "rewired_share")
         _checks.choice("lessons", self.lessons, self._lessons)
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
+        self._check_reading()
+
+    def _check_reading(self) -> None:
+        _checks.switches(self, "graph_as_is")
+        if self.undirected is not None:
+            _checks.switches(self, "undirected")
+        if self.separator in ("tab", r"\t"):  # a tab is hard to type in a shell
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and not re.fullmatch(r'[^"\r\n]', str(self.separator)):
+            raise SettingError(f"@separator={self.separator!r} must be one character, or tab.")
+        if (columns := self.graph_columns) is not None:
+            is_line = isinstance(columns, str) and columns.isprintable()
+            names = next(csv.reader([columns], skipinitialspace=True)) if is_line else []
+            if len(names) not in (2, 3) or len(set(names) - {""}) < len(names):
+                raise SettingError(
+                    f"@graph_columns={_checks.literal(columns)} must be three columns or two, "
+                    "with commas between, as in from,line,to or 1,2."
+                )
 
     @abc.abstractmethod
     def _episodes_for(
@@ -99,20 +132,18 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return triples, np.array_equal(triples, expected)
 
     @functools.cached_property
-    def _file(self) -> _graph_file.GraphFile:
+    def _file(self) -> _graph_names.NamedGraph:
         if not self.graph:
             raise SettingError("A question needs @graph, a CSV file of source, edge and target.")
-        file = _graph_file.read(Path(self.graph))
-        limits = (
-            ("nodes", file.nodes, LABELS),
-            ("names of edges", file.edge_names, self._edge_labels),
-        )
-        for noun, names, limit in limits:
-            if len(names) > limit:
-                raise UserError(
-                    f"{file.name} has {len(names):,} {noun}, but there are labels for {limit:,} "
-                    f"in the task {type(self).__name__}; use a part of the graph."
-                )
+        path = Path(self.graph)
+        file = _graph_names.numbered(path.name, _graph_file.edges(path, self))
+        if len(file.edge_names) > self._edge_labels:
+            raise UserError(
+                f"{file.name} has {len(file.edge_names):,} names of edges, but there are labels "
+                f"for {self._edge_labels} in the task {type(self).__name__}; use a part of it."
+            )
+        if not self.graph_as_is:
+            file.refuse_lookalikes()
         return file
 
     def _graphs(self, rng: np.random.Generator, count: int) -> Graphs:
@@ -154,10 +185,12 @@ class GraphTask(_base.BaseTask, abc.ABC):
     def _at_once(self) -> int:
         """The most graphs to draw together."""
         nodes = len(self._file.nodes) if self.graph else self.max_nodes
-        return max(1, _MOST_PAIRS_OF_NODES // nodes**2)
+        return max(1, _MOST_PAIRS_OF_NODES // max(nodes**2, self.least_slots))
 
     def _draw(self, rng: np.random.Generator, lengths: np.ndarray, patience: int) -> Any:
         """Returns an episode for each row of lengths, or None after so many failures in a row."""
+        needed = _BYTES_AN_EDGE * len(lengths) * self.least_slots
+        _machine.require_memory(needed, "Drawing a batch of this graph", "use a part of the graph")
         parts, filled = [], []
         waiting, failures, tries = np.arange(len(lengths)), 0, 1
         while len(waiting):
@@ -187,8 +220,8 @@ class GraphTask(_base.BaseTask, abc.ABC):
         found = list(itertools.takewhile(exists, lengths))
         if not found:
             raise SettingError(
-                f"{self._file.name} has no {self._noun} of {self.min_length} edges; ask for "
-                "other lengths, with @min_length and @max_length or with @lengths."
+                f"{_checks.literal(self._file.name)} has no {self._noun} of {self.min_length} "
+                "edges; ask for other lengths, with @min_length and @max_length or with @lengths."
             )
         return found[-1]
 

@@ -1,23 +1,25 @@
 """A user's own graph: reading it, and asking about it."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import GRAPHS, random_params, write_graph
+from helpers import GRAPHS, random_params, untrained, write_graph
 
 import dnc
-from dnc.tasks import Inference, ShortestPath, Traversal, _graph_file, _inference
+from dnc import _migrations
+from dnc.tasks import Inference, ShortestPath, Traversal, _inference
 
 ROWS = [("King's Cross", "north", "Café, Old"), ("Café, Old", "south", "007")]
 CLEAN = 'source,edge,target\nKing\'s Cross,north,"Café, Old"\n"Café, Old",south,007\n'
 TUBE, FAMILY = GRAPHS / "underground.csv", GRAPHS / "family.csv"
 
 
-def read(data):
+def read(data, **settings):
     Path("graph.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
-    file = _graph_file.read(Path("graph.csv"))
+    file = Traversal(graph="graph.csv", **settings)._file
     return {(file.nodes[s], file.edge_names[e], file.nodes[t]) for s, e, t in file.edges}
 
 
@@ -48,10 +50,18 @@ def test_a_file_as_people_save_it(data):
     [
         ("", "rows with three columns"),
         ("source,edge,target\n", "rows with three columns"),
-        ("source,target\na,b\n", "rows with three columns"),
+        ("source target\na b\n", "set separator"),
+        ("a,b\nb,c\n", "line 1: this is an edge, not a header"),
+        ("date,sales\n2024-01-01,3\n2024-01-02,4\n", "order open"),
+        ("user,item,rating\nAl,tea,5\n", "order open"),
+        ("My map, zone 1, March\nfrom_stop,route,to_stop\na,x,b\n", "order open"),
+        ("subject,predicate,object,source\na,x,b,a book\n", "order open"),
+        ("Source,Target,Type,Label\na,b,bus,x\n", r"any of \['Type', 'Label'\] may name edges"),
+        ('from,line,to,note\na,x,b,"\nb,x,c,ok\nc,x,a,"\n', "lines 2 to 4: quotes join rows"),
+        ('from,line,to\na,",b\nb,",c\n', "lines 2 to 3: quotes join rows"),
+        ("from,line,to\n@ann,x,b\n@ann,x,c\n", "@ann has two edges x"),
         ("a,x,b\nb,y,c\n", "line 1: this is an edge, not a header"),
         ("Line,Station,Next\nx,a,b\n", "line 1: the header leaves the columns' order open"),
-        ("node1,node2,type\na,b,x\n", "order open"),
         ("Von;Nach;Linie\na;b;x\nb;a;x\n", "order open"),
         ("Start Point,Red line,West End\nWest End,x,a\n", "this is an edge"),
         ("one,two,three,four\na,x,b,c\n", "leaves the columns' order open"),
@@ -76,6 +86,13 @@ def test_a_file_that_is_unclear_is_refused(data, message):
         "FromStation,ToStation,LineName\na,b,x",
         "Metro map, zone 1, March\nfrom,line,to\na,x,b",
         "to_stop,minutes,from_stop,line\nb,3,a,x",
+        "node1,node2,type\na,b,x",
+        "Stop B,Stop A,line,minutes,start_time,end_time\nb,a,x,2,8:00,8:02",
+        "Source,Target,Type,Id,Label,timeset,Weight\na,b,Directed,0,x,,1.0",
+        ":START_ID,since,:END_ID,:TYPE\na,1999,b,x",
+        ",source,target,weight,kin\n0,a,b,1e-05,x",
+        "Station,Line,Next,minutes\na,x,b,2",
+        'from,line,to,note\na,x,b,"closed,\nat night"',
         "Made on 1 May, 2024, by me\nsource,edge,target\na,x,b",
     ],
 )
@@ -83,10 +100,101 @@ def test_columns_are_found_by_name_or_else_by_order(data):
     assert read(data) == {("a", "x", "b")}
 
 
-@pytest.mark.parametrize("twin", ["MARKET", "Market."])
-def test_names_that_look_alike_are_pointed_out(twin):
-    with pytest.warns(UserWarning, match="which count as two"):
-        assert read(f"source,edge,target\nMarket,x,{twin}") == {("Market", "x", twin)}
+@pytest.mark.parametrize(
+    "data",
+    [
+        "source,target\na,b\nb,c",
+        "Source;Target;Weight\na;b;2,5\nb;c;1",
+        "Source,Target,Type,Label\na,b,Directed,\nb,c,Directed,",
+        "source,target,edge_weight\na,b,5\nb,c,5",
+        "parent,child\na,b\nb,c",
+        "u,v,key\na,b,0\nb,c,0",
+        "# A graph\n# Nodes: 3 Edges: 2\n# FromNodeId\tToNodeId\na\tb\nb\tc",
+    ],
+)
+def test_edges_without_names_are_named_after_their_targets(data):
+    assert read(data) == {("a", "to b", "b"), ("b", "to c", "c")}
+
+
+def test_the_middle_of_three_columns_names_the_edges_even_in_numbers():
+    assert read("source,weight,target\na,5,b") == {("a", "5", "b")}
+
+
+def test_an_edge_goes_both_ways_if_its_row_or_a_setting_says_so():
+    gephi = "Source,Target,Type\na,b,Undirected\nb,c,Directed"
+    one_way, back = {("a", "to b", "b"), ("b", "to c", "c")}, ("b", "to a", "a")
+    assert read(gephi) == read("from,to,directed\na,b,False\nb,c,True") == one_way | {back}
+    assert read(gephi, undirected=True) == one_way | {back, ("c", "to b", "b")}
+    assert read(gephi, undirected=False) == {("a", "Undirected", "b"), ("b", "Directed", "c")}
+    assert read("from,line,to\na,x,b", undirected=True) == {("a", "x", "b"), ("b", "x", "a")}
+
+
+@pytest.mark.parametrize(
+    "data, settings",
+    [
+        ("Line,Station,Next\nx,é,b\nx,b,é", dict(graph_columns="station, Line, Next")),
+        ('A title\n"to, from",a,b\nx,é,b\nx,b,é', dict(graph_columns='a,"to, from",b')),
+        ("é,b,x\nb,é,x", dict(graph_columns="1,3,2")),
+        ("# Nodes: 2\né x  b\nb x é", dict(graph_columns="1,2,3", separator=" ")),
+        (
+            "from\tline\tto\né\tx\tb\nb\tx\té".encode("cp1252"),
+            dict(encoding="cp1252", separator="tab"),
+        ),
+    ],
+)
+def test_settings_say_how_a_file_is_read(data, settings):
+    assert read(data, **settings) == {("é", "x", "b"), ("b", "x", "é")}
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        (dict(graph_columns="source"), "three columns or two"),
+        (dict(graph_columns="1,1"), "three columns or two"),
+        (dict(graph_columns="from,to"), r"each of \['from', 'to'\] once, but found \['source'"),
+        (dict(separator="::"), "must be one character"),
+    ],
+)
+def test_a_setting_that_does_not_fit_the_file_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        read(CLEAN, **settings)
+
+
+@pytest.mark.parametrize(
+    "name, twin",
+    [
+        ("Mill", "MILL"),
+        ("Mill", "Mill."),
+        ("Mill", "Mill\u200b"),
+        ("7", "7.0"),
+        ("O'Hare", "O\u2019Hare"),
+    ],
+)
+def test_names_that_look_alike_are_two_only_if_that_is_meant(name, twin):
+    data = f"source,edge,target\n{name},x,{twin}"
+    with pytest.raises(ValueError, match=r"which look alike.* set graph_as_is"):
+        read(data)
+    assert read(data, graph_as_is=True) == {(name, "x", twin)}
+
+
+def test_names_that_differ_in_a_sign_are_two():
+    assert len(read("source,edge,target\nC,x,C#\n1,x,-1\n1.1,x,11\nq,x,q'")) == 4
+
+
+def test_quotes_may_join_what_looks_like_rows_if_that_is_meant():
+    data = 'from,line,to,note\na,x,b,"red, blue,\ngreen, or white"'
+    assert read(data, graph_as_is=True) == {("a", "x", "b")}
+
+
+def test_a_file_is_refused_at_the_first_node_too_many():
+    data = "source,edge,target\n" + "".join(f"n{n},e,n{n + 1}\n" for n in range(200_000))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="at least 1,001 nodes"):
+            read(data)
+        assert tracemalloc.get_traced_memory()[1] < 15 * len(data)
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_papers_graphs():
@@ -206,3 +314,18 @@ def test_the_command_scores_answers_and_draws(cli):
 def test_a_name_with_a_comma_is_quoted(cli):
     flags = f"--graph={write_graph(ROWS)}", '--question="Café, Old", south', "--json"
     assert json.loads(cli(*saved("traversal"), *flags)[1])["expected"] == [list(ROWS[1])]
+
+
+def test_a_checkpoint_keeps_how_its_graph_is_read():
+    Path("graph.csv").write_bytes("é:b\nb:é".encode("cp1252"))
+    task = Traversal(graph="graph.csv", graph_columns="1,2", separator=":", encoding="cp1252")
+    dnc.save(untrained(task), "model.npz")
+    assert dnc.load("model.npz").task.describe().endswith("2 edges, such as b --to é--> é.")
+
+
+@pytest.mark.parametrize("graph, is_old", [("graph.csv", True), (None, False)])
+def test_only_the_file_of_an_earlier_release_is_read_as_it_was(graph, is_old):
+    Path("graph.csv").write_text("Source,Target,Type\na,b,Undirected\n")
+    stored = _migrations.task_of_format_1({"name": "traversal", "settings": {"graph": graph}})
+    said = Traversal(**stored["settings"] | {"graph": "graph.csv"}).describe()
+    assert ("a --Undirected--> b" if is_old else "2 edges, such as a --to b--> b") in said
