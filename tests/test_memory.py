@@ -121,7 +121,9 @@ def test_scores_are_the_same_in_batches_that_fit(free, monkeypatch):
     arguments = WIDE_LSTM, random_params(WIDE_LSTM), task
     whole = dnc.evaluate(*arguments, num_sequences=50)
     free(200)
-    assert_close(dict(dnc.evaluate(*arguments, num_sequences=50)), dict(whole), 1e-5)
+    in_parts, at_once = dict(dnc.evaluate(*arguments, num_sequences=50)), dict(whole)
+    assert in_parts.pop("split") == at_once.pop("split")
+    assert_close(in_parts, at_once, 1e-5)
     assert sizes[0] == sum(sizes[1:]) == 50 and max(sizes[1:]) < 25
 
 
