@@ -48,6 +48,8 @@ class Data:
         self._source = _migrations.checksum_of_path(path)
         self._hashes = _held_out.Hashes(_step_numbers(inputs))
         self.digests = self._hashes.of(self._starts, self._starts + lengths)
+        if len(np.unique(self.digests[has_target])) == 1:  # such inputs give nothing to memorise
+            self.digests += np.arange(len(lengths), dtype=np.uint64)
         self.has_target = has_target
         with np.errstate(over="ignore"):
             self.checksum = zlib.crc32(np.ascontiguousarray(inputs, np.float32).data)
@@ -88,12 +90,7 @@ class Data:
         parts[order[:kept]], parts[order[kept:]] = TRAIN, VALIDATION
         if as_is:
             return parts
-        if len(candidates) == 1 and len(order):
-            raise SettingError(
-                "Training needs two sequences with a target whose inputs differ, to hold one out, "
-                f"but these are copies of one. Add others, {_AS_IS}."
-            )
-        if len(order) == len(candidates):
+        if len(order) == len(candidates) > 1:
             self._share_classes(parts, order, in_order)
         return parts[self._first]
 
@@ -151,10 +148,10 @@ class Data:
         return heads, self._hashes.of(starts + lengths - steps, starts + lengths), rows[owners]
 
     @functools.cached_property
-    def _least_overlap(self) -> int:
-        """The steps that show sequences to be windows of one series, or 0 if they are not.
+    def _telling_steps(self) -> int:
+        """For windows of one series, the steps that tell most of them apart; or else 0.
 
-        That is twice as many as it takes to tell most sequences apart, so chance seldom gives them.
+        They are such windows if many end as another begins, for twice as long as chance allows.
         """
         starts, lengths = self._starts[self._distinct], self._lengths[self._distinct]
         for steps in range(1, lengths.max() // 2 + 1):
@@ -163,15 +160,15 @@ class Data:
                 sample = self._distinct[_base.spread(len(starts), _LOOKED_AT)]
                 _, tails, owners = self._ends(sample, 2 * steps)
                 goes_on = np.isin(tails, self._ends(self._distinct, 2 * steps)[0])
-                return 2 * steps if len(np.unique(owners[goes_on])) > len(sample) / 4 else 0
+                return steps if len(np.unique(owners[goes_on])) > len(sample) / 4 else 0
         return 0
 
     def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:
         """Returns the training sequences, without windows that overlap a held-out one."""
-        if not self._least_overlap:
+        if not self._telling_steps:
             return train
-        heads, tails, owners = self._ends(train, self._least_overlap)
-        held_heads, held_tails, _ = self._ends(validation, self._least_overlap)
+        heads, tails, owners = self._ends(train, self._telling_steps)
+        held_heads, held_tails, _ = self._ends(validation, self._telling_steps)
         clear = np.setdiff1d(train, owners[np.isin(tails, held_heads) | np.isin(heads, held_tails)])
         if len(clear) < len(train) and (not in_order or 2 * len(clear) < len(train)):
             raise SettingError(

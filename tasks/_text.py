@@ -233,6 +233,10 @@ class Text(DataSet):
     def _scored(self, split: str) -> np.ndarray:
         """Tells for each character whether it is a target of "validation" or "test"."""
         asked = self._asked == PARTS[split]
+        if not (
+            asked.any() or self.split_as_is
+        ):  # an edited text has its parts where they moved to
+            asked = self._met == PARTS[split]
         asked[0] = False  # nothing comes before it
         if not asked.any():
             raise SettingError(
@@ -268,8 +272,8 @@ class Text(DataSet):
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields passages in which each character of "validation" or "test" is a target once."""
         scored = self._scored(split)
-        if self._asked[0] == TEST:
-            _dataset.note_left_out(self._asked[1:], scored, "characters")
+        if split == "test":
+            _dataset.note_left_out(self._asked[1:] == TEST, scored, "characters")
         first, end = int(scored.argmax()), len(scored) - int(scored[::-1].argmax())
         starts = np.arange(first, end, self.passage_length)
         starts = starts[np.logical_or.reduceat(scored[:end], starts)]

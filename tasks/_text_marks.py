@@ -5,7 +5,8 @@ import numpy as np
 from dnc.tasks._held_out import TRAIN, VALIDATION, Cuts, Marks, Record
 
 _LETTERS = 128  # in a mark: about 30 words, which seldom come twice by chance
-_LONGEST_REFRAIN = 1000  # characters
+# In characters: a line that comes again so soon is a refrain, and so short a change is an edit.
+_NEAR = 1000
 _AT_A_TIME, _MARGIN = 2**20, 16 * _LETTERS
 
 
@@ -32,7 +33,7 @@ def _refrains(marks: Marks) -> np.ndarray:
     """Tells which marks soon come again. Those are the text's own pattern, and no copy."""
     order = np.argsort(marks.digests, stable=True)
     digests, firsts = marks.digests[order], marks.firsts[order]
-    soon = (digests[1:] == digests[:-1]) & (np.diff(firsts) <= _LONGEST_REFRAIN)
+    soon = (digests[1:] == digests[:-1]) & (np.diff(firsts) <= _NEAR)
     return np.isin(marks.digests, digests[1:][soon])
 
 
@@ -45,5 +46,7 @@ def lower_copies(parts: np.ndarray, marks: Marks, record: Record, is_own: bool) 
     firsts, lasts = np.insert(marks.firsts + 1, 0, 0), np.append(marks.lasts, len(parts))
     for part in VALIDATION, TRAIN:
         edges = np.flatnonzero(np.diff(is_copy & (met == part), prepend=False, append=False))
-        for start, end in zip(firsts[edges[::2]], lasts[edges[1::2]], strict=True):
+        end = 0
+        for first, last in zip(firsts[edges[::2]], lasts[edges[1::2]], strict=True):
+            start, end = end if first - end < _NEAR else first, last
             parts[start:end] = parts[start:end].clip(max=part)

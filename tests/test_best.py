@@ -74,6 +74,14 @@ def test_the_best_is_written_again_under_the_new_task():
     assert (best(), dnc.load("run", best=True).scores["loss"]) == (25, 25)
 
 
+def test_the_best_by_an_earlier_measure_is_kept():
+    train(30)
+    train(30, target=40)
+    assert (best(), dnc.load("run/best.1.npz").step) == (30, 25)
+    train(35, target=40)
+    assert sorted(file.name for file in Path("run").glob("best*")) == ["best.1.npz", "best.npz"]
+
+
 def test_the_best_takes_the_new_memory(cli):
     shutil.copytree(DATA / "format_1", "run")
     flags = "train", "--checkpoint_dir=run", "--device=cpu", "--learning_rate=30"
@@ -116,6 +124,8 @@ def test_the_commands(cli):
     assert code == 0 and "Ran out of --patience" in output
     losses = [row["held_out_loss"] for row in logged("run")]
     scores = json.loads(cli("evaluate", "--checkpoint_dir=run", "--best", "--json")[1])
+    assert (scores["split"], scores["checkpoint"]) == ("validation", str(Path("run/best.npz")))
+    assert scores["step"] == logged("run")[-4]["step"]
     assert scores["loss"] == pytest.approx(losses[-4]) and losses[-4] == min(losses)
     for location, message in (DATA / "format_1", "has no best"), ("run/checkpoint.npz", "a file"):
         code, _, error = cli("evaluate", "--checkpoint_dir", location, "--best")

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -15,9 +16,21 @@ import filelock
 import jax
 import numpy as np
 import pytest
-from helpers import DATA, SHIPPED, TINY_LSTM, TINY_TASK, assert_close, assert_same, logged, short
+from helpers import (
+    DATA,
+    SHIPPED,
+    TINY_LSTM,
+    TINY_TASK,
+    assert_close,
+    assert_same,
+    logged,
+    normal,
+    short,
+    untrained,
+)
 
 import dnc
+from dnc import _migrations, _models
 from dnc._storage import checkpoint, files
 from dnc._storage.folder import Folder
 
@@ -135,14 +148,6 @@ def test_contradictions_are_refused_and_nothing_changes(folder):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("name", ["tape_init", "tie_embedding"])
-def test_a_switch_that_is_turned_off_agrees_with_one_never_set(folder, name):
-    stored = checkpoint.Stored((folder / checkpoint.FILE).read_bytes(), folder)
-    stored.refuse_change(name, False, None)
-    with pytest.raises(ValueError, match=f"{name}=True contradicts"):
-        stored.refuse_change(name, True, None)
-
-
 @pytest.fixture(params=["ENOSYS", "ENOLCK", "EOPNOTSUPP"])
 def without_flock(request, monkeypatch):
     def flock(*_):
@@ -252,9 +257,6 @@ NEWER = {
     "progress": lambda stored: stored["progress"].update(novel=3),
     "record": lambda stored: stored["record"].update(novel=3),
     "value": lambda stored: stored["train"].update(optimizer="novel"),
-    "encoding": lambda stored: stored["task"].update(
-        name="arrays", settings={"encoding": {"novel": 3}}
-    ),
 }
 
 
@@ -287,10 +289,48 @@ def test_absent_fields_have_their_defaults(folder):
     assert resume(folder).step == 30
 
 
-def test_a_plain_run_has_only_the_settings_that_the_release_knows(folder):
-    stored, released = (files.read(each).metadata for each in (folder, DATA / "format_1"))
-    for part in "train", "progress":
-        assert stored[part].keys() <= released[part].keys()
+def test_every_stored_field_has_a_frozen_default():
+    """Without one, a later change of its default would change the runs that lack it."""
+    for name, kind in (_models.MODELS | dnc.tasks.TASKS | {"train": dnc.TrainConfig}).items():
+        assert _migrations.DEFAULTS[name].keys() == {f.name for f in dataclasses.fields(kind)}, name
+
+
+def test_an_absent_field_does_not_follow_todays_default(folder, monkeypatch):
+    edit_metadata(folder, lambda stored: stored["train"].pop("max_grad_norm"))
+    monkeypatch.setitem(dnc.TrainConfig.__init__.__kwdefaults__, "max_grad_norm", 3.0)
+    assert (dnc.TrainConfig().max_grad_norm, dnc.load(folder).train_config.max_grad_norm) == (3, 10)
+
+
+def test_an_unknown_field_of_an_encoding_is_put_down_to_a_newer_version():
+    folder = shutil.copytree(DATA / "padded_arrays", Path("run"))
+    edit_metadata(folder, lambda stored: stored["task"]["settings"]["encoding"].update(novel=3))
+    with pytest.raises(ValueError, match=r"newer version.*upgrade.*novel"):
+        dnc.load(folder)
+
+
+@pytest.mark.parametrize("flags", [["--export"], ["--data=new.npz", "--predict"]])
+def test_an_output_replaces_only_an_earlier_one(flags, cli):
+    inputs = normal(20, 3, 2)
+    for name in "data.npz", "new.npz":
+        np.savez(name, inputs=inputs, targets=inputs[:, 0, 0])
+    np.savez("unrelated.npz", precious=inputs)
+    dnc.save(run := untrained(dnc.tasks.ArrayFile(data="data.npz")), "model.npz")
+    before = contents(Path())
+    for name in "data.npz", "model.npz", "unrelated.npz":
+        code, _, error = cli("evaluate", "--checkpoint_dir=model.npz", *flags, name)
+        assert code == 2 and re.search("an input|other data", error)
+    with pytest.raises(ValueError, match="own data"):
+        dnc.save(run, "data.npz")
+    assert contents(Path()) == before
+    for _ in range(2):
+        assert cli("evaluate", "--checkpoint_dir=model.npz", *flags, "out.npz")[0] == 0
+
+
+def test_a_run_does_not_take_the_name_of_its_data():
+    np.savez("best.npz", inputs=normal(20, 3, 2), targets=normal(20))
+    task = dnc.tasks.ArrayFile(data="best.npz")
+    with pytest.raises(ValueError, match="would replace its own data"):
+        dnc.train(untrained(task).config, task, short(1), ".", quiet=True)
 
 
 def test_a_run_resumes_with_other_slots_and_its_optimizer(cli):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import MODELS, assert_close, normal, random_params, short
+from helpers import MODELS, Echo, assert_close, normal, random_params, short
 
 import dnc
 from dnc.tasks import Batch
@@ -138,8 +138,11 @@ def test_unfit_feedback_is_refused(members, settings, message):
         dnc.evaluate(config, random_params(config), task)
 
 
-def test_a_rule_that_is_never_called_is_pointed_out():
-    task = Echoes()
-    task.feedback_steps, task.default_loss = 0, "an older use of the name"
-    with pytest.warns(UserWarning, match="feed_back is unused without feedback_steps"):
-        assert dnc.losses.for_task(task) is dnc.losses.squared_error
+def test_a_rule_that_would_never_be_called_is_refused():
+    class Forgetful(Echo):
+        feed_back = Echoes.feed_back
+
+    with pytest.raises(ValueError, match="has feed_back, but no feedback_steps"):
+        dnc.losses.for_task(task := Forgetful())
+    task.feedback_steps = 0
+    assert dnc.losses.for_task(task) is dnc.losses.sigmoid_cross_entropy

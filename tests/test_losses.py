@@ -159,7 +159,9 @@ def test_a_loss_reads_custom_targets_and_the_fields_that_a_batch_adds():
     config = Linear(input_size=1, output_size=2)
     run = dnc.train(config, Noisy(), settings, quiet=True, loss=likelihood)
     np.testing.assert_allclose(run.params["w"][0], [1, np.log(0.25)], atol=0.05)
-    assert run.scores == dict(loss=pytest.approx(0.5 + np.log(0.5), abs=0.05), num_sequences=2048)
+    assert run.scores == dict(
+        loss=pytest.approx(0.5 + np.log(0.5), abs=0.05), num_sequences=2048, split="validation"
+    )
     with pytest.raises(ValueError, match=r"Noisy has custom targets.*pass loss="):
         dnc.train(config, Noisy(), settings, quiet=True)
 

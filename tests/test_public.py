@@ -132,7 +132,8 @@ OPTIONS = {
 
 @pins("dnc.DNCConfig", "dnc.NTMConfig", "dnc.LSTMConfig")
 def check_config(make):
-    options, sizes = sorted(make.unused), dict(input_size=3, output_size=2, hidden_size=3)
+    options = sorted(OPTIONS.keys() & {field.name for field in dataclasses.fields(make)})
+    sizes = dict(input_size=3, output_size=2, hidden_size=3)
     plain = make(**sizes)
     assert isinstance(plain, dnc.ModelConfig) and hash(plain) == hash(make(**sizes))
     for option in options:

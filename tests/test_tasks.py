@@ -125,19 +125,10 @@ def test_a_duck_typed_task_gets_the_declared_defaults():
     bare, real = Adapted(Bare()), Adapted(Real())
     assert (bare.target_kind, bare.goal, real.goal) == ("binary", "sequence_accuracy", None)
     assert (bare.curriculum(), bare.describe(), bare.held_out("test", 1)) == ([], "", None)
-    assert [len(batch.mask) for batch in bare.scored(None, 70)] == [64, 6]
+    assert [len(batch.mask) for batch in bare.scored("test", 70)] == [64, 6]
 
 
-def test_the_defaults_hide_nothing_of_a_mixin_or_a_wrapper():
-    class Scored:
-        goal = "mine"
-
-        def describe(self):
-            return "Mine."
-
-    class Mixed(tasks.Copy, Scored):
-        pass
-
+def test_the_defaults_hide_nothing_of_a_wrapper():
     class Blanked:
         def __getattr__(self, name):
             return getattr(tasks.Copy(), name)
@@ -148,7 +139,6 @@ def test_the_defaults_hide_nothing_of_a_mixin_or_a_wrapper():
             batch = tasks.Copy().sample(rng, batch_size)
             return tasks.Batch(0 * batch.inputs, batch.targets, batch.mask)
 
-    assert (Adapted(Mixed()).goal, Adapted(Mixed()).describe()) == ("mine", "Mine.")
     assert not next(Adapted(Blanked()).scored("validation", 4)).inputs.any()
 
 

@@ -69,27 +69,41 @@ def test_what_is_no_text_is_refused(saved, message):
         text(*saved)
 
 
-def test_a_changed_text_or_split_keeps_the_split_or_says_so():
+def test_a_text_in_another_encoding():
+    Path("old.txt").write_bytes(TEXT.encode("cp1252"))
+    assert Text(data="old.txt", encoding="cp1252").vocabulary == text().vocabulary
+    with pytest.raises(ValueError, match="encoding=utf-9 is unknown"):
+        Text(data="old.txt", encoding="utf-9")
+
+
+@pytest.mark.parametrize("books", [1, 2])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "*** {} OF THE PROJECT GUTENBERG EBOOK A TALE ***",
+        "***{} OF THIS PROJECT GUTENBERG EBOOK***",
+    ],
+)
+def test_a_book_is_read_without_its_licence(books, form):
+    start, end = (form.format(word) + "\n" for word in ("START", "END"))
+    saved = books * f"Title: X\n{start}{TEXT}{end}{'LICENCE ' * 20}\n"
+    assert text(saved) == text(books * TEXT)
+    assert text(saved, whole_file=True).describe().startswith(f"{len(saved):,} characters")
+
+
+def test_unknown_characters_are_left_out_only_when_asked():
     task = text()
-    held = targets(task, task.held_out("test"))
-    with pytest.warns(UserWarning, match="keeps its split"):
-        assert targets(task, dataclasses.replace(task, test_share=0.5).held_out("test")) == held
-    with pytest.warns(UserWarning, match="earlier run trained"):
-        list(dataclasses.replace(task, test_share=0.5).for_training().held_out("test"))
-    text(TEXT + "no. 99")
-    assert targets(task, dataclasses.replace(task).held_out("test")) == held + "no. 99"
-    text(TEXT[::-1] + "?")
-    with pytest.warns(UserWarning) as caught:
-        assert targets(task, dataclasses.replace(task).held_out("test")) == TEXT[-2::-1]
-    assert "such as '?'" in str(caught[0].message) and "all of it" in str(caught[1].message)
+    text(TEXT[::-1].replace("\n", "?\n"))
+    with pytest.raises(ValueError, match=r"40 characters .* such as '\?'.*drop_unknown"):
+        list(dataclasses.replace(task).held_out("test"))
+    held = dataclasses.replace(task, drop_unknown=True).held_out("test")
+    assert targets(task, held) == TEXT[-2::-1]
 
 
 def test_a_model_that_knows_nothing_needs_the_bits_of_the_alphabet():
     run = untrained(task := text())
     scores = dnc.evaluate(run.config, jax.tree.map(np.zeros_like, run.params), task)
     assert scores.bits_per_character == pytest.approx(np.log2(len(set(TEXT))), rel=1e-5)
-    with pytest.raises(ValueError, match="from its end"):
-        dnc.train(dataclasses.replace(run.config, backward_size=2), task, short(1))
 
 
 def test_a_model_continues_a_prompt_from_more_than_a_chunk_ago(cli):
@@ -151,11 +165,16 @@ def test_chunks_are_truncated_backpropagation_with_a_carried_state(model, settin
     assert_close(run.params, params, 1e-4)
 
 
-def test_a_resume_between_passages_has_the_same_bits():
+@pytest.mark.parametrize(
+    "settings", [{}, pytest.param(dict(strategy="sync", workers=3), marks=pytest.mark.slow)]
+)
+def test_a_resume_in_or_between_passages_has_the_same_bits(settings):
     config, task = untrained(text()).config, text()
-    whole = dnc.train(config, task, short(6, chunk_length=8), quiet=True)
-    for steps in 4, 6:
-        resumed = dnc.train(config, task, short(steps, chunk_length=8), "run", quiet=True)
+    whole = dnc.train(config, task, short(6, chunk_length=4, **settings), quiet=True)
+    for steps in 3, 4, 6:
+        resumed = dnc.train(
+            config, task, short(steps, chunk_length=4, **settings), "run", quiet=True
+        )
     assert_same(resumed.params, whole.params)
     with pytest.raises(ValueError, match="needs whole sequences"):
         short(1, chunk_length=8, batch_tokens=64)

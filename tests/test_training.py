@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import (
+    TINY_FLAGS,
     TINY_LSTM,
     TINY_TASK,
     Echo,
@@ -202,3 +203,35 @@ def test_a_presets_decay_is_stretched_for_many_workers_but_a_users_is_not():
 
     halfway = pytest.approx(0.525 * rate(0), rel=1e-3)
     assert rate(6000) == halfway and rate(500, decay_iterations=1000) == halfway
+
+
+@pytest.mark.parametrize("task, updates", [("ngrams", 100_000), ("traversal", 500)])
+def test_the_rate_decays_over_the_updates_that_are_asked_for(task, updates):
+    asked = dict(num_training_iterations=updates)
+    assert dnc.recipe(task, **asked)[2].decay_iterations == updates
+    assert dnc.recipe(task, **asked, decay_iterations=7)[2].decay_iterations == 7
+    assert dnc.recipe("repeat_copy", **asked)[2].decay_iterations == 0
+
+
+def test_the_decay_follows_a_run_that_is_lengthened(cli):
+    flags = "train", "--task=ngrams", "--length=8", *TINY_FLAGS, "--checkpoint_dir=run"
+    for updates in 1, 2:
+        assert cli(*flags, f"--num_training_iterations={updates}")[0] == 0
+        assert dnc.load("run").train_config.decay_iterations == updates
+
+
+def test_with_no_settings_a_model_gets_its_own():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Particular(Linear):
+        training_defaults = dict(optimizer="adam", num_training_iterations=0)  # noqa: RUF012
+
+    run = dnc.train(Particular(input_size=3, output_size=2), TINY_TASK, quiet=True)
+    assert run.train_config == dnc.TrainConfig(**Particular.training_defaults)
+
+
+def test_an_early_stages_score_is_not_shown_as_the_tasks(cli):
+    flags = "--task=copy", "--curriculum", "--num_training_iterations=1", "--checkpoint_dir=run"
+    assert (
+        "on validation of the curriculum's stage 0 alone: " in cli("train", *TINY_FLAGS, *flags)[1]
+    )
+    assert dnc.load("run").scores["stage"] == 0

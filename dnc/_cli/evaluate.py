@@ -168,9 +168,10 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
         *files.inputs_of(run.task),
     )
     if request.export:
-        return actions.export(run, files.writable(request.export, *inputs))
+        return actions.export(run, files.writable(request.export, "metadata", *inputs))
     if request.predict:
-        path = files.writable(request.predict, *inputs)
+        holding = "steps_ahead" if stored.task["name"] == "table" else "predictions"
+        path = files.writable(request.predict, holding, *inputs)
         return actions.predict(run, path, request.kernel, request.options_of("predict"))
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:

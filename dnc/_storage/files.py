@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
+import zipfile
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
 
 Location = str | os.PathLike[str]
+OF_A_RUN = FILE, BEST_FILE, log.FILE
 OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
 _SECONDS_BETWEEN_TRIES = 0.1
@@ -123,7 +125,7 @@ def save(run: Run, location: Location) -> None:
     """
     if not isinstance(run, Run):
         raise UserError(f"dnc.save takes a dnc.Run and then a file, not {type(run).__name__}.")
-    path = writable(location, *inputs_of(run.task))
+    path = writable(location, "metadata", *inputs_of(run.task))
     params = jax.tree.map(np.asarray, _arguments.params(run.config, run.params))
     # NumPy cannot save bfloat16.
     params = jax.tree.map(lambda x: np.float32(x) if x.dtype == jnp.bfloat16 else x, params)
@@ -136,15 +138,31 @@ def inputs_of(task: object) -> list[Path]:
     return [Path(each) for each in named if each and isinstance(each, str | os.PathLike)]
 
 
-def writable(location: Location, *inputs: Path) -> Path:
-    """Returns the path of a file that is no input and no run's own, having made its folder."""
+def _has(path: Path, name: str) -> bool:
+    """Tells whether an .npz file has such an array, or a CSV file such a column."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return f"{name}.npy" in archive.namelist()
+    with path.open("rb") as file:
+        return name.encode() in file.readline(2**16).rstrip().split(b",")
+
+
+def writable(location: Location, holding: str, *inputs: Path) -> Path:
+    """Returns the path for an output, having made its folder.
+
+    An output replaces only an earlier one of its kind, which is known by an array or a column that
+    it is `holding`. It never replaces an input, or a file that a run needs.
+    """
     path = _checks.path(location)
-    for each in (each for each in inputs if path.is_file() and each.exists()):
-        if path.samefile(each) or each.resolve() in path.resolve().parents:
-            raise UserError(f"{path} is an input, or the run's own data; write to another file.")
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
-    if path.name in (FILE, BEST_FILE, log.FILE) and (path.parent / log.FILE).exists():
+    if path.name in OF_A_RUN and (path.parent / log.FILE).exists():
         raise UserError(f"{path} belongs to a run, which needs it to resume; name another file.")
+    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise UserError(f"{path} is an input, or the run's own data; write to another file.")
+    if path.is_file() and path.stat().st_size and not _has(path, holding):
+        raise UserError(
+            f"{path} holds other data than this would write; delete it, or name another."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -69,9 +69,8 @@ class Schedule:
         at = self._ranked(
             Position(step, 0, stage, "running", score(stage, self.train.report_sequences))
         )
-        pairs = zip(record.rank, at.record.rank, strict=False)
-        same = record.step == step and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
-        return at._replace(record=record) if same else at
+        stands = record.step == step and is_same_rank(record, at.record)
+        return at._replace(record=record) if stands else at
 
     def advance(
         self,
@@ -143,6 +142,12 @@ class Schedule:
     def _solved(self, at: Position) -> bool:
         may_stop = self.train.early_stop and at.stage == self.stages - 1
         return may_stop and self._accuracy(at) >= self.train.target_accuracy
+
+
+def is_same_rank(one: Record, other: Record) -> bool:
+    """Tells whether two records have the same best scores, but for rounding."""
+    pairs = zip(one.rank, other.rank, strict=False)
+    return bool(one.rank) and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
 
 
 def _count(at: Position, losses: Sequence[float]) -> Position:

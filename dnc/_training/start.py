@@ -24,7 +24,7 @@ from dnc._storage.folder import Folder
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._training import hosts
 from dnc._training.optimizers import Optimizer
-from dnc._training.schedule import Schedule
+from dnc._training.schedule import Schedule, is_same_rank
 from dnc.tasks import Task, _held_out
 from dnc.tasks._dataset import DataSet
 
@@ -69,7 +69,7 @@ def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_ne
                 task = task.resuming(stored["settings"])
                 resumed.append(task.trained_on)
     task = task.for_training(functools.reduce(operator.or_, resumed, earlier))
-    if any(each != task.trained_on and not each.format_1 for each in resumed):
+    if any(each != task.trained_on for each in resumed if each.trained and not each.format_1):
         _checks.warn(
             "The data or its split has changed since this run was last trained. What it was "
             "trained on is still not held out, but later scores may be of other data than earlier."
@@ -100,6 +100,12 @@ def find(
     asked: Run, init: Callable[[int], Params], optimizer: Optimizer, stack: contextlib.ExitStack
 ) -> Start:
     """Locks the run's folder and reads it, but changes nothing."""
+    for path in files.inputs_of(asked.task) if asked.directory else ():
+        if (
+            path.name in files.OF_A_RUN
+            and path.resolve().parent == Path(asked.directory or "").resolve()
+        ):
+            raise UserError(f"The run would replace its own data, {path}; rename that file.")
     folder = Folder(asked.directory, stack) if asked.directory and hosts.is_leader() else None
     if not (data := hosts.from_leader(folder.open if folder else bytes)):
         run = dataclasses.replace(asked, params=init(asked.train_config.seed))
@@ -159,7 +165,7 @@ def begin(
     if not rivals:
         return snapshot
     winner = max(rivals, key=lambda rival: rival.record.rank)
-    if folder and best:
+    if folder and best and not is_same_rank(best.record, rivals[0].record):
         say(f"The best model so far was judged otherwise, and is kept as {folder.keep_best()}.")
     if folder:
         folder.save(winner, checkpoint.BEST_FILE)
