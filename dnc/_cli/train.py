@@ -213,7 +213,6 @@ def _main(given: command.Settings) -> None:
     shards = (settings.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
     workers = settings.workers or 1
     runtime.start(settings.device, workers if shards else 1, cluster.size)
-    runtime.fix_thread_counts()
     with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
         devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:

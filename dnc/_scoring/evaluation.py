@@ -130,7 +130,9 @@ def play(
     if not (feedback := Feedback.of(fitted(config, task))):
         return batch
     model = Runner(config, kernel, backends.platform((batch.inputs, params)), batch.mask.shape)
-    run = functools.partial(model.run, jax.lax.stop_gradient(params))
+    run = functools.partial(
+        model.with_room_for(batch.mask.shape[1]).run, jax.lax.stop_gradient(params)
+    )
     arrays = {name: jnp.asarray(array) for name, array in fields_of(batch).items()}
     if not _base.are_tokens(batch.inputs):  # what is fed back may be fractions
         arrays["inputs"] = arrays["inputs"].astype(_trees.float_type(params))

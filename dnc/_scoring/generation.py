@@ -1,6 +1,7 @@
 """Continuing a prompt with a model of a text."""
 
 import types
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from dnc import _checks, _encoding, _running
+from dnc._models import transformer
 from dnc._models.base import Params, State
 from dnc._scoring import footprint
 from dnc._storage.run import Run
@@ -41,7 +43,8 @@ def generate(
     _checks.integers(given, "num_characters", most=MOST_CHARACTERS)
     _checks.integers(given, "seed", least=0)
     _checks.number(given, "temperature", zero=True)
-    config, tokens = run.config, task.encode(prompt or "\n")
+    tokens = task.encode(prompt or "\n")
+    config = transformer.with_room_for(run.config, len(tokens) + given.num_characters)
 
     def read(params: Params, state: State | None, tokens: Array) -> tuple[State, Array]:
         inputs = _encoding.for_model(config, tokens[None])
@@ -50,16 +53,20 @@ def generate(
         )
         return state, outputs[0, -1]
 
-    def write(params: Params, tokens: Array, keys: Array) -> Array:
+    def write(params: Params, tokens: Array, keys: Array) -> tuple[Any, Array]:
         def one(carry: tuple[State, Array], key: Array) -> tuple[tuple[State, Array], Array]:
             state, logits = carry
             noise = jax.random.gumbel(key, logits.shape, logits.dtype)
             token = jnp.argmax(logits + given.temperature * noise)
             return read(params, state, token[None]), token
 
-        return jax.lax.scan(one, read(params, None, tokens), keys)[1]
+        return jax.lax.scan(one, read(params, None, tokens), keys)
 
     arguments = run.params, tokens, jax.random.split(jax.random.key(seed), given.num_characters)
     compiled = jax.jit(write)
-    footprint.require(footprint.of(compiled, *arguments), "Writing", footprint.advice(config, None))
-    return "".join(task.vocabulary[token] for token in np.asarray(compiled(*arguments)))
+    footprint.require(
+        footprint.of(compiled, *arguments), "Writing", footprint.advice(run.config, None)
+    )
+    (state, _), written = compiled(*arguments)
+    transformer.refuse_overflow(state)  # that of a composite's part
+    return "".join(task.vocabulary[token] for token in np.asarray(written))

@@ -34,6 +34,7 @@ class Objective:
     Attributes:
         feedback: The task's, if it has any.
         grow_memory: Whether a batch runs with no more slots than it has steps.
+        carried_steps: The most steps over which `continued` carries a state.
     """
 
     model: Runner
@@ -41,6 +42,7 @@ class Objective:
     loss: losses.Loss
     feedback: Feedback | None = None
     grow_memory: bool = False
+    carried_steps: int = 0
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
@@ -54,7 +56,7 @@ class Objective:
         batch = self.packing.unpack(packed)
         if self.feedback is None:
             return batch
-        run = functools.partial(self._model_for(batch).run, params)
+        run = functools.partial(self._model_for(batch).with_room_for(packed.shape[1]).run, params)
         return self.feedback.play(run, batch, training)
 
     def outputs(
@@ -80,7 +82,7 @@ class Objective:
         """Runs all the steps of a chunk, from the state after the last unless it `is_first`."""
         resets = jnp.zeros(batch.mask.shape, bool).at[:, 0].set(is_first)
         sequences = Sequences(batch.inputs, state, resets=resets, key=key, rows=rows)  # type: ignore[arg-type]
-        return self.model.run(params, sequences)
+        return self.model.with_room_for(self.carried_steps).run(params, sequences)
 
     def losses(self, outputs: Array, batch: Batch) -> Array:
         """Returns each sequence's loss."""

@@ -54,8 +54,8 @@ class TrainConfig:
         seed: Seed of the parameters, the data and the dropout.
         device: Where to train: cpu, gpu, gpu:N or auto.
         workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
-            Each takes one core. By default there is one worker, which uses all cores, or a seed
-            for each core.
+            Each takes one core. By default there is one worker, which uses up to 8 cores, or a
+            seed for each core.
         most_workers: The most workers that Hogwild runs, who share the cores of any others. A
             preset may set it. By default, with 0 or with oversubscribe, there is no such limit.
         oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.

@@ -79,7 +79,8 @@ def make(
     model = _runner(config, train, placement, seeds, feed)
     minimised = losses.for_task(whole) if loss is None else loss
     feedback = Feedback.of(*stages)
-    objective = Objective(model, feed.packing, minimised, feedback, train.grow_memory)
+    carried = feed.chunks * feed.largest[1]
+    objective = Objective(model, feed.packing, minimised, feedback, train.grow_memory, carried)
     params = shapes.of_params(config)
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
     chosen: optimizers.Optimizer

@@ -92,7 +92,8 @@ class Update:
     def _first_chunk(self, batch: int, rows: int, make: Callable[..., Any]) -> Chunk | None:
         if not self.chunks:
             return None
-        one = shapes.of_state(self.objective.model.config)
+        model = self.objective.model.with_room_for(self.objective.carried_steps)
+        one = shapes.of_state(model.config)
         state = jax.tree.map(lambda leaf: make((rows, *leaf.shape), leaf.dtype), one)
         return Chunk(np.array(batch % self.chunks, np.int32), state, np.array(True))  # type: ignore[arg-type]
 
