@@ -255,3 +255,28 @@ def changed_stories(old: Settings, training: Mapping[int, Iterable[str]]) -> lis
     kept = dict(old.get("stories", ()))
     now = {task: zlib.crc32("\n".join(texts).encode()) for task, texts in training.items()}
     return [task for task in now if kept.get(task, now[task]) != now[task]]
+
+
+def unstated_in_comparison(
+    terms: Mapping[str, Any], upgraded: Settings, defaulted: Iterable[str]
+) -> set[str]:
+    """Returns the task's settings that cannot be compared with those of a comparison of format 1.
+
+    Its terms.json has the settings as they were given. Some were guessed, and may have to be stated
+    today. Others have been `upgraded` to a value that the same request does not give, as where it
+    leaves a setting among the `defaulted`.
+    """
+    if "the model's code" not in terms:
+        return set()
+    given = {name: terms.get(f"the task's {name}") for name in upgraded}
+    guessed = {name for name in upgraded if upgraded[name] is None}
+    restated = {n for n, v in given.items() if isinstance(v, int | float) and v != upgraded[n]}
+    return guessed | restated | {name for name in defaulted if given.get(name) is None}
+
+
+def comparison_had_other_targets(terms: Mapping[str, Any], task: Settings) -> bool:
+    """Format 1 kept nothing of the targets that arrays were trained on, but for their scales."""
+    old, now = terms.get("the task's encoding"), task["settings"].get("encoding")
+    return isinstance(old, dict) and not all(
+        np.allclose(old[name], now[name], 1e-9, 0) for name in ("target_shift", "target_scale")
+    )

@@ -7,6 +7,7 @@ is computed is compared to a tolerance.
 import csv
 import importlib
 import json
+import re
 import shutil
 
 import numpy as np
@@ -115,7 +116,6 @@ def checkpoints(folder):
     return {file: file.read_bytes() for file in folder.rglob("*.npz")}
 
 
-@pytest.mark.xfail(reason="a comparison is tied to its data's path")
 def test_a_comparison_goes_on_without_training_again(tmp_path):
     folder = shutil.copytree(cases.FOLDER / "comparison", tmp_path / "comparison")
     before = checkpoints(folder)
@@ -130,7 +130,20 @@ def test_a_comparison_goes_on_without_training_again(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="a comparison is tied to its data's path")
+@pytest.mark.parametrize("changed", ["targets", "shops.csv", "batch_size"])
+def test_a_comparison_refuses_what_has_changed(changed, tmp_path):
+    folder = shutil.copytree(cases.FOLDER / "comparison", tmp_path / "comparison")
+    data, real = shutil.copytree(DATA, tmp_path / "data"), cases.arrays_in(DATA / "real.npz")
+    real["targets"][0] += changed == "targets"
+    np.savez(data / "real.npz", **real)
+    if changed == "shops.csv":
+        text = (data / changed).read_text()
+        (data / changed).write_text(re.sub("(2021-03-08,north,.*,).*", r"\g<1>900.0", text))
+    with pytest.raises(ValueError, match="batch_size" if changed == "batch_size" else "data"):
+        cases.compare(folder, data, batch_size=4 + (changed == "batch_size"))
+
+
+@pytest.mark.slow
 def test_a_comparison_takes_another_seed(tmp_path):
     folder = shutil.copytree(cases.FOLDER / "comparison", tmp_path / "comparison")
     before = checkpoints(folder)

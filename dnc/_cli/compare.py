@@ -39,6 +39,7 @@ class Request:
             the task decides.
         num_sequences: Sequences to score in each band. By default 256, or a data set's whole split.
         preset: The tasks' preset. What it tuned for one model alone is not used.
+        runs_as_is: Keep the folder's runs and scores, even if the data or the code has changed.
     """
 
     models: str = ""
@@ -49,6 +50,7 @@ class Request:
     lengths: str | None = None
     num_sequences: int | None = None
     preset: str | None = None
+    runs_as_is: bool = False
 
     def __post_init__(self) -> None:
         for name in "models", "tasks", "folder":
@@ -74,7 +76,9 @@ def _numbers(name: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
     try:
         return list(map(kind, _entries(text)))
     except ValueError:
-        raise SettingError(f"@{name}={text} must be numbers, with commas between.") from None
+        raise SettingError(
+            f"@{name}={_checks.literal(text)} must be numbers, with commas between."
+        ) from None
 
 
 def _from_file(path: Path, name: str) -> Any:
@@ -114,7 +118,8 @@ def _named(flag: str, text: str) -> dict[str, Any]:
 
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
-    fields = {name: getattr(request, name) for name in ("seeds", "num_sequences", "preset")}
+    names = "seeds", "num_sequences", "preset", "runs_as_is"
+    fields = {name: getattr(request, name) for name in names}
     given |= {name: value for name, value in fields.items() if value is not None}
     if request.learning_rates is not None:
         given["learning_rates"] = _numbers("learning_rates", request.learning_rates, float)

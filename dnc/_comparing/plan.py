@@ -14,7 +14,7 @@ from dnc._scoring import evaluation
 from dnc._scoring.runner import Runner
 from dnc._storage import checkpoint
 from dnc._storage.settings import TrainConfig
-from dnc._training import recipes
+from dnc._training import recipes, start
 from dnc.tasks import TASKS, Task, _base
 from dnc.tasks._adapter import Adapted
 
@@ -78,8 +78,8 @@ def _labelled(noun: str, given: Any) -> dict[str, Any]:
     for label, _ in pairs:
         if not (isinstance(label, str) and re.fullmatch(r"\w([\w .,+=()-]*[\w)])?", label)):
             raise SettingError(
-                f"@{noun} has the label {label!r}, which cannot name a folder. Use letters, digits "
-                'and spaces, as in {"my model": ...}.'
+                f"@{noun} has the label {_checks.literal(repr(label))}, which cannot name a "
+                'folder. Use letters, digits and spaces, as in {"my model": ...}.'
             )
         if label.lower() in taken:  # some file systems ignore case
             raise SettingError(f"@{noun} has two that are called {label}; give each its own label.")
@@ -147,7 +147,7 @@ def longest_in_stage(task: Task, stage: int) -> int | None:
     return getattr(lesson, names[-1]) if names else None
 
 
-def _steps(task: Any) -> int:
+def most_steps(task: Any) -> int:
     """Returns the most steps among some of a task's longest sequences, or all if it knows them."""
     if names := _length_settings(task):
         task = dataclasses.replace(task, **{names[0]: getattr(task, names[-1])})
@@ -171,11 +171,11 @@ def _band(
             config = grown
     in_use = config
     if isinstance(config, TransformerConfig):
-        steps = _steps(task)
+        steps = most_steps(task)
         # A window that was narrower than the sequences in training is a part of the model.
-        if config.memory_size >= _steps(trained):
+        if config.memory_size >= most_steps(trained):
             config = dataclasses.replace(config, memory_size=max(config.memory_size, 2 * steps))
-        in_use = dataclasses.replace(config, memory_size=min(config.memory_size, steps))
+        in_use = dataclasses.replace(config, memory_size=min(config.memory_size or steps, steps))
     evaluation.fitted(config, task)
     return Band(*lengths, task, config, shapes.state_bytes(in_use) // 4)
 
@@ -235,6 +235,7 @@ def make(
         task: Any = kind(**_fields(kind, shared | settings)) if kind else tasks[task_name]
         Adapted(task)  # which refuses what is no task
         train = _training(shared, settings)
+        task = start.task_to_train(task, [], train.device, is_new=True)  # split as each run will
         for model_name, model in models.items():
             model_kind = model_kinds[model_name] or MemoryConfig
             sizes = _shared(layers, model_kind) | settings

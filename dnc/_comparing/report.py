@@ -5,10 +5,12 @@ import csv
 import dataclasses
 import io
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from dnc import _checks
 from dnc._comparing.runs import LOWER_IS_BETTER
 from dnc._storage.log import Row
 
@@ -17,6 +19,9 @@ _HEADER = (
     *("Task's lengths", "Longer: median", "Longer: best seed"),
     *("Rate", "Parameters", "Slots", "State", "State at the longest", "CPU seconds"),
 )
+_NO_SCORE = "no score"  # of a task on which every run diverged
+# What Markdown would take for markup. An underscore within a word is none.
+_MARKUP = re.compile(r"[\\`*~\[\]<>|&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 class Summary(NamedTuple):
@@ -53,6 +58,8 @@ class Summary(NamedTuple):
 
     def shown(self, value: float) -> str:
         """Returns a score as a table has it."""
+        if self.metric == _NO_SCORE:
+            return "-"
         return f"{value:.4g}" if self.metric in LOWER_IS_BETTER else f"{100 * value:.1f}"
 
 
@@ -65,7 +72,7 @@ def _grouped(rows: Iterable[Row], name: str) -> dict[Any, list[Row]]:
 
 def _summary(rows: Sequence[Row], metric: str) -> Summary:
     seeds = list(_grouped(rows, "seed").values())
-    worst = math.inf if metric in LOWER_IS_BETTER else 0.0
+    worst = math.inf if metric in LOWER_IS_BETTER else math.nan if metric == _NO_SCORE else 0.0
     return Summary(
         metric=metric,
         lengths=[(row["min_length"], row["max_length"]) for row in seeds[0]],
@@ -82,18 +89,24 @@ def summaries(rows: Iterable[Row]) -> dict[str, dict[str, Summary]]:
     """Returns a summary for each task and model."""
     found = {}
     for task, of_task in _grouped(rows, "task").items():
-        metric = next((row["metric"] for row in of_task if row["metric"]), "loss")
+        metric = next((row["metric"] for row in of_task if row["metric"]), _NO_SCORE)
         by_model = _grouped(of_task, "model").items()
         found[task] = {model: _summary(of_model, metric) for model, of_model in by_model}
     return found
 
 
+def _as_text(name: str) -> str:
+    """Returns a user's name as Markdown that shows it as it is, within one cell."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(_checks.printable(str(name)).split()))
+
+
 def _cells(task: str, model: str, summary: Summary) -> list[str]:
     trained, longer, shown = summary.trained(), summary.longer(), summary.shown
+    task, model = _as_text(task), _as_text(model)
     return [
         task,
         f"{model} ({summary.diverged} diverged)" if summary.diverged else model,
-        summary.metric + (", on validation" if summary.first["split"] == "validation" else ""),
+        f"{summary.metric}, on {summary.first['split']}",
         " ".join(map(str, summary.trained_lengths)),
         f"{shown(statistics.median(trained))} (best {shown(summary.best(trained))})",
         shown(statistics.median(longer)) if longer else "",
@@ -123,7 +136,8 @@ class Comparison:
             lines += [_cells(task, model, summary) for model, summary in by_model.items()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        table = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        return f"{table}\n\nEach score is of a run's last checkpoint."
 
     def _repr_markdown_(self) -> str:
         return str(self)

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,23 +11,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc._checks import UserError
+from dnc import _checks
+from dnc._checks import SettingError, UserError
+from dnc._comparing import terms
 from dnc._comparing.plan import Band, Pairing, longest_in_stage
 from dnc._models import MemoryConfig, shapes
-from dnc._models.base import Params
 from dnc._scoring.evaluation import evaluate
-from dnc._storage import checkpoint, files, provenance
+from dnc._storage import checkpoint, files
 from dnc._storage.log import Row
 from dnc._training.train import train
-from dnc.tasks import Task, _base
-from dnc.tasks._adapter import Adapted
+from dnc.tasks._dataset import DataSet
 
 LOWER_IS_BETTER = "mse", "loss"
 # A pairing is judged by the first of these that its task has.
 _METRICS = "score", "accuracy", "bit_accuracy", *LOWER_IS_BETTER
-_GENERATED_SEQUENCES = 256
-# These may change when a comparison resumes.
-_INCIDENTAL = "device", "kernel", "tensorboard", "checkpoint_interval", "seed"
+_RESULT = "result.json"
+_ROUNDING = 1e-3  # by which another processor may change a score
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -46,67 +44,99 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     files.write_atomically(path, json.dumps(record, indent=1).encode())
 
 
-def _checksum(task: Task, split: str) -> int:
-    """Returns a hash of a split's first sequences, without their padding."""
-    batch = next(Adapted(task).scored(split, 8))
-    is_live = np.arange(batch.mask.shape[1]) < _base.lengths_of(batch.mask)[:, None]
-    parts = batch.inputs[is_live], batch.targets[batch.mask != 0], batch.mask[is_live]
-    return zlib.crc32(b"".join(part.astype(np.float32).tobytes() for part in parts))
-
-
-def _terms(pairing: Pairing, num_sequences: int | None) -> dict[str, Any]:
-    """Returns all that a run's results depend on, beside its rate and its seed."""
-    model, task = checkpoint.describe(pairing.config), checkpoint.describe(pairing.task)
-    training = dataclasses.asdict(pairing.train).items()
-    terms = {
-        **{f"the model's {name}": value for name, value in model["settings"].items()},
-        **{f"the task's {name}": value for name, value in task["settings"].items()},
-        **{name: value for name, value in training if name not in _INCIDENTAL},
-        "lengths": [band.longest for band in pairing.bands[1:]],
-        "num_sequences": num_sequences,
-        "model": model["name"],
-        "the model's code": provenance.digest(pairing.config),
-        "the task's data": _checksum(pairing.task, "validation"),
-    }
-    return json.loads(json.dumps(terms))
-
-
 class Runs:
     """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""
 
     def __init__(
-        self, pairing: Pairing, root: Path, num_sequences: int | None, say: Callable[[str], None]
+        self,
+        pairing: Pairing,
+        root: Path,
+        data: terms.Data,
+        as_is: bool,
+        say: Callable[[str], None],
     ) -> None:
         """Refuses a folder whose results were made on other terms."""
-        self.pairing, self._num_sequences, self._say = pairing, num_sequences, say
+        self.pairing, self._data, self._as_is, self._say = pairing, data, as_is, say
         self.folder = root / pairing.task_name / pairing.model_name
-        task = pairing.task
-        is_data_set = Adapted(task).held_out("validation", 1) is not None
-        if num_sequences is None and not is_data_set:
-            self._num_sequences = _GENERATED_SEQUENCES
-        has_no_test = is_data_set and _checksum(task, "test") == _checksum(task, "validation")
-        self._split = "validation" if has_no_test else "test"
-        self._terms = _terms(pairing, self._num_sequences)
-        self._refuse_other_terms()
+        self._scoring = {
+            "lengths": [band.longest for band in pairing.bands[1:]],
+            "num_sequences": data.num_sequences,
+        }
+        self._checked_terms()
+        if not as_is:
+            self._refuse_other_scores()
 
-    def _refuse_other_terms(self) -> None:
+    def _refusal(self, what: str, is_in_doubt: bool = True) -> SettingError:
+        return SettingError(
+            f"The runs in {_checks.literal(self.folder)} differ in {_checks.literal(what)}. "
+            "Compare in another folder, or delete that one."
+            + " To keep them and their scores all the same, set @runs_as_is."
+            * is_in_doubt
+        )
+
+    def _found(self, *names: str) -> list[Path]:
+        return sorted(file for name in names for file in self.folder.glob(f"rate_*/*/{name}"))
+
+    def _checked_terms(self) -> dict[str, Any]:
+        """Returns what terms.json is to hold, or refuses runs that were made on other terms."""
+        pairing, new = self.pairing, self._scoring | {"data": self._data.checksum}
+        if not self._found(checkpoint.FILE, _RESULT):
+            return new
         old = _read(self.folder / "terms.json")
-        if not (old and any(self.folder.glob("rate_*"))):
+        others = [(n, old.get(n), now) for n, now in self._scoring.items() if old.get(n) != now]
+        stored = list(map(files.read, self._found(checkpoint.FILE)))
+        others += [other for run in stored for other in terms.other_settings(pairing, run, old)]
+        if others:
+            raise self._refusal("{}: they have {}, not {}".format(*others[0]), is_in_doubt=False)
+        if self._as_is:
+            return old
+        if not stored:
+            raise self._refusal("ways that cannot be told, as their checkpoints are gone")
+        if terms.has_other_data(pairing, old, self._data):
+            raise self._refusal("the task's data, which has changed since")
+        if any(terms.has_other_code(pairing, run) for run in stored):
+            raise self._refusal("the model's code")
+        return old | new
+
+    def _refuse_other_scores(self) -> None:
+        """Scores one run again. That shows any edit that matters, of a model or of a task."""
+        places = [file.parent for file in self._found(checkpoint.FILE)]
+        records = [(place, _read(place / _RESULT)) for place in places]
+        scored = [(place, record) for place, record in records if record.get("validation")]
+        if not scored:
             return
-        for name, new in self._terms.items():
-            if old.get(name) != new:
-                raise UserError(
-                    f"The runs in {self.folder} differ in {name}: they have {old.get(name)}, not "
-                    f"{new}. Compare in another folder, or delete that one."
+        place, record = max(scored, key=lambda each: "test" in each[1])
+        band, split, kept = self._tuning_band, "validation", record["validation"]
+        if "test" in record:  # the shortest sequences, on which rounding has the least effect
+            band, split, kept = self.pairing.bands[0], self._data.split, record["test"][0]
+        try:
+            now = self._score(place, band, split)
+        except UserError as error:
+            raise self._refusal("the task's data or the model's parameters") from error
+        for name in kept | now:
+            value, again = kept.get(name, math.nan), now.get(name, math.nan)
+            slack = 1e-5 if name in LOWER_IS_BETTER else 0.01
+            if not np.isclose(again, value, _ROUNDING, slack, equal_nan=True):
+                raise self._refusal(
+                    f"their data or their code: {place.relative_to(self.folder)} had a {name} of "
+                    f"{value:.5g}, and gets {again:.5g}"
                 )
 
-    def _score(self, params: Params, band: Band, split: str) -> dict[str, float]:
-        settings = self.pairing.train
+    @property
+    def _tuning_band(self) -> Band:
+        """The shortest lengths past those trained on, if there are any."""
+        return self.pairing.bands[:2][-1]
+
+    def _score(self, place: Path, band: Band, split: str) -> dict[str, float]:
+        """Returns the scores of a run's last checkpoint."""
+        stored, task, settings = files.read(place), band.task, self.pairing.train
+        if isinstance(task, DataSet):  # only the run knows what it was trained on
+            task = task.resuming(stored.task["settings"]) if stored.task["settings"] else task
         scores = evaluate(
             band.config,
-            params,
-            band.task,
-            num_sequences=self._num_sequences,
+            stored.run(self.pairing.config, None).params,
+            task,
+            num_sequences=self._data.num_sequences,
             split=split,
             device=settings.device,
             kernel=settings.kernel,
@@ -119,18 +149,16 @@ class Runs:
     def _trained(self, rate: float, seed: int) -> dict[str, Any]:
         """Returns a run's record once it has been trained, and scored on validation."""
         pairing, place = self.pairing, self._place(rate, seed)
-        record = _read(place / "result.json")
+        record = _read(place / _RESULT)
         if "validation" in record:
             return record
         began = time.process_time() - record.get("cpu_seconds", 0)
 
         def note_time(_: object = None) -> None:
             record["cpu_seconds"] = time.process_time() - began
-            _write(place / "result.json", record)
+            _write(place / _RESULT, record)
 
         settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
-        # The shortest lengths past those trained on, if there are any.
-        band = pairing.bands[1] if len(pairing.bands) > 1 else pairing.bands[0]
         try:
             run = train(
                 pairing.config, pairing.task, settings, place, quiet=True, callbacks=[note_time]
@@ -140,11 +168,11 @@ class Runs:
             record["validation"] = None
         else:
             note_time()
-            record["validation"] = self._score(run.params, band, "validation")
+            record["validation"] = self._score(place, self._tuning_band, "validation")
             record["trained_length"] = pairing.bands[0].longest
             if settings.curriculum:
                 record["trained_length"] = longest_in_stage(pairing.task, run.stage)
-        _write(place / "result.json", record)
+        _write(place / _RESULT, record)
         ending = "diverged"
         if scores := record["validation"]:
             ending = f"validation {metric_of(scores)} {scores[metric_of(scores)]:.4g}"
@@ -155,21 +183,20 @@ class Runs:
         return record
 
     def _tested(self, rate: float, seed: int) -> dict[str, Any]:
-        """Returns a run's record, with its test scores in each band unless it diverged."""
+        """Returns a run's record, with the scores to report in each band unless it diverged."""
         record, place = self._trained(rate, seed), self._place(rate, seed)
         bands = self.pairing.bands
         if "test" not in record:
             record["test"] = [{} for _ in bands]
             if record["validation"]:
-                params = files.read(place).run(self.pairing.config, None).params
-                record["test"] = [self._score(params, band, "test") for band in bands]
-            _write(place / "result.json", record)
+                record["test"] = [self._score(place, band, self._data.split) for band in bands]
+            _write(place / _RESULT, record)
         return record
 
     def complete(self, rates: Sequence[float], seeds: Sequence[int]) -> list[Row]:
         """Does what is left to do, and returns a row for each seed and band at the best rate."""
-        self._refuse_other_terms()  # another process may have begun since they were last read
-        _write(self.folder / "terms.json", self._terms)
+        # Another process may have begun since the terms were last checked.
+        _write(self.folder / "terms.json", self._checked_terms())
         rate = max(rates, key=lambda rate: _rank(self._trained(rate, seeds[0])["validation"]))
         return [row for seed in seeds for row in self._rows(rate, seed)]
 
@@ -186,7 +213,7 @@ class Runs:
                 "min_length": band.shortest,
                 "max_length": band.longest,
                 "trained_length": record.get("trained_length"),
-                "split": self._split,
+                "split": self._data.split,
                 "metric": metric,
                 "value": scores[metric] if metric else math.nan,
                 "sequence_accuracy": scores.get("sequence_accuracy"),
@@ -194,6 +221,7 @@ class Runs:
                 "slots": band.config.memory_size if isinstance(band.config, MemoryConfig) else None,
                 "state_size": band.state_size,
                 "cpu_seconds": round(record["cpu_seconds"], 1),
+                "checkpoint": "last",
             }
 
 

@@ -6,10 +6,7 @@ other models, and the package's equations may have been replaced or edited.
 
 import dataclasses
 import functools
-import hashlib
 import inspect
-import json
-import sys
 import textwrap
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -97,17 +94,6 @@ def record(config: ModelConfig) -> Record:
             edited |= stock.edited(build.equations)
     classes = {path: _describe_class(type(model)) for path, model in _models_in(config)}
     return {"classes": classes, "replaced": replaced, "edited": edited}
-
-
-def digest(config: ModelConfig) -> str:
-    """Returns a short hash of a model's code, which is the same wherever that code is kept."""
-    found = record(config)
-    methods = {path: each.get("methods") for path, each in found["classes"].items()}
-    # No kernel knows the files of a model such as the Transformer as they were.
-    kinds = [] if equations.stock_of(config) else filter(_is_ours, type(config).__mro__)
-    files = [equations.digest(inspect.getsource(sys.modules[kind.__module__])) for kind in kinds]
-    text = json.dumps([methods, files, found["replaced"], found["edited"]], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
