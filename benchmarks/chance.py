@@ -8,6 +8,7 @@ Answers are not evenly spread, so that is not always one over the number of symb
 import collections
 import functools
 import statistics
+from typing import Any
 
 import common
 import numpy as np
@@ -31,7 +32,7 @@ def of(name: str, lengths: tuple[int, int]) -> float:
         drawn = rng.integers(max(lengths[0], task.shortest), lengths[1] + 1, _QUESTIONS)
         return [task.example(rng, length)[1] for length in drawn.tolist()]
 
-    worth: dict[int, dict[str, float]] = collections.defaultdict(collections.Counter)
+    worth: dict[int, Any] = collections.defaultdict(collections.Counter)
     for answer in answers():
         for place, symbol in enumerate(answer):
             worth[place][symbol] += 1 / len(answer)

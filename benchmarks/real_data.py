@@ -154,7 +154,7 @@ def _costs() -> list[list[str]]:
                     "train.py",
                     f"--task {task} {settings} --num_training_iterations 100",
                 ),
-                "Score the test part": ("evaluate.py", ""),
+                "Score what is held out": ("evaluate.py", ""),
             }
             if task != "text":
                 commands["Predict everything"] = "evaluate.py", "--predict predictions"

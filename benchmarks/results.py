@@ -37,13 +37,16 @@ def _folder(task: str, model: str) -> Path:
 
 def train(task: str, model: str, seeds: int, sequences: int | None = None) -> list[dnc.Run]:
     """Returns a model's runs, trained for at most so many sequences, or else for five minutes."""
-    limit = f"--max_seconds={_SECONDS}"
+    limit = [f"--max_seconds={_SECONDS}"]
     if sequences:
-        batch_size = dnc.recipe(task, model, "paper")[2].batch_size
-        limit = f"--num_training_iterations={math.ceil(sequences / batch_size)}"
+        preset = dnc.recipe(task, model, "paper")[2]
+        limit = [
+            f"--num_training_iterations={math.ceil(sequences / preset.batch_size)}",
+            f"--decay_iterations={preset.decay_iterations}",  # the limit cuts the schedule short
+        ]
     folder = _folder(task, model)
     names = f"--task={task}", f"--model={model}", "--preset=paper", "--device=cpu"
-    common.train(*names, f"--seeds={seeds}", limit, f"--checkpoint_dir={folder}")
+    common.train(*names, f"--seeds={seeds}", *limit, f"--checkpoint_dir={folder}")
     return [dnc.load(folder / f"seed_{seed}") for seed in range(seeds)]
 
 

@@ -5,6 +5,7 @@ python benchmarks/staleness.py
 
 import collections
 import concurrent.futures
+import dataclasses
 import functools
 import itertools
 import multiprocessing
@@ -79,7 +80,9 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
 
 def simulate(trial: Trial) -> list[float]:
     """Returns the updates that each seed took to solve the task, or infinity if it failed."""
-    made = plan.make(*trial.recipe(num_training_iterations=_MOST_UPDATES), seeds=1)
+    config, task, preset = trial.recipe()  # given the limit, it would stretch its decay to that
+    limited = dataclasses.replace(preset, num_training_iterations=_MOST_UPDATES)
+    made = plan.make(config, task, limited, seeds=1)
     scorer = Scorer(
         made.update.objective, made.feed.stages[-1], made.placement.local, made.feed.time, 0
     )

@@ -127,7 +127,6 @@ def _main(given: command.Settings) -> None:
         given["lengths"] = _numbers("lengths", request.lengths.lower().replace("none", ""), int)
     check_device(device := given.get("device", "auto"))
     runtime.start(device, given.get("workers", 1) if given.get("strategy") == "sync" else 1)
-    runtime.fix_thread_counts()
     models, tasks = _named("models", request.models), _named("tasks", request.tasks)
     try:
         _compare.compare(models, tasks, request.folder, **given)
