@@ -25,6 +25,8 @@ _VALIDATION_SHARE = 0.1
 _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
 _MOST_NAMED = 5
+# In a training story of each task. A model that is shipped without its data cannot count them.
+_MOST_FACTS = (10, 68, 224, 2, 126, 26, 52, 50, 10, 10, 10, 10, 10, 14, 8, 9, 2, 20, 5, 12)
 _JOINT: dict[str, Any] = dict(
     task_weights="2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:0.5,17:6,18:2,19:2.5,20:2",
     token_embedding_size=48,
@@ -383,28 +385,28 @@ class Babi(DataSet):
         Each question gets one blank. Put `-` after it as many times as the answer has words to get
         more. Line numbers are ignored, and the answer after a tab only sets the number of blanks.
         """
-        symbols: list[str] = []
-        for line in _stories.unwrapped(story):
-            line = re.sub(
-                r"\? *\t\s*([^\W\d][^\d.?]*)(?![^\d]*[.?])",
-                lambda given: "?" + " -" * len(_stories.tokens(given[1])),
-                line,
-            )
-            for text, mark, blanks in re.findall(r"([^?]*)(\??)([-\s]*)", line):
-                words = list(_stories.tokens(text))
-                if mark:
-                    words += ["?"] + [_stories.BLANK] * max(1, blanks.count("-"))
-                elif words and words[-1] != ".":
-                    words.append(".")
-                symbols += words
-        if "?" not in symbols:
-            raise UserError("The story has no question; end one with a question mark.")
-        if len(symbols) > _stories.MOST_TOKENS:
-            raise UserError(
-                f"The story has {len(symbols):,} tokens; the limit is {_stories.MOST_TOKENS:,}."
-            )
+        symbols = _stories.typed(story)
         one_hot = self._numbers(symbols)[:, None] == np.arange(self.input_size)
         return symbols, one_hot.astype(np.float32)
+
+    def slots_for(self, symbols: Sequence[str], memory_size: int) -> int:
+        """Returns the slots to read a story with, for a model that was trained with `memory_size`.
+
+        That is one for each sentence, if it has more. Slots do not make up for training, so a story
+        is refused if it has more words than slots, and more facts than any that was trained on.
+        """
+        facts = symbols.count(".")
+        most = max(_MOST_FACTS[task - 1] for task in _task_numbers(self.babi_tasks))
+        if len(symbols) > memory_size and facts > most:
+            if self.data and Path(self.data).exists():  # the files may be the user's own
+                most = max(s.tokens.count(".") for part, _ in self._parts.values() for s in part)
+            if facts > most:
+                raise SettingError(
+                    f"The story has {facts:,} facts, and the model was trained on at most {most}, "
+                    f"with {memory_size:,} slots. Shorten it or, to have it answered all the same, "
+                    f"set @memory_size; {len(symbols)} gives each word a slot."
+                )
+        return max(memory_size, facts + symbols.count("?"))
 
     def answers(self, symbols: Sequence[str], outputs: np.ndarray) -> list[tuple[str, str]]:
         """Returns each question among the tokens, with its answer from the model's outputs."""

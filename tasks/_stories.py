@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 
 from dnc._checks import UserError
 
 MOST_TOKENS = 4000
+_MOST_CHARACTERS = 100 * MOST_TOKENS
+_TAIL = 200  # the characters at a line's end that tell whether the next goes on from it
 BLANK = "-"
 _FEWEST_WORDS = 3  # in a sentence of bAbI's
 _QUESTION_WORDS = {"where", "what", "who", "why", "how"}
@@ -15,8 +18,9 @@ _NEVER_LAST = {"the", "a", "to", "and", "or", "in", "is", "are", "from", "than",
 _TOKEN = re.compile(r"(?:[^\W\d_]|[\u0900-\u0963])+|[.?]")
 # People's editors turn tabs into spaces, so the question mark is what ends a question.
 _LINE = re.compile(
-    r"(\d{1,9})\s+(?:([^?\t]+(?:\?\s*)?[.\u0964])|([^?\t]+\?)\s*([^\W\d][^\d?]*?)[\s\d]*)"
+    r"(\d{1,9})\s++(?:([^?\t]+(?:\?\s*)?[.\u0964])|([^?\t]+\?)\s*([^\W\d][^\d?]*+)[\s\d]*)"
 )
+_GIVEN_ANSWER = re.compile(r"\? *\t\s*([^\W\d][^\d.?]*+)(?![.?])")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,34 +34,65 @@ class Story:
 @functools.lru_cache(maxsize=2**14)  # the same sentences come again and again
 def tokens(text: str) -> tuple[str, ...]:
     """Returns lower-case words, full stops and question marks. Numbers are dropped."""
+    # An accent that is stored apart from its letter would split the word.
+    text = re.sub(
+        r".[\u0300-\u036f]{1,3}", lambda part: unicodedata.normalize("NFC", part[0]), text
+    )
     # The Hindi files end some statements with "?.", and Devanagari's full stop is the danda.
     return tuple(_TOKEN.findall(re.sub(r"\?\s*\.|\u0964", ".", text.lower())))
 
 
 def apart(text: str) -> list[str]:
     """Returns the stories of a typed text. After a question, a line numbered 1 begins another."""
-    stories = [""]
+    stories: list[str] = []
+    pieces: list[str] = []
     for piece in re.split(r"(?<=[\r\n])(?=[ \t]*1[.):]?[ \t]+[^\W\d])", text):
-        if "?" in stories[-1]:
-            stories.append("")
-        stories[-1] += piece
-    return stories if "?" in stories[-1] else stories[:-1] or stories
+        pieces.append(piece)
+        if "?" in piece:
+            stories.append("".join(pieces))
+            pieces = []
+    return stories or [text]
 
 
-def unwrapped(text: str) -> list[str]:
+def typed(text: str) -> list[str]:
+    """Returns the tokens of a typed story, with the blanks that follow its questions."""
+    if len(text) > _MOST_CHARACTERS:
+        raise UserError(
+            f"The story has {len(text):,} characters; the limit is {_MOST_CHARACTERS:,}."
+        )
+    symbols: list[str] = []
+    for line in _unwrapped(re.sub(r"\b!+", ".", text)):
+        line = _GIVEN_ANSWER.sub(lambda given: "?" + " -" * len(tokens(given[1])), line)
+        for part, mark, blanks in re.findall(r"([^?]*)(\??)([-\s]*)", line):
+            words = list(tokens(part))
+            if mark:
+                words += ["?"] + [BLANK] * max(1, blanks.count("-"))
+            elif words and words[-1] != ".":
+                words.append(".")
+            symbols += words
+    if "?" not in symbols:
+        raise UserError("The story has no question; end one with a question mark.")
+    if len(symbols) > MOST_TOKENS:
+        raise UserError(f"The story has {len(symbols):,} tokens; the limit is {MOST_TOKENS:,}.")
+    return symbols
+
+
+def _unwrapped(text: str) -> list[str]:
     """Returns the lines of a typed story, with those joined that a sentence was wrapped over.
 
     A line that lacks a full stop is a sentence all the same, unless the next is plainly its rest.
     """
-    lines: list[str] = []
+    lines: list[list[str]] = []
     text = re.sub(r"(?m)^([ \t]*\d+)\.(?=\s)", r"\1", text)  # a list's "1." is a number
-    has_stops = "." in text
+    has_stops, tail = "." in text, ""
     for line in text.splitlines():
-        if lines and _goes_on(lines[-1], line.strip(), has_stops):
-            lines[-1] += " " + line
-        else:  # an editor may have made spaces of the tab before an answer and its facts
-            lines.append(re.sub(r"\? +(?=[^\W\d][^\d.?]*\s\d[\d\s]*$)", "?\t", line))
-    return lines
+        if not _goes_on(tail, line.strip(), has_stops):
+            # An editor may have made spaces of the tab before an answer and its facts.
+            line, tail = re.sub(r"\? +(?=[^\W\d][^\d.?]*\s\d[\d\s]*$)", "?\t", line), ""
+            lines.append([])
+        lines[-1].append(line)
+        tail = f"{tail} {line}".rstrip(" ")[-_TAIL:]
+    return list(map(" ".join, lines))
 
 
 def _goes_on(line: str, following: str, has_stops: bool) -> bool:

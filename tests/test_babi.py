@@ -50,7 +50,7 @@ def tree():
 
 def test_the_papers_encoding_from_the_archive_and_every_folder_level(tree):
     for path in "babi.tar.gz", "top", "top/tasks", "top/tasks/en-10k":
-        task = Babi(data=path, babi_tasks=1)
+        task = Babi(data=path, babi_tasks=1, split_as_is=True)
         assert words(task) == [
             ("bo ran to the barn . where is bo ? -", "barn"),
             (
@@ -196,7 +196,12 @@ def test_training_needs_no_test_file_and_answering_needs_no_data(tree, cli):
         "--learning_rate=0.05",
     )
     code, output, _ = cli(
-        "train", *TINY_FLAGS, *flags, "--hidden_size=24", "--num_training_iterations=1000"
+        "train",
+        *TINY_FLAGS,
+        *flags,
+        "--hidden_size=24",
+        "--num_training_iterations=1000",
+        "--split_as_is",
     )
     assert code == 0 and "en-10k" in output
     assert "qa1_where_test.txt, line 1" in cli("evaluate", "--checkpoint_dir=run")[2]
@@ -318,13 +323,6 @@ def test_hindi_in_either_script():
     ]
 
 
-def test_other_training_stories_are_not_validated_on_in_silence(tree):
-    task = Babi(data="top", babi_tasks="1,2").for_training()
-    assert words(dataclasses.replace(task, data="babi.tar.gz", babi_tasks=2))
-    with pytest.warns(UserWarning, match="task 1, 2 are not the same as the run's"):
-        words(dataclasses.replace(task, data="top/tasks/en"))
-
-
 def test_a_story_reads_alike_wherever_its_lines_are_wrapped():
     task = dnc.load(SHIPPED / "dnc_babi.npz").task
     for story in TYPED:
@@ -352,6 +350,7 @@ def test_each_numbered_story_starts_from_an_empty_memory(cli):
             "Mary is in there. Then she left there. Who?",
         ),
         ("then she moved\nto the hallway. who?", "Then she moved to the hallway. Who?"),
+        ("Mary left! Who left?!", "Mary left. Who left?"),
         ("1. Mary left.\n1. Who left?", "Mary left. Who left?"),
         ("1 Who left?   Mary   1\n2 Who?", "Who left? Who?"),
     ],

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dnc._checks import SettingError
+from dnc._checks import SettingError, literal
 from dnc._cli import display, terminal, trying
 from dnc._cli.pictures import Pictures, trace
 from dnc._models import MemoryConfig
@@ -24,6 +24,7 @@ from dnc.tasks._dataset import DataSet
 from dnc.tasks._graphs import GraphTask
 
 Result = tuple[dict[str, Any], str]
+_MOST_SLOTS_UNASKED = 1024  # with temporal links, a question's time grows as the cube of its steps
 
 
 def export(run: Run, path: Path) -> Result:
@@ -85,34 +86,53 @@ def _story_text(story: str) -> str:
     if os.path.isfile(story):  # noqa: PTH113 (Path.is_file raises for text as long as a story)
         return _text_files.read(Path(story))
     if "?" not in story:
-        raise SettingError(f"@story={story!r} is neither a file nor a story with a question mark.")
+        said = literal(repr(story))
+        raise SettingError(f"@story={said} is neither a file nor a story with a question mark.")
     return story
 
 
-def answer(run: Run, story: str, kernel: str, pictures: Pictures | None) -> Result:
-    """Has a bAbI model answer the questions in a story."""
+def _with_slots(run: Run, slots: int) -> Run:
+    return dataclasses.replace(run, config=dataclasses.replace(run.config, memory_size=slots))  # type: ignore[call-arg]
+
+
+def answer(
+    run: Run, story: str, kernel: str, pictures: Pictures | None, keep_slots: bool = False
+) -> Result:
+    """Has a bAbI model answer the questions in a story, with the slots that it needs."""
     task = run.task
     if not isinstance(task, Babi):
         raise SettingError("@story needs a model trained with @task=babi.")
-    encoded = list(map(task.encode, _stories.apart(_story_text(story))))
-    pairs = []
-    for symbols, inputs in encoded:
-        outputs = prediction.outputs(run, kernel, inputs[None], np.array([len(inputs)]))
+    stories, pairs = _stories.apart(_story_text(story)), []
+    for number, (symbols, inputs) in enumerate(map(task.encode, stories)):
+        sized = run
+        if isinstance(run.config, MemoryConfig) and not keep_slots:
+            sized = _with_slots(run, task.slots_for(symbols, run.config.memory_size))
+        outputs = prediction.outputs(sized, kernel, inputs[None], np.array([len(inputs)]))
         pairs += task.answers(symbols, outputs[0])
+        if pictures and number == 0:
+            pictures.of_reading(trace(sized, inputs), inputs, task)
     lines = [f"{question} {answer}" for question, answer in pairs]
     if pictures:
-        inputs = encoded[0][1]
-        pictures.of_reading(trace(run, inputs), inputs, task)
-        lines.append(pictures.write() + (", for the first story" if len(encoded) > 1 else ""))
+        lines.append(pictures.write() + (", for the first story" if len(stories) > 1 else ""))
     return {"answers": [{"question": q, "answer": a} for q, a in pairs]}, "\n".join(lines)
 
 
-def ask(run: Run, text: str, seed: int, kernel: str, pictures: Pictures | None) -> Result:
+def ask(
+    run: Run, text: str, seed: int, kernel: str, pictures: Pictures | None, keep_slots: bool = False
+) -> Result:
     """Has a model answer a question about a file's graph, and says whether it is right."""
     if not isinstance(run.task, GraphTask):
         raise SettingError("@question needs a model of traversal, shortest_path or inference.")
     names = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
     question = run.task.ask(*names, seed=seed)
+    steps = question.batch.inputs.shape[1]
+    if isinstance(run.config, MemoryConfig) and run.config.memory_size < steps and not keep_slots:
+        if steps > _MOST_SLOTS_UNASKED:
+            raise SettingError(
+                f"This question needs a slot for each of its {steps:,} steps, which is slow. Use a "
+                f"part of the graph, or set @memory_size={steps}."
+            )
+        run = _with_slots(run, steps)
     played = trying.play(run, question.task, question.batch, kernel)
     answer = question.answer(played, trying.outputs(run, played.inputs, kernel))
     lines = display.route(answer.steps)
