@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,19 @@ from dnc.tasks import _base, _dataset, _held_out
 from dnc.tasks._held_out import TEST, TRAIN, VALIDATION, Record
 
 _FEW_CLASSES = 20
-_LOOKED_AT = 2000  # sequences, in the search for overlaps
+_LOOKED_AT = 200  # sequences, in the search for overlaps
+_STEPS_AT_A_TIME = 2**18
 _AS_IS = "or set @split_as_is to take the split as it is"
 
 
 def _step_numbers(inputs: np.ndarray) -> np.ndarray:
     """Returns a number for each step, which is the same if the data was saved in float32."""
-    values = np.nan_to_num(inputs.astype(np.float64), copy=False).clip(-3e38, 3e38)
-    spread, size = np.ptp(values, axis=0), abs(values).max(0)
-    if (spread > 1e-4 * size).any():  # or float32 would make all the steps alike
-        values = values.astype(np.float32)
-    words = np.ascontiguousarray(values + 0).view(np.uint32)  # adding 0 drops the sign of -0.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        low, high = (each.reduce(inputs, 0).astype(np.float64) for each in (np.fmin, np.fmax))
+        is_coarse = (high - low > 1e-4 * abs(high)).any()  # or float32 would make all steps alike
+        values = np.nan_to_num(inputs.astype(np.float32 if is_coarse else np.float64), copy=False)
+    values += 0  # which drops the sign of -0.0
+    words = np.ascontiguousarray(values).view(np.uint32)
     return np.einsum("sc,c->s", words, _held_out.mixed(np.arange(words.shape[1])), dtype=np.uint64)
 
 
@@ -136,16 +139,23 @@ class Data:
                 f"and held out. Add sequences of the rare class, {_AS_IS}."
             )
 
-    def _ends(self, rows: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the digests of sequences' heads and tails of `least` steps or more, and whose."""
-        owners, steps = _base.ragged((self._lengths[rows] - least).clip(0))
-        starts, lengths, steps = (
-            self._starts[rows[owners]],
-            self._lengths[rows[owners]],
-            steps + least,
-        )
-        heads = self._hashes.of(starts, starts + steps)
-        return heads, self._hashes.of(starts + lengths - steps, starts + lengths), rows[owners]
+    def _ends(self, rows: np.ndarray, least: int, tails: bool) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields, in parts, the digests of sequences' heads or tails of `least` steps or more."""
+        for part in np.array_split(rows, 1 + self._lengths[rows].sum() // _STEPS_AT_A_TIME):
+            owners, steps = _base.ragged((self._lengths[part] - least).clip(0))
+            owners, steps = part[owners], steps + least
+            starts = self._starts[owners] + tails * (self._lengths[owners] - steps)
+            yield self._hashes.of(starts, starts + steps), owners
+
+    def _meeting(self, rows: np.ndarray, few: np.ndarray, least: int, tails: bool) -> np.ndarray:
+        """Returns the rows whose `tails` are the heads of a few others, or else the reverse."""
+        others = np.unique(np.concatenate([each for each, _ in self._ends(few, least, not tails)]))
+        met = [np.zeros(0, np.int64)]
+        for digests, owners in self._ends(rows, least, tails) if len(others) else ():
+            met.append(
+                owners[others.take(np.searchsorted(others, digests), mode="clip") == digests]
+            )
+        return np.unique(np.concatenate(met))
 
     @functools.cached_property
     def _telling_steps(self) -> int:
@@ -158,18 +168,17 @@ class Data:
             long = starts[lengths >= steps]
             if len(np.unique(self._hashes.of(long, long + steps))) > 0.9 * len(long):
                 sample = self._distinct[_base.spread(len(starts), _LOOKED_AT)]
-                _, tails, owners = self._ends(sample, 2 * steps)
-                goes_on = np.isin(tails, self._ends(self._distinct, 2 * steps)[0])
-                return steps if len(np.unique(owners[goes_on])) > len(sample) / 4 else 0
+                followers = self._meeting(self._distinct, sample, 2 * steps, tails=False)
+                followed = self._meeting(sample, followers, 2 * steps, tails=True)
+                return steps if len(followed) > len(sample) / 4 else 0
         return 0
 
     def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:
         """Returns the training sequences, without windows that overlap a held-out one."""
         if not self._telling_steps:
             return train
-        heads, tails, owners = self._ends(train, self._telling_steps)
-        held_heads, held_tails, _ = self._ends(validation, self._telling_steps)
-        clear = np.setdiff1d(train, owners[np.isin(tails, held_heads) | np.isin(heads, held_tails)])
+        near = (self._meeting(train, validation, self._telling_steps, end) for end in (False, True))
+        clear = np.setdiff1d(train, np.union1d(*near))
         if len(clear) < len(train) and (not in_order or 2 * len(clear) < len(train)):
             raise SettingError(
                 "The sequences overlap, as windows of a series do, so the held-out ones share "

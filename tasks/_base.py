@@ -226,8 +226,8 @@ def random_bits(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 def ragged(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the sequence and the position of every element of sequences with these lengths."""
-    rows, positions = np.nonzero(np.arange(lengths.max(initial=0)) < lengths[:, None])
-    return rows, positions
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
 
 
 def stages(task: _Ranged, *nouns: str) -> list[_Ranged]:

@@ -21,10 +21,12 @@ _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
 
 def mixed(numbers: np.ndarray) -> np.ndarray:
     """Returns a 64-bit hash of each whole number, by the finaliser of SplitMix64."""
-    bits = numbers.astype(np.uint64) + _BASE
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    return bits ^ bits >> 31
+    bits = numbers.astype(np.uint64)
+    bits += _BASE
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        bits ^= bits >> shift
+        bits *= factor
+    return bits
 
 
 class Hashes:
@@ -32,9 +34,10 @@ class Hashes:
 
     def __init__(self, items: np.ndarray) -> None:
         def powers(base: int) -> np.ndarray:
-            return np.cumprod(np.full(len(items), base, np.uint64))
+            return np.cumprod(np.broadcast_to(np.uint64(base), len(items)))
 
-        self._sums = np.insert(np.cumsum(mixed(items) * powers(_BASE)), 0, 0)
+        self._sums = np.zeros(len(items) + 1, np.uint64)
+        np.cumsum(mixed(items) * powers(_BASE), out=self._sums[1:])
         self._shifts = powers(pow(_BASE, -1, 2**64))
 
     def of(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

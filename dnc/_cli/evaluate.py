@@ -168,10 +168,9 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
         *files.inputs_of(run.task),
     )
     if request.export:
-        return actions.export(run, files.writable(request.export, "metadata", *inputs))
+        return actions.export(run, files.writable(request.export, files.MODEL, *inputs))
     if request.predict:
-        holding = "steps_ahead" if stored.task["name"] == "table" else "predictions"
-        path = files.writable(request.predict, holding, *inputs)
+        path = files.writable(request.predict, files.PREDICTIONS, *inputs)
         return actions.predict(run, path, request.kernel, request.options_of("predict"))
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
     if request.story is not None:

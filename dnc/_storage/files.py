@@ -20,6 +20,8 @@ from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
 
 Location = str | os.PathLike[str]
+# The kinds of output, by an array or a column that each has.
+MODEL, PREDICTIONS = {"metadata"}, {"predictions", "steps_ahead"}
 OF_A_RUN = FILE, BEST_FILE, log.FILE
 OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
@@ -125,7 +127,7 @@ def save(run: Run, location: Location) -> None:
     """
     if not isinstance(run, Run):
         raise UserError(f"dnc.save takes a dnc.Run and then a file, not {type(run).__name__}.")
-    path = writable(location, "metadata", *inputs_of(run.task))
+    path = writable(location, MODEL, *inputs_of(run.task))
     params = jax.tree.map(np.asarray, _arguments.params(run.config, run.params))
     # NumPy cannot save bfloat16.
     params = jax.tree.map(lambda x: np.float32(x) if x.dtype == jnp.bfloat16 else x, params)
@@ -138,20 +140,19 @@ def inputs_of(task: object) -> list[Path]:
     return [Path(each) for each in named if each and isinstance(each, str | os.PathLike)]
 
 
-def _has(path: Path, name: str) -> bool:
-    """Tells whether an .npz file has such an array, or a CSV file such a column."""
+def _names_in(path: Path) -> list[str]:
+    """Returns the arrays of an .npz file, or the columns of a CSV file."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return f"{name}.npy" in archive.namelist()
-    with path.open("rb") as file:
-        return name.encode() in file.readline(2**16).rstrip().split(b",")
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    with path.open(errors="replace") as file:
+        return file.readline(2**16).rstrip().split(",")
 
 
-def writable(location: Location, holding: str, *inputs: Path) -> Path:
+def writable(location: Location, kind: set[str], *inputs: Path) -> Path:
     """Returns the path for an output, having made its folder.
 
-    An output replaces only an earlier one of its kind, which is known by an array or a column that
-    it is `holding`. It never replaces an input, or a file that a run needs.
+    An output replaces only an earlier one of its `kind`, and never an input or what a run needs.
     """
     path = _checks.path(location)
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
@@ -160,7 +161,7 @@ def writable(location: Location, holding: str, *inputs: Path) -> Path:
         raise UserError(f"{path} belongs to a run, which needs it to resume; name another file.")
     if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
         raise UserError(f"{path} is an input, or the run's own data; write to another file.")
-    if path.is_file() and path.stat().st_size and not _has(path, holding):
+    if path.is_file() and path.stat().st_size and kind.isdisjoint(_names_in(path)):
         raise UserError(
             f"{path} holds other data than this would write; delete it, or name another."
         )
