@@ -6,6 +6,7 @@ does what the code did without it. No line is ever edited.
 """
 
 import base64
+import copy
 import hashlib
 import itertools
 import math
@@ -83,6 +84,7 @@ DEFAULTS: dict[str, Settings] = {
     "table": dict(data="", target="", window=32, horizon=1, validation_share=0.1, test_share=0.1)
     | dict.fromkeys(("time_column", "group_column", "input_columns", "categorical_columns"))
     | dict.fromkeys(("date_format", "decimal_mark", "missing_value", "test_from"))
+    | dict.fromkeys(("separator", "encoding", "quote"))
     | dict(columns=None, trained_on=None, split_as_is=False),
     "text": dict(data="", passage_length=2000, validation_share=0.05, test_share=0.05)
     | dict(vocabulary=(), trained_on=None, split_as_is=False)
@@ -179,7 +181,20 @@ def task_of_format_1(task: Settings) -> Settings:
             for start in ("trained_until", "validation_from")
         ]
         settings["trained_on"] = {"cuts": cuts, "format_1": {"marks": False}}
+    if name == "table":
+        settings |= _table(settings)
     return task | {"settings": settings}
+
+
+def _table(settings: Settings) -> Settings:
+    """Any number but `missing_value` was a measurement, and the only closure was the weekend."""
+    marker, columns = settings["missing_value"], copy.deepcopy(settings["columns"])
+    if columns:
+        clock = columns["roles"]["clock"]
+        clock |= dict(schedule="1", finds_closures=False)
+        if clock["unit"] == "weekdays":  # from a Thursday, as 1970 began on one
+            clock |= dict(unit="microseconds", step=86_400e6, schedule="1100111")
+    return {"missing_value": "nan" if marker is None else f"{marker},nan", "columns": columns}
 
 
 def _encoding(settings: Settings) -> Settings:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dnc import _checks, _machine
-from dnc._checks import UserError
+from dnc._checks import UserError, literal
 from dnc.tasks import _table_clock
 from dnc.tasks._table import Table
 
@@ -37,7 +37,9 @@ class Forecasts(NamedTuple):
         """Returns the file. It has a byte-order mark only where a spreadsheet would need one."""
         columns = list(self.columns.values())
         if columns[0].dtype.kind == "M":
-            columns[0] = _table_clock.as_text(columns[0].astype(np.int64), True, self.in_utc)
+            known = ~np.isnat(columns[0])
+            texts = _table_clock.as_text(columns[0].astype(np.int64) * known, True, self.in_utc)
+            columns[0] = np.where(known, texts, "")
         buffer = io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
         writer.writerow(map(_as_text, self.columns))
@@ -76,20 +78,22 @@ def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarr
 
     if new := [key for key in rows.keys if key not in table.columns.series]:
         which = f"{len(new):,} of the series, such as {new[0]!r}," if roles.groups else table.target
-        _checks.warn(f"{which} had no changes in training, so each window is its own scale.")
+        _checks.warn(f"{literal(which)} had no changes in training, so each window is its scale.")
 
     steps = np.arange(1, table.horizon + 1)
     found, exists = windows.locate(origins, steps)
     beyond = windows.positions[origins, None] + steps - windows.positions[found]
-    times = np.where(exists, rows.times[found], roles.clock.after(rows.times[found], beyond))
+    times = np.where(exists, rows.times[found], rows.calendar.after(found, beyond))
     ends = np.zeros(len(rows.keys), np.int64)
     np.maximum.at(ends, rows.series[origins], windows.positions[origins])
     is_future = windows.positions[origins, None] + steps > ends[rows.series[origins], None]
 
     shown = _table_clock.as_dates(times) if roles.clock.has_dates else times
+    if not rows.calendar.is_exact():
+        shown[~exists] = None
     columns = {" ".join(roles.time) or "row": shown}
-    for name, (codes, texts) in zip(roles.groups, rows.groups, strict=True):
-        columns[name] = np.array(texts, object)[codes[found]]
+    for place, name in enumerate(roles.groups):
+        columns[name] = np.array(rows.groups, object)[rows.series[found], place]
     added = {
         "steps_ahead": np.broadcast_to(steps, found.shape),
         "split": np.where(is_future, "future", table.labels(times)),

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
@@ -11,11 +12,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dnc import _checks, _machine
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, UserError, literal
 from dnc.tasks import _base, _dataset, _table_rows, _table_windows
 from dnc.tasks._dataset import DataSet, Stored
 from dnc.tasks._held_out import PARTS, TEST, TRAIN, VALIDATION, Cuts, Marks, Record
-from dnc.tasks._table_file import folded
+from dnc.tasks._table_sheet import folded
 from dnc.tasks._table_windows import Columns, Windowed, Windows
 
 _MOST_STEPS = 100_000
@@ -39,13 +40,17 @@ class Table(DataSet):
         window: The steps that a forecast looks back over. By default, 32.
         horizon: The steps to forecast. By default, 1.
         time_column: The column of dates or other times, or several to be joined, as in date,hour.
-            By default, a lone column of dates. With none, the rows' order is their time.
+            By default, it is found. With '', the rows' order is their time.
         group_column: The column, or several, that says which series a row is of.
         input_columns: The columns to forecast from, beside the target. By default, all.
         categorical_columns: Columns that hold categories though they are numbers.
-        date_format: The dates' spelling, such as %d/%m/%Y, if it cannot be told.
+        date_format: The dates' spelling, such as %d/%m/%Y, if it cannot be told; or '' for numbers.
         decimal_mark: point or comma, if it cannot be told.
-        missing_value: A number that marks a gap, such as -999.
+        missing_value: What marks a gap, such as -999 or M, or several with commas between. With
+            nan among them, any other number is a measurement.
+        separator: The character between the file's cells, or tab. By default, the header shows it.
+        encoding: The file's encoding, such as cp1252 or utf-16. By default, UTF-8.
+        quote: The character around a table's cells that hold the separator, or '' for none.
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end of a table or a text to hold out for the test.
         test_from: The date or time at which a table's test part begins, in place of test_share.
@@ -64,7 +69,10 @@ class Table(DataSet):
     categorical_columns: str | None = None
     date_format: str | None = None
     decimal_mark: str | None = None
-    missing_value: float | None = None
+    missing_value: str | float | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    quote: str | None = None
     validation_share: float = 0.1
     test_share: float = 0.1
     test_from: str | None = None
@@ -108,7 +116,8 @@ class Table(DataSet):
             object.__setattr__(self, "columns", windows.with_distances(trained))
         for name, given, kept in zip(_FIXED, settings, self.columns.settings, strict=True):
             if given != kept:
-                raise SettingError(f"@{name}={given} contradicts the stored run, which has {kept}.")
+                found = literal(f"{given} contradicts the stored run, which has {kept}")
+                raise SettingError(f"@{name}={found}.")
 
     def _check_settings(self) -> None:
         object.__setattr__(self, "data", _base.absolute(self.data))
@@ -118,11 +127,18 @@ class Table(DataSet):
         _checks.switches(self, "split_as_is")
         if self.decimal_mark is not None:
             _checks.choice("decimal_mark", self.decimal_mark, ("point", "comma"))
-        if not isinstance(self.missing_value, int | float | None):
-            raise SettingError(f"@missing_value={self.missing_value!r} must be a number.")
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        for name in "separator", "quote":
+            if not re.fullmatch(r"[^\r\n]?", str(mark := getattr(self, name) or "")):
+                raise SettingError(f"@{name}={literal(mark)!r} must be one character.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise SettingError(f"@encoding={self.encoding} is unknown; try cp1252.") from None
         if self.target == "":
             raise SettingError("The table task needs @data, and a @target: the column to forecast.")
-        for name in "target", "test_from", "date_format", *_LISTS:
+        for name in "target", "test_from", "date_format", "missing_value", *_LISTS:
             if (value := getattr(self, name)) is not None:
                 parts = value if isinstance(value, list | tuple) else [value]
                 object.__setattr__(self, name, ",".join(map(str, parts)).strip())
@@ -130,6 +146,10 @@ class Table(DataSet):
     @property
     def input_size(self) -> int:
         return self.columns.input_size
+
+    @property
+    def _markers(self) -> list[str]:
+        return [each.strip() for each in str(self.missing_value or "").lower().split(",") if each]
 
     @functools.cached_property
     def _rows(self) -> _table_rows.Rows:
@@ -191,12 +211,10 @@ class Table(DataSet):
         first = max(0, int(np.searchsorted(times, test_from)) - held)
         start = float(times[first])
         if not self.split_as_is:
-            met, following = (
-                self._met(earlier, times),
-                np.append(times, np.nextafter(times[-1], np.inf)),
-            )
-            start = max([start, *following[1:][met == TRAIN][-1:].tolist()])
-            test_from = max([test_from, *following[1:][met < TEST][-1:].tolist()])
+            met = self._met(earlier, times)
+            following = np.append(times[1:], np.nextafter(times[-1], np.inf))
+            start = max([start, *following[met == TRAIN][-1:].tolist()])
+            test_from = max([test_from, *following[met < TEST][-1:].tolist()])
         cuts = Cuts(float(times[0]), start, test_from, self._checksum(test_from))
         marks = self._marks(earlier)
         return earlier.adding(
@@ -260,9 +278,12 @@ class Table(DataSet):
         return self._require_windows(self._windows), self._part("train")
 
     def resuming(self, stored: Stored) -> Self:
-        return self._resuming_with_same(
-            "columns", self.columns, Columns(**stored["columns"]), stored
-        )
+        kept, record = Columns(**stored["columns"]), Record.of(stored["trained_on"])
+        task = self
+        if self.columns != kept:  # the run's own table is read as the run read it
+            own = dataclasses.replace(self, columns=kept, trained_on=record)
+            task = own if own._is_as_in(record) else self
+        return task._resuming_with_same("columns", task.columns, kept, stored)
 
     def for_training(self, earlier: Record) -> Self:
         record, rows, kept = self._recorded(earlier), self._rows, self.columns.series
@@ -326,7 +347,7 @@ class Table(DataSet):
             times = rows.times[self._part(name) & observed]
             start = f" from {rows.in_words(times.min())}" if len(times) else ""
             parts.append(f"{len(times):,} for {name}{start}")
-        missing = (~observed).sum() + (rows.steps - 1).clip(0).sum()
+        missing = (~observed).sum() + (rows.calendar.steps - 1).clip(0).sum()
         time = f"in steps of {roles.clock} by {' and '.join(roles.time)}"
         inputs = [self.target, *roles.numbers, *(f"{n} (categories)" for n in roles.categories)]
         return (

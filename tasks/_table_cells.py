@@ -7,24 +7,28 @@ import numpy as np
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
 # For each decimal mark: itself, and what may stand between thousands.
 MARKS = {"point": (".", ", "), "comma": (",", ". ")}
+SIGN = r"[A-Z]{0,2}\p{Sc}|%"  # of a currency, as in US$, or of a percentage
 SPELLINGS = [
-    *("iso", "%Y.%m.%d", "%Y%m%d", "%Y %m %d", "%Y %m %d %H", "%Y-%m-%d %H"),
+    *("ISO", "%Y.%m.%d", "%Y%m%d", "%Y %m %d", "%Y %m %d %H", "%Y-%m-%d %H"),
+    *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%G-W%V", "%GW%V"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%B %d, %Y"),
     *("%Y-%m", "%Y/%m", "%Y.%m", "%Y %m", "%Y%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"),
     *("%b %d %Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y %B", "%Y-%b", "quarters"),
 ]
-LIKE_A_DATE = re.compile(
-    r"\d{6}(\d\d)?([.]0)?|\d{4}[.]\d\d|\d\d[.]\d{4}|\d+[.]\d+[.].*|\d+[A-Za-z]+\d+"
-    r"|(?=.*\d)\w+[-/ ].+"
+LIKE_A_DATE = (
+    r"(\d\d){3,7}([.]0)?|\d{4}[.]\d\d|\d\d[.]\d{4}|\d+[.]\d+[.].*|\d+[A-Za-z]+\d+"
+    r"|\w*\d[-/ ].+|\w+[-/ ].*\d.*"
 )
-ZONE = r"(:\d\d(?:[.]\d+)?) ?(?:[+-]\d[\d:]*|Z|UTC)$"
+_TIME = r"(:\d\d(?:[.]\d+)?(?: [AP]M)?) ?"
+ZONE = _TIME + r"(?:(?:GMT|UTC)?[+-]\d[\d:]*|Z|UTC|\w+/[\w/]+)$"
 _TIMES_OF_DAY = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 # Spellings that could well be amounts, with the only form in which they are dates.
 _YEAR = r"(1[789]|20)\d\d"
 _LIKE_AMOUNTS = {
     "%Y%m%d": rf"{_YEAR}\d{{4}}([.]0| \d+:.*)?",
+    **{"%Y%m%d%H" + rest: rf"(19|20)\d{{{8 + len(rest)}}}" for rest in ("", "%M", "%M%S")},
     "%Y%m": rf"{_YEAR}\d\d([.]0)?",
     "%Y.%m": rf"{_YEAR}[.]\d\d",
     "%m.%Y": rf"\d\d[.]{_YEAR}",
@@ -47,14 +51,17 @@ def as_number(cell: str, mark: str) -> str:
 
 
 def _as_timestamp(cell: str, spelling: str) -> str:
-    if spelling == "iso":
+    # BST is London's or Dhaka's, so such a time stays local. A stored "iso" takes DuckDB's guess.
+    if spelling != "iso":
+        cell = rf"regexp_replace({cell}, '{_TIME}[A-Za-z]{{3,5}}$', '\1')"
+        spelling = spelling.removesuffix("%Z").strip()
+    if spelling.lower() == "iso":
         return f"try_cast({cell} AS TIMESTAMPTZ)"
     if spelling == "quarters":
+        cell = rf"regexp_replace({cell}, '^([Qq]\d)[- ]?(\d+)$', '\2\1')"
         year, quarter = f"try_cast({cell}[:4] AS INT)", f"try_cast({cell}[-1] AS INT)"
         date = f"try_cast({year} || '-' || (3 * {quarter} - 2) || '-1' AS TIMESTAMP)"
-        return (
-            rf"CASE WHEN regexp_full_match({cell}, '\d{{4}}([- ]|[- ]?[Qq])[1-4]') THEN {date} END"
-        )
+        return rf"if(regexp_full_match({cell}, '\d{{4}}([- ]|[- ]?[Qq])[1-4]'), {date}, NULL)"
     endings = [""] if re.search("%[HI]", spelling) else _TIMES_OF_DAY
     formats = ", ".join(literal(spelling + ending) for ending in endings)
     if spelling in _LIKE_AMOUNTS:

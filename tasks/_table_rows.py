@@ -1,19 +1,19 @@
 """A table's rows as series in time: which column is which, and the rows' order."""
 
+import contextlib
 import dataclasses
 import math
-import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dnc import _checks, _machine
-from dnc._checks import SettingError, UserError
-from dnc.tasks import _table_clock, _table_file, _table_times
-from dnc.tasks._table_clock import Clock
-from dnc.tasks._table_file import Sheet, folded
-from dnc.tasks._table_times import Order, Times
+from dnc._checks import SettingError, UserError, literal
+from dnc.tasks import _table_clock, _table_file, _table_sheet, _table_times
+from dnc.tasks._table_clock import Calendar, Clock
+from dnc.tasks._table_sheet import Sheet, folded
+from dnc.tasks._table_times import Times
 
 if TYPE_CHECKING:
     from dnc.tasks._table import Table
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
     Attributes:
         series: Each row's number among `keys`, which name the series.
         times: Each row's time or, with no column for it, its number in its series, from 1.
-        steps: How many steps each row lies after the last, or 0 for the first of a series.
+        groups: Each series' cells in the columns of groups.
         test_from: The time that the setting of that name stands for.
     """
 
@@ -60,11 +60,11 @@ class Rows(NamedTuple):
     series: np.ndarray
     keys: list[str]
     times: np.ndarray
-    steps: np.ndarray
+    calendar: Calendar
     target: np.ndarray
     numbers: list[np.ndarray]
     categories: list[Categories]
-    groups: list[Categories]
+    groups: list[list[str]]
     in_utc: bool
     test_from: float | None
 
@@ -74,23 +74,9 @@ class Rows(NamedTuple):
         return str(text) if self.roles.time else f"row {text}"
 
 
-def _series(sheet: Sheet, groups: list[Categories]) -> tuple[np.ndarray, list[str]]:
-    series, firsts = np.zeros(sheet.count, np.int64), np.zeros(1, np.int64)
-    for codes, texts in groups:
-        _, firsts, series = np.unique(
-            series * len(texts) + codes, return_index=True, return_inverse=True
-        )
-        if len(firsts) > MOST_SERIES:
-            raise SettingError(f"@group_column makes more than {MOST_SERIES:,} series; keep fewer.")
-    return series, [
-        "\t".join(folded(texts[codes[row]]) for codes, texts in groups) for row in firsts
-    ]
-
-
-def _inputs(
-    sheet: Sheet, task: "Table", free: list[str], groups: list[str]
-) -> tuple[list[str], list[str]]:
+def _inputs(sheet: Sheet, free: list[str], groups: list[str]) -> tuple[list[str], list[str]]:
     """Returns the columns that are read as numbers, and those that are read as categories."""
+    task = sheet.task
     stated = sheet.find_all(task.categorical_columns, "categorical_columns")
     is_asked = task.input_columns is not None
     wanted = sheet.find_all(task.input_columns, "input_columns") if is_asked else [*free, *groups]
@@ -98,9 +84,12 @@ def _inputs(
     for name in sorted({*wanted, *stated} - {sheet.target}, key=folded):
         asked = is_asked or name in stated
         sheet.find(name, "input_columns")  # which refuses two of one name
-        if not asked and (name in sheet.unnamed or sheet.date_spellings([name])):
+        if not asked and (name in sheet.unnamed or sheet.date_spellings(name)):
             continue
-        if name not in (*stated, *groups) and sheet.holds_numbers(name):
+        is_number = name not in (*stated, *groups) and sheet.holds_numbers(name)
+        # Where a file's numbers have a type, digits that it stores as text are codes.
+        may_be_codes = sheet.types.get(name) == "VARCHAR" != sheet.types.get(sheet.target)
+        if is_number and not may_be_codes:
             numbers.append(name)
             continue
         distinct, filled = sheet.count_texts(name)
@@ -108,6 +97,8 @@ def _inputs(
             continue
         if distinct <= (_MOST_CATEGORIES if asked else min(_MOST_CATEGORIES_UNASKED, filled / 2)):
             categories.append(name)
+        elif is_number:
+            numbers.append(name)
         elif asked:
             raise UserError(
                 f"{sheet.path}: {name} has {distinct:,} different texts; the limit for a column "
@@ -115,26 +106,43 @@ def _inputs(
             )
         elif name not in groups:
             _checks.warn(
-                f"The column {name} is left out, as it has {distinct:,} different texts in "
-                f"{filled:,} rows. To choose the columns, set @input_columns."
+                f"The column {literal(name)} is left out, as it has {distinct:,} different texts "
+                f"in {filled:,} rows. To choose the columns, set @input_columns."
             )
     return numbers, categories
 
 
-def _measurements(sheet: Sheet, name: str, task: "Table") -> np.ndarray:
-    advice = "" if name == sheet.target else ". See @categorical_columns and @input_columns"
-    values = sheet.numbers(name, task.decimal_mark, advice)
-    if task.missing_value is not None:
-        return np.where(values == task.missing_value, np.nan, values)
-    least = np.nanmin(values, initial=0)
-    if (
-        re.fullmatch(r"-99+(\.9+)?", f"{least:.10g}")
-        and not (values[values > least] < least / 2).any()
-    ):
-        _checks.warn(
-            f"The column {name} has {least:g}, far below its other values. If that marks a gap, "
-            f"set @missing_value={least:g}; or else @missing_value=nan."
+def _filler(values: np.ndarray) -> float | None:
+    """Returns an extreme that lies apart from the other values, and is repeated or all nines."""
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    for end, rest in ((0, levels[1:]), (-1, levels[:-1])) if len(levels) > 3 else ():
+        value = float(levels[end])
+        is_nines = bool(re.fullmatch(r"-?99+(\.9+)?", f"{value:.10g}"))
+        if end:
+            is_apart = value > (3 if is_nines else 10) * abs(rest).max()
+        else:
+            usual = max(values[values > value].std() / 2, 3 * np.median(np.diff(rest)))
+            is_apart = value < 2 * min(rest[0], 0) and (is_nines or rest[0] - value > usual)
+        if is_apart and (is_nines or counts[end] > 1):
+            return value
+    return None
+
+
+def _measurements(sheet: Sheet, name: str) -> np.ndarray:
+    others = "" if name == sheet.target else ". See @categorical_columns and @input_columns"
+    values = sheet.numbers(name, f", or empty, or a @missing_value{others}")
+    markers = sheet.task._markers
+    for marker in markers:
+        with contextlib.suppress(ValueError):  # a word, which the sheet has taken out
+            values[values == float(marker)] = np.nan
+    sheet.refuse([name], abs(values) > 1e30, "numbers must be within 1e30 of 0")
+    if "nan" not in markers and (filler := _filler(values)) is not None:
+        given = literal("".join(f"{marker}," for marker in markers))
+        rule = (
+            f"that is far from its other values. Set @missing_value={given}{filler:.15g} if it "
+            f"marks a gap, or @missing_value={given}nan if it is a measurement"
         )
+        sheet.refuse([name], values == filler, rule)
     return values
 
 
@@ -146,37 +154,27 @@ def _refuse_a_total(sheet: Sheet, target: np.ndarray) -> None:
         sheet.refuse([sheet.target], is_total, "that is the sum of the others; remove the totals")
 
 
-def _steps(
-    sheet: Sheet, names: list[str], times: Times, order: Order, known: Clock | None
-) -> tuple[Clock, np.ndarray]:
-    """Returns the clock, and the steps to each row, in their order."""
-    sheet.refuse(
-        names,
-        order.repeats[np.argsort(order.rows)],
-        "an earlier row has that time too. For several series, set @group_column; for a time in "
-        "several columns, list them in @time_column; where clocks go back, write the zone",
-    )
-    values, label = times.values[order.rows], " and ".join(names)
-    clock = known or _table_clock.of(values, order.follows, bool(times.spelling))
-    if (
-        clock.has_dates != bool(times.spelling)
-        or (found := clock.steps(values, order.follows)) is None
-    ):
+def _calendar(
+    sheet: Sheet, label: str, known: Roles | None, series: np.ndarray, times: Times
+) -> Calendar:
+    """Returns the calendar of rows that are in order."""
+    rows = times.values, times.local, series
+    clock = known.clock if known else _table_clock.find(*rows, bool(times.spelling))
+    calendar = Calendar(clock, *rows)
+    if not calendar.fits:
         raise UserError(f"{sheet.path}: {label} must have steps of {clock}, as in training.")
-    if not (known or clock.is_regular):
-        _checks.warn(f"The times in {label} are not evenly spaced, so each row counts as one step.")
-    if len(found) and found.clip(max=_LONG_GAP).mean() >= 2:
-        _checks.warn(
-            f"In steps of {clock}, half or more of the times in {label} have no row. Check how "
-            "they are read; with @time_column='', each row is one step."
+    steps = calendar.steps[calendar.steps > 0].clip(max=_LONG_GAP)
+    if not known and sheet.task.time_column is None and steps.sum() >= 2 * len(steps) > 0:
+        raise SettingError(
+            f"{literal(sheet.path)}: in steps of {clock}, half or more of the times have no row. "
+            f"Set @time_column={literal(repr(label))} if those are gaps, or @time_column='' to "
+            "count each row as one step."
         )
-    steps = np.zeros(sheet.count, np.int64)
-    steps[order.follows] = found
-    return clock, steps
+    return calendar
 
 
 def _columns(
-    sheet: Sheet, task: "Table", known: Roles | None, groups: list[str], series: np.ndarray
+    sheet: Sheet, known: Roles | None, groups: list[str], series: np.ndarray
 ) -> tuple[list[str], list[str], list[str]]:
     """Returns the columns of the time, of numbers and of categories, as this file spells them."""
     if known:
@@ -185,56 +183,54 @@ def _columns(
         categories = [sheet.find(name, "input_columns") for name in known.categories]
         sheet.marks = dict(zip([sheet.target, *numbers], known.marks, strict=True))
         return time, numbers, categories
-    free = [name for name in sheet.names if name not in (sheet.target, *groups)]
+    task, free = sheet.task, [name for name in sheet.names if name not in (sheet.target, *groups)]
     time = sheet.find_all(task.time_column, "time_column")
     if task.time_column is None:
-        time = _table_times.find(sheet, free, series, task.decimal_mark)
+        time = _table_times.find(sheet, free, series)
     if sheet.target in (*time, *groups):
         raise SettingError("@target must differ from @time_column and @group_column.")
     if task.date_format and not time:
         raise SettingError("@date_format needs a @time_column.")
-    return time, *_inputs(sheet, task, [name for name in free if name not in time], groups)
+    return time, *_inputs(sheet, [name for name in free if name not in time], groups)
 
 
 def read(task: "Table", known: Roles | None) -> Rows:
     """Returns the rows of a task's file. Its columns keep any roles that are `known`."""
-    with _table_file.opened(os.fspath(task.data), task.target) as sheet:
+    with _table_file.opened(task) as sheet:
         groups = sheet.find_all(task.group_column, "group_column")
-        grouping = [sheet.categories(name) for name in groups]
-        series, keys = _series(sheet, grouping)
-        time, numbers, categories = _columns(sheet, task, known, groups, series)
+        series, texts = sheet.categories(*groups)
+        if len(texts) > MOST_SERIES:
+            raise SettingError(f"@group_column makes more than {MOST_SERIES:,} series; keep fewer.")
+        time, numbers, categories = _columns(sheet, known, groups, series)
         needed = sheet.count * (_BYTES_A_ROW + _BYTES_A_CELL * (len(numbers) + len(categories)))
         _machine.require_memory(needed, sheet.path, "use fewer rows, or set @input_columns")
 
-        earlier = known.spelling if known else None
-        times = _table_times.read(sheet, time, series, task.date_format, task.decimal_mark, earlier)
-        order = Order.of(series, times.values)
-        clock, steps = _steps(sheet, time, times, order, known.clock if known else None)
-        target, *measured = (_measurements(sheet, name, task) for name in (sheet.target, *numbers))
+        times = _table_times.read(sheet, time, series, known)
+        order = _table_times.order(sheet, time, series, times)
+        times = times._replace(values=times.values[order], local=times.local[order])
+        calendar = _calendar(sheet, ",".join(time), known, series[order], times)
+        target, *measured = (_measurements(sheet, name) for name in (sheet.target, *numbers))
         if not time:
             _refuse_a_total(sheet, target)
-        roles = Roles(
+        roles = known or Roles(
             time=tuple(time),
             groups=tuple(groups),
             numbers=tuple(numbers),
             categories=tuple(categories),
             marks=tuple(sheet.marks.get(name, "") for name in (sheet.target, *numbers)),
             spelling=times.spelling,
-            clock=clock,
+            clock=calendar.clock,
         )
-        test_from = None
-        if task.test_from is not None:
-            test_from = _table_times.of_setting(sheet, task.test_from, times.spelling)
         return Rows(
-            roles=known or roles,
-            series=series[order.rows],
-            keys=keys,
-            times=times.values[order.rows],
-            steps=steps,
-            target=target[order.rows],
-            numbers=[values[order.rows] for values in measured],
-            categories=[(c[order.rows], texts) for c, texts in map(sheet.categories, categories)],
-            groups=[(codes[order.rows], texts) for codes, texts in grouping],
+            roles=roles,
+            series=series[order],
+            keys=list(map(_table_sheet.key, texts)),
+            times=times.values,
+            calendar=calendar,
+            target=target[order],
+            numbers=[values[order] for values in measured],
+            categories=[(c[order], texts) for c, texts in map(sheet.categories, categories)],
+            groups=[text.split("\t") for text in texts],
             in_utc=times.in_utc,
-            test_from=test_from,
+            test_from=_table_times.of_setting(sheet, task.test_from, times.spelling),
         )

@@ -13,13 +13,13 @@ import numpy as np
 
 from dnc import _machine
 from dnc.tasks import _base
-from dnc.tasks._table_file import folded
 from dnc.tasks._table_rows import Roles, Rows
+from dnc.tasks._table_sheet import folded
 
 # A series that follows time this closely has a trend, and its level says nothing of later times.
 _TREND_CORRELATION = 0.7
 # A window that moves more than this many times as much as is usual gets a unit of its own.
-_LIVELY = 1.5
+_VOLATILITY_RATIO = 1.5
 _LARGEST_CHANGE = 10
 _NEXT_TO_NOTHING = 1e-10
 _SAMPLED_WINDOWS = 1024
@@ -88,14 +88,14 @@ class Columns:
 
 def _latest(rows: Rows, values: np.ndarray) -> np.ndarray:
     """Returns each row's value or, in a gap, the last before it in its series."""
-    fresh = ~np.isnan(values) | (rows.steps == 0)
+    fresh = ~np.isnan(values) | (rows.calendar.steps == 0)
     return values[np.maximum.accumulate(np.where(fresh, np.arange(len(values)), 0))]
 
 
 def _changes(rows: Rows, values: np.ndarray) -> np.ndarray:
     """Returns each value's change for each step since the one before, or NaN."""
     known, changes = np.flatnonzero(~np.isnan(values)), np.full(len(values), np.nan)
-    steps = np.diff(np.cumsum(rows.steps)[known])
+    steps = np.diff(np.cumsum(rows.calendar.steps)[known])
     same = np.diff(rows.series[known]) == 0
     changes[known[1:][same]] = np.diff(values[known])[same] / steps[same]
     return changes
@@ -107,9 +107,8 @@ def _scales(rows: Rows, values: np.ndarray, trained: np.ndarray, parts: np.ndarr
 
     def mean(each: np.ndarray) -> np.ndarray:
         known = ~np.isnan(each)
-        return np.bincount(parts[known], each[known], count) / np.bincount(
-            parts[known], None, count
-        )
+        totals = np.bincount(parts[known], each[known], count)
+        return totals / np.bincount(parts[known], None, count)
 
     low, high = np.full((2, count), np.nan)
     np.fmin.at(low, parts, values)
@@ -120,11 +119,8 @@ def _scales(rows: Rows, values: np.ndarray, trained: np.ndarray, parts: np.ndarr
         deviation = np.sqrt(mean(centred**2))
         correlation = mean(centred * times) / (deviation * np.sqrt(mean(times**2)))
         steady = (high > low) & ~(abs(correlation) > _TREND_CORRELATION)
-        weight, change = (
-            np.where(steady, 1 / deviation, 0),
-            np.sqrt(mean(_changes(rows, values) ** 2)),
-        )
-        return np.stack([mean(values), weight, low, high, change], 1)
+        change = np.sqrt(mean(_changes(rows, values) ** 2))
+        return np.stack([mean(values), np.where(steady, 1 / deviation, 0), low, high, change], 1)
 
 
 def scales_of_series(rows: Rows, trained: np.ndarray) -> dict[str, tuple[float, ...]]:
@@ -156,34 +152,31 @@ class Windows:
     def __init__(self, rows: Rows, columns: Columns, window: int, horizon: int) -> None:
         self.rows, self.columns, self.window, self.horizon = rows, columns, window, horizon
         # Series lie too far apart for a window to reach from one to the next.
-        self.positions = np.cumsum(np.where(rows.steps, rows.steps, window + horizon))
-        self.firsts = np.flatnonzero(rows.steps == 0)
+        self.positions = np.cumsum(
+            np.where(rows.calendar.steps, rows.calendar.steps, window + horizon)
+        )
+        self.firsts = np.flatnonzero(rows.calendar.steps == 0)
         self.observed = ~np.isnan(rows.target)
         self._latest = _latest(rows, rows.target)
         self._changes = np.nan_to_num(_changes(rows, rows.target))
         unknown = Scale(0.0, 0.0, 0.0, 0.0, 0.0)
         self._scales = Scale(*np.transpose([columns.series.get(key, unknown) for key in rows.keys]))
-        self._measured, self._kept, self._filled = self._measurements()
+        self._measured = self._measurements()
         self._channels = []
         for (codes, texts), known in zip(rows.categories, columns.categories, strict=True):
             places = {text: place for place, text in enumerate(known)}
             self._channels.append(np.int32([places.get(folded(t), -1) for t in texts])[codes])  # type: ignore[index, arg-type]
 
-    def _measurements(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the other columns' channels, and a factor and a term for steps without a row."""
-        rows, kept, filled = self.rows, [], []
-        channels: list[Any] = []
-        for values, stored in zip(rows.numbers, self.columns.number_scales, strict=True):
-            scale = Scale(*stored)
+    def _measurements(self) -> np.ndarray:
+        """Returns the level, the change and the flag for a gap of each column of numbers."""
+        rows = self.rows
+        channels = np.zeros((len(rows.times), len(rows.numbers), 3), np.float32)
+        for place, values in enumerate(rows.numbers):
+            scale = Scale(*self.columns.number_scales[place])
             change = np.nan_to_num(_changes(rows, values)) / (scale.change or np.inf)
             change = change.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
-            channels += map(
-                np.float32, (scale.level(_latest(rows, values)), change, np.isnan(values))
-            )
-            kept += [1, 0, 0]
-            filled += [0, 0, 1]
-        stacked = np.stack(channels, 1) if channels else np.zeros((len(rows.times), 0), np.float32)
-        return stacked, np.array(kept, np.float32), np.array(filled, np.float32)
+            channels[:, place] = np.c_[scale.level(_latest(rows, values)), change, np.isnan(values)]
+        return channels
 
     def locate(self, origins: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the latest row up to so many steps from each origin, and whether it is there."""
@@ -203,7 +196,7 @@ class Windows:
         if not self.columns.periods:
             return []
         offsets = np.arange(2 - self.window, self.horizon + 1)
-        times = self.columns.roles.clock.after(self.rows.times[origins, None], offsets)
+        times = self.rows.calendar.after(origins[:, None], offsets)
         angles = (np.float32(2 * np.pi * (times / period % 1)) for period in self.columns.periods)
         return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
 
@@ -211,7 +204,7 @@ class Windows:
         """Returns each window's unit: its series' usual change or, if that is unknown, its own."""
         usual = self._scales.change[self.rows.series[origins]]
         own = np.sqrt((changes**2).sum(1) / seen.sum(1))
-        return np.where(usual > 0, np.maximum(usual, own / _LIVELY), own)
+        return np.where(usual > 0, np.maximum(usual, own / _VOLATILITY_RATIO), own)
 
     def _inputs(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the inputs, and each window's unit."""
@@ -231,9 +224,10 @@ class Windows:
             np.broadcast_to(offsets.clip(0) / self.horizon, seen.shape),
         ]
         measured = self._measured[found]
+        measured[~exists, :, 1:] = 0, 1  # a step without a row keeps the level, and is a gap
         parts = [
             np.stack([*of_target, *self._phases(origins)], 2, dtype=np.float32),
-            np.where(exists[..., None], measured, measured * self._kept + self._filled),
+            measured.reshape(*found.shape, 3 * len(columns.number_scales)),
         ]
         for channels, known in zip(self._channels, columns.categories, strict=True):
             parts.append(np.where(exists, channels[found], -1)[..., None] == np.arange(len(known)))

@@ -23,7 +23,7 @@ _ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "chec
 }
 _ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories", "marks")} | {
     "spelling": str,
-    "clock": {"unit": str, "step": _NUMBER, "is_regular": bool},
+    "clock": {"unit": str, "step": _NUMBER, "is_regular": bool, "schedule": str},
 }
 _COLUMNS = {
     **{"settings": [str], "roles": _ROLES, "series": {"*": [_NUMBER]}, "categories": [[str]]},

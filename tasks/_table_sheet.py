@@ -1,0 +1,206 @@
+"""The columns of a table that DuckDB holds, read as numbers, dates or categories."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dnc._checks import SettingError, UserError, literal
+from dnc.tasks import _table_cells
+from dnc.tasks._table_cells import MARKS, SPELLINGS, ZONE, as_date, as_number
+
+if TYPE_CHECKING:
+    from dnc.tasks._table import Table
+
+_MOST_NAMED = 12
+_MAJORITY = 0.5  # the share of a column's first cells that settles its kind
+
+
+def folded(name: str) -> str:
+    """Returns a name without its letter case, and without what a reader cannot see."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"^(\d+)\.0$", r"\1", plain)  # as pandas writes an id in a column with gaps
+
+
+def key(cells: str) -> str:
+    """Returns cells with tabs between, each of them `folded`."""
+    return "\t".join(map(folded, cells.split("\t")))
+
+
+class Sheet:
+    """The rows below a table's header.
+
+    Attributes:
+        names: The columns' names. One that has none is called by its place, as in "column 1".
+        types: The type of each column of a Parquet file.
+        marks: The decimal mark that each column of numbers has shown. It settles later doubts.
+    """
+
+    def __init__(self, database: Any, task: "Table", header: list[str], types: Sequence[Any] = ()):
+        self._database, self.task, self.path = database, task, str(task.data)
+        self.unnamed = {f"column {n}" for n, name in enumerate(header, 1) if not name}
+        self.names = [name or f"column {n}" for n, name in enumerate(header, 1)]
+        self.types = dict(zip(self.names, map(str, types), strict=False))
+        self.marks: dict[str, str] = {}
+        self.date_spellings = functools.cache(self._date_spellings)
+        self._keys = [(name, folded(name)) for name in self.names]
+        self.target = self.find(task.target, "target")
+
+    def fetch(self, query: str, most: int = 2**60) -> list[Any]:
+        """Returns the first rows of a query."""
+        return self._database.sql(f"{query} LIMIT {most}").fetchall()
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self.fetch("SELECT count(*) FROM sheet")[0][0]
+
+    def _floats(self, expression: str) -> np.ndarray:
+        # DuckDB may plan even a plain expression as a join, which keeps no order.
+        value = f"coalesce(({expression})::DOUBLE, 'NaN'::DOUBLE)"
+        query = f"SELECT {value} AS x FROM sheet ORDER BY rowid"
+        return np.array(self._database.sql(query).fetchnumpy()["x"])
+
+    def cell(self, *names: str) -> str:
+        """Returns the SQL for the text of a column, or of several with spaces between."""
+        return "(" + " || ' ' || ".join(f"c{self.names.index(name)}" for name in names) + ")"
+
+    def _share(self, cell: str, *tests: str) -> list[float]:
+        """Returns the share of the first 200 texts, each called `cell`, that pass each test."""
+        shares = ", ".join(f"coalesce(count_if({test}) / count(*), 0)" for test in tests)
+        return self.fetch(f"SELECT {shares} FROM {_sample(cell)}")[0]
+
+    def mostly_matches(self, pattern: str, *names: str) -> bool:
+        """Tells whether most of a column's first cells hold a pattern."""
+        return self._share(self.cell(*names), f"regexp_matches(cell, '{pattern}')")[0] > _MAJORITY
+
+    def where(self, row: int) -> str:
+        """Returns the start of a message about a row."""
+        return f"{literal(self.path)}: in row {row + 1:,} below the header,"
+
+    def refuse(self, names: Sequence[str], bad: np.ndarray, rule: str) -> None:
+        """Raises for the first row that `bad` marks."""
+        if bad.any():
+            row = int(bad.argmax())
+            [(text,)] = self.fetch(f"SELECT {self.cell(*names)} FROM sheet WHERE rowid = {row}")
+            found = f"{' and '.join(names)} is {repr(text[:40]) if text else 'empty'}"
+            raise SettingError(f"{self.where(row)} {literal(found)}, but {rule}.")
+
+    def find(self, given: str, setting: str) -> str:
+        """Returns the name of a column, as the file spells it."""
+        wanted = folded(given)
+        alike = [name for name, plain in self._keys if plain == wanted]
+        alike = [name for name in alike if name == given] or alike
+        if len(alike) > 1:
+            raise UserError(f"{self.path} has two columns named {given}; rename one.")
+        if not alike:
+            some = ", ".join(name[:40] for name in self.names[:_MOST_NAMED])
+            raise SettingError(
+                f"{literal(f'{self.path} has no column {given!r}')}, for @{setting}. Its columns "
+                f"are: {literal(some)}{', ...' if len(self.names) > _MOST_NAMED else '.'}"
+                + (" Check the quotes, @separator and @encoding." if len(self.names) < 2 else "")
+            )
+        return alike[0]
+
+    def find_all(self, given: str | None, setting: str) -> list[str]:
+        """Returns the columns of a list with commas between, though a name may have one too."""
+        parts = (given or "").split(",")
+        if given and folded(given) in map(folded, self.names):
+            parts = [given]
+        return list(dict.fromkeys(self.find(part, setting) for part in parts if part.strip()))
+
+    def _amount(self, name: str) -> str:
+        """Returns the SQL for a cell without its column's usual sign, or NULL for a gap."""
+        gaps = ", ".join(map(_table_cells.literal, [*_table_cells.MISSING, *self.task._markers]))
+        cell = f"if(list_contains([{gaps}], lower({self.cell(name)})), NULL, {self.cell(name)})"
+        usual = f"SELECT mode(regexp_extract(cell, '{_table_cells.SIGN}')) FROM {_sample(cell)}"
+        [(sign,)] = self.fetch(usual)
+        return f"trim(replace({cell}, '{sign}', ''))" if sign else cell
+
+    def holds_numbers(self, name: str) -> bool:
+        """Tells whether most of a column's first cells are numbers."""
+        readings = ", ".join(as_number("cell", mark) for mark in MARKS)
+        return self._share(self._amount(name), f"coalesce({readings}) NOTNULL")[0] > _MAJORITY
+
+    def sort_keys(self, name: str) -> np.ndarray:
+        """Returns each cell's number or, for a text, the number that its digits make."""
+        readings = ", ".join(as_number(self.cell(name), mark) for mark in MARKS)
+        digits = rf"try_cast(regexp_replace({self.cell(name)}, '\D', '', 'g')[:15] AS DOUBLE)"
+        return self._floats(f"coalesce({readings}, {digits})").clip(-1e30, 1e30)
+
+    def numbers(self, name: str, advice: str = "") -> np.ndarray:
+        """Returns a column's numbers, with NaN for those that are missing."""
+        cell = self._amount(name)
+        unread = f"if({cell} IS NULL, NULL, 'inf'::DOUBLE)"
+        readings = {
+            mark: self._floats(f"coalesce({as_number(cell, mark)}, {unread})")
+            for mark in self._possible_marks(name, cell)
+        }
+        fewest = min(readings.values(), key=lambda values: np.isinf(values).sum())
+        self.refuse([name], np.isinf(fewest), f"it must be a number{advice}")
+        whole = [mark for mark, values in readings.items() if not np.isinf(values).any()]
+        if self.marks.get(name) in whole:
+            whole = [self.marks[name]]
+        values, rival = readings[whole[0]], readings[whole[-1]]
+        rule = "that is ambiguous; set @decimal_mark to point or comma"
+        self.refuse([name], abs(rival - values) > 0, rule)
+        if len(whole) == 1:
+            self.marks[name] = whole[0]
+        return values
+
+    def _possible_marks(self, name: str, cell: str) -> list[str]:
+        """1.234 is a fraction, unless the table has decimal commas, or its column has 950 too."""
+        if self.types.get(name, "VARCHAR") != "VARCHAR":
+            return ["point"]
+        if self.task.decimal_mark:
+            return [self.task.decimal_mark]
+        signs = rf"contains({cell}, ',') OR regexp_full_match({cell}, '-?\d{{3}}|.*[.].*[.].*')"
+        is_open = self.marks.get(name) == "comma" or self._has_decimal_commas
+        return list(MARKS) if is_open or self.fetch(f"FROM sheet WHERE {signs}", 1) else ["point"]
+
+    @functools.cached_property
+    def _has_decimal_commas(self) -> bool:
+        cells = (f"c{place}" for place in range(len(self.names)))
+        tests = (rf"(contains({c}, ',') AND regexp_full_match({c}, '-?\d+,\d\d?'))" for c in cells)
+        return bool(self.fetch(f"FROM sheet WHERE {' OR '.join(tests)}", 1))
+
+    def _date_spellings(self, *names: str) -> list[str]:
+        """Returns the ways in which most of a column's first cells can be read as dates."""
+        if not self.mostly_matches(f"^(?:{_table_cells.LIKE_A_DATE})$", *names):
+            return []
+        tests = (f"({as_date('cell', spelling)}) NOTNULL" for spelling in SPELLINGS)
+        shares = self._share(self.cell(*names), *tests)
+        return [each for each, share in zip(SPELLINGS, shares, strict=True) if share > _MAJORITY]
+
+    def dates(self, names: Sequence[str], spelling: str, without_zones: bool = False) -> np.ndarray:
+        """Returns microseconds from 1970, with NaN where a cell is not a date of this spelling."""
+        cell = self.cell(*names)
+        if without_zones:
+            cell, spelling = rf"regexp_replace({cell}, '{ZONE}', '\1')", spelling.removesuffix("%z")
+        return self._floats(as_date(cell, spelling))
+
+    def categories(self, *names: str) -> tuple[np.ndarray, list[str]]:
+        """Returns each row's number among some columns' texts, in order, and those texts.
+
+        Texts that are the same when `folded` are one, in its first spelling. An empty cell is "".
+        """
+        if not names:
+            return np.zeros(self.count, np.int64), [""]
+        cell = " || chr(9) || ".join(f"coalesce({self.cell(name)}, '')" for name in names)
+        query = f"SELECT {cell} AS text, min(rowid) AS first FROM sheet GROUP BY text"
+        texts, firsts = zip(*self.fetch(f"{query} ORDER BY first"), strict=True)
+        keys = np.array(list(map(key, texts)), object)
+        _, chosen, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        rows = self._floats(f"SELECT first FROM ({query}) WHERE text = {cell}")
+        return numbers[np.searchsorted(firsts, rows)], [texts[place] for place in chosen]
+
+    def count_texts(self, name: str) -> tuple[int, int]:
+        """Returns how many different texts a column has, and how many cells with any."""
+        cell = self.cell(name)
+        return self.fetch(f"SELECT count(DISTINCT lower({cell})), count({cell}) FROM sheet")[0]
+
+
+def _sample(cell: str) -> str:
+    return f"(SELECT {cell} AS cell FROM sheet WHERE cell IS NOT NULL ORDER BY rowid LIMIT 200)"
