@@ -332,7 +332,7 @@ class Babi(DataSet):
         if split == "test":
             stories = self._scored(split, self._source.read(_task_numbers(self.babi_tasks), "test"))
         else:
-            stories = self._validation
+            stories = self._training if split == "train" else self._validation
         stories = sorted(
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
         )

@@ -91,6 +91,14 @@ def test_other_data_is_scored_without_what_the_model_has_met(task):
     assert scored(as_is, "test") == set(range(80, 150))
 
 
+def test_a_split_is_taken_as_it_is_for_one_file_only(cli):
+    save(slice(100))
+    save(slice(80, 150), "other.npz")
+    dnc.save(untrained(ArrayFile(data="data.npz", num_classes=150, split_as_is=True)), "model.npz")
+    _, output, _ = cli("evaluate", "--checkpoint_dir=model.npz", "--data=other.npz", "--json")
+    assert json.loads(output)["num_sequences"] == 50
+
+
 def test_a_fine_tuned_model_remembers_its_earlier_data(task):
     save(slice(100, 150), "other.npz")
     back = changed(fine_tuned(task, data="other.npz"), data="data.npz")

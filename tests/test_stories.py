@@ -9,7 +9,6 @@ import pytest
 from helpers import SHIPPED, write_graph
 
 import dnc
-from dnc._cli import actions
 from dnc.tasks import Babi, _stories
 
 
@@ -31,7 +30,8 @@ def test_a_story_longer_than_any_in_training_is_answered_only_with_slots_that_we
     path = SHIPPED / "dnc_babi1.npz"
     said = cli("evaluate", f"--checkpoint_dir={path}", "--story", story(11))[2]
     assert "11 facts, and the model was trained on at most 10" in said and "--memory_size" in said
-    result, _ = actions.answer(dnc.load(path), story(11), "auto", None, keep_slots=True)
+    flags = f"--checkpoint_dir={path}", "--memory_size=32", "--json"
+    result = json.loads(cli("evaluate", *flags, "--story", story(11))[1])
     assert [each["question"] for each in result["answers"]] == ["where is mary?"]
 
 

@@ -27,10 +27,12 @@ Result = tuple[dict[str, Any], str]
 _MOST_SLOTS_UNASKED = 1024  # with temporal links, a question's time grows as the cube of its steps
 
 
-def export(run: Run, path: Path) -> Result:
+def export(run: Run, stored: checkpoint.Stored, path: Path) -> Result:
     """Writes the model without the optimizer's state and the data's path."""
-    task = run.task
-    task = dataclasses.replace(task, **recipes.among(type(task), {"data": "", "graph": None}))  # type: ignore[type-var]
+    task: Any = run.task
+    if getattr(task, "graph", None):
+        task = stored.changed_task({"graph": None})
+    task = dataclasses.replace(task, **recipes.among(type(task), {"data": ""}))
     files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
     return {"export": str(path)}, f"Wrote {path}"
 

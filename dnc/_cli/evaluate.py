@@ -39,7 +39,8 @@ class Request:
         checkpoint_dir: A run's folder, or a checkpoint file.
         best: Open the folder's best checkpoint on validation, in place of its last.
         task: The task's name. It must be the one that the model was trained on.
-        memory_size: Memory slots to run with.
+        memory_size: Memory slots to run with. By default the model's own, or more for a long story
+            or question.
         other_equations: Run the model even if its code differs from what it was trained with.
         json: Print one JSON object.
         num_sequences: Sequences to score. By default 2,048, or all those of a data set's split.
@@ -168,15 +169,18 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
         *files.inputs_of(run.task),
     )
     if request.export:
-        return actions.export(run, files.writable(request.export, files.MODEL, *inputs))
+        return actions.export(run, stored, files.writable(request.export, files.MODEL, *inputs))
     if request.predict:
         path = files.writable(request.predict, files.PREDICTIONS, *inputs)
         return actions.predict(run, path, request.kernel, request.options_of("predict"))
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
+    keep_slots = request.memory_size is not None
     if request.story is not None:
-        return actions.answer(run, request.story, request.kernel, pictures)
+        return actions.answer(run, request.story, request.kernel, pictures, keep_slots)
     if request.question is not None:
-        return actions.ask(run, request.question, request.seed, request.kernel, pictures)
+        return actions.ask(
+            run, request.question, request.seed, request.kernel, pictures, keep_slots
+        )
     lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
     names = "num_sequences", "split", "seed", "device", "kernel"
     options = {name: getattr(request, name) for name in names}

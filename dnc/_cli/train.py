@@ -111,7 +111,7 @@ def _fine_tuned(
     if task == source.task["name"] and task in TASKS:
         # A preset says what to train on, but not where the data is.
         replaced = set(recipes.settable(TASKS[task])) - {"data"} if request.preset else set()
-        kept |= {n: value for n, value in source.task["settings"].items() if n not in replaced}
+        kept |= {n: value for n, value in source.task_settings(given).items() if n not in replaced}
     if model == source.model["name"]:
         kept |= recipes.among(MODELS[model], source.model["settings"])
     return recipes.build(task, model, request.preset or "default", given, kept)

@@ -22,6 +22,15 @@ from dnc.tasks import TASKS, ArrayFile, Arrays, Task
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
+# What a user has said of one file, which need not hold for another.
+_OF_ONE_FILE = {
+    "split_as_is",
+    "whole_file",
+    "drop_unknown",
+    "graph_as_is",
+    "graph_columns",
+    "undirected",
+}
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
 
 
@@ -194,9 +203,17 @@ class Stored:
                 f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."
             )
 
+    def task_settings(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Returns the task's settings that still hold, if `changes` names another file."""
+        kept = self.task["settings"]
+        files = ((kept.get(name), changes[name]) for name in ("data", "graph") if name in changes)
+        if any(old and Path(old).name != Path(new or "").name for old, new in files):
+            return {name: value for name, value in kept.items() if name not in _OF_ONE_FILE}
+        return kept
+
     def changed_task(self, changes: dict[str, Any]) -> Task:
         """Returns the task, which must be one of `TASKS`, with changes that keep its channels."""
-        kept = self.task["settings"]
+        kept = self.task_settings(changes)
         for name, value in changes.items():
             if name in ("num_bits", "num_classes"):
                 self.refuse_change(name, value, kept[name])
