@@ -272,6 +272,11 @@ def changed_stories(old: Settings, training: Mapping[int, Iterable[str]]) -> lis
     return [task for task in now if kept.get(task, now[task]) != now[task]]
 
 
+def is_comparison_of_format_1(terms: Mapping[str, Any]) -> bool:
+    """Tells whether a comparison's terms.json was begun in that format."""
+    return "the model's code" in terms
+
+
 def unstated_in_comparison(
     terms: Mapping[str, Any], upgraded: Settings, defaulted: Iterable[str]
 ) -> set[str]:
@@ -281,7 +286,7 @@ def unstated_in_comparison(
     today. Others have been `upgraded` to a value that the same request does not give, as where it
     leaves a setting among the `defaulted`.
     """
-    if "the model's code" not in terms:
+    if not is_comparison_of_format_1(terms):
         return set()
     given = {name: terms.get(f"the task's {name}") for name in upgraded}
     guessed = {name for name in upgraded if upgraded[name] is None}
@@ -289,9 +294,12 @@ def unstated_in_comparison(
     return guessed | restated | {name for name in defaulted if given.get(name) is None}
 
 
-def comparison_had_other_targets(terms: Mapping[str, Any], task: Settings) -> bool:
-    """Format 1 kept nothing of the targets that arrays were trained on, but for their scales."""
-    old, now = terms.get("the task's encoding"), task["settings"].get("encoding")
-    return isinstance(old, dict) and not all(
-        np.allclose(old[name], now[name], 1e-9, 0) for name in ("target_shift", "target_scale")
+def comparison_had_other_targets(terms: Mapping[str, Any], targets: Iterable[np.ndarray]) -> bool:
+    """Tells whether arrays have other `targets` for training than a comparison of format 1 had.
+
+    That format kept only their mean. Real targets are given as standardised by it.
+    """
+    old, mean = terms["the task's encoding"], np.concatenate(list(targets)).mean(0, np.float64)
+    return not np.allclose(
+        mean, 0 if old["target_kind"] == "real" else old["target_shift"], 0, 1e-6
     )

@@ -173,6 +173,7 @@ def test_corrected_labels_are_refused_and_the_runs_are_kept(briefly):
         ("table", dict(target="sales", group_column="shop"), "shops.csv", "12,south,", "12,west,"),
         ("text", dict(passage_length=2), "text.txt", "30 and", "31 and"),
         ("text", dict(passage_length=2), "text.txt", "and 60", "and 66"),
+        ("babi", {}, "qa1_train.txt", "\tcave", "\tbarn"),
         ("babi", {}, "qa1_test.txt", "Ada ran", "Bo ran"),
         ("traversal", {}, "graph.csv", "n1,on,n2", "n1,on,n3"),
     ],

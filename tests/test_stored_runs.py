@@ -15,6 +15,8 @@ import pytest
 from helpers import assert_close, logged
 
 import dnc
+from dnc._comparing import terms
+from dnc._storage import files
 
 cases = importlib.import_module("data.1c6bcd3.cases")
 STORED, DATA = cases.FOLDER / "stored", cases.FOLDER / "data"
@@ -141,6 +143,15 @@ def test_a_comparison_refuses_what_has_changed(changed, tmp_path):
         (data / changed).write_text(re.sub("(2021-03-08,north,.*,).*", r"\g<1>900.0", text))
     with pytest.raises(ValueError, match="batch_size" if changed == "batch_size" else "data"):
         cases.compare(folder, data, batch_size=4 + (changed == "batch_size"))
+
+
+def test_a_comparison_tells_an_earlier_split_from_todays():
+    """The release held out no sequence of one of the three classes in arrays_text_labels."""
+    for name, task, differs in [
+        ("arrays_text_labels", cases.in_memory("arrays_text_labels", DATA), True),
+        ("arrays_real", dnc.tasks.ArrayFile(data=DATA / "real.npz"), False),
+    ]:
+        assert terms.has_other_split(task, files.read(STORED / name)) == differs
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _checks
+from dnc import _checks, _migrations
 from dnc._checks import SettingError, UserError
 from dnc._comparing import terms
 from dnc._comparing.plan import Band, Pairing, longest_in_stage
@@ -20,7 +20,6 @@ from dnc._scoring.evaluation import evaluate
 from dnc._storage import checkpoint, files
 from dnc._storage.log import Row
 from dnc._training.train import train
-from dnc.tasks._dataset import DataSet
 
 LOWER_IS_BETTER = "mse", "loss"
 # A pairing is judged by the first of these that its task has.
@@ -66,9 +65,12 @@ class Runs:
         if not as_is:
             self._refuse_other_scores()
 
-    def _refusal(self, what: str, is_in_doubt: bool = True) -> SettingError:
+    def _refusal(
+        self, what: str, is_in_doubt: bool = True, folder: Path | None = None
+    ) -> SettingError:
+        folder = folder or self.folder
         return SettingError(
-            f"The runs in {_checks.literal(self.folder)} differ in {_checks.literal(what)}. "
+            f"The runs in {_checks.literal(folder)} differ in {_checks.literal(what)}. "
             "Compare in another folder, or delete that one."
             + " To keep them and their scores all the same, set @runs_as_is."
             * is_in_doubt
@@ -92,7 +94,7 @@ class Runs:
             return old
         if not stored:
             raise self._refusal("ways that cannot be told, as their checkpoints are gone")
-        if terms.has_other_data(pairing, old, self._data):
+        if terms.has_other_data(pairing.task, stored[0], old, self._data):
             raise self._refusal("the task's data, which has changed since")
         if any(terms.has_other_code(pairing, run) for run in stored):
             raise self._refusal("the model's code")
@@ -122,6 +124,15 @@ class Runs:
                     f"{value:.5g}, and gets {again:.5g}"
                 )
 
+    def _refuse_other_split(self) -> None:
+        """An earlier version's runs may stay, but a new one must be scored on the same data."""
+        for file in self.folder.parent.glob("*/terms.json"):
+            runs = sorted(file.parent.glob(f"rate_*/*/{checkpoint.FILE}"))
+            if not (runs and _migrations.is_comparison_of_format_1(_read(file))):
+                continue
+            if terms.has_other_split(self.pairing.task, files.read(runs[0])):
+                raise self._refusal("their split from any new run", folder=file.parent)
+
     @property
     def _tuning_band(self) -> Band:
         """The shortest lengths past those trained on, if there are any."""
@@ -129,13 +140,11 @@ class Runs:
 
     def _score(self, place: Path, band: Band, split: str) -> dict[str, float]:
         """Returns the scores of a run's last checkpoint."""
-        stored, task, settings = files.read(place), band.task, self.pairing.train
-        if isinstance(task, DataSet):  # only the run knows what it was trained on
-            task = task.resuming(stored.task["settings"]) if stored.task["settings"] else task
+        stored, settings = files.read(place), self.pairing.train
         scores = evaluate(
             band.config,
             stored.run(self.pairing.config, None).params,
-            task,
+            terms.as_split_by(stored, band.task),
             num_sequences=self._data.num_sequences,
             split=split,
             device=settings.device,
@@ -152,6 +161,8 @@ class Runs:
         record = _read(place / _RESULT)
         if "validation" in record:
             return record
+        if not (self._as_is or (place / checkpoint.FILE).exists()):
+            self._refuse_other_split()
         began = time.process_time() - record.get("cpu_seconds", 0)
 
         def note_time(_: object = None) -> None:

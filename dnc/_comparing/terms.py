@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnc import _migrations
+from dnc._checks import UserError
 from dnc._comparing import plan
 from dnc._models import TransformerConfig
 from dnc._storage import checkpoint, provenance
@@ -129,8 +130,36 @@ def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
     return next(parts) != next(parts) or bool(provenance.differences(kept, now))
 
 
-def has_other_data(pairing: plan.Pairing, terms: Mapping[str, Any], data: Data) -> bool:
+def as_split_by(stored: checkpoint.Stored, task: Task) -> Task:
+    """Returns a task with a run's own split and scales. A user's own class stores neither."""
+    if not (isinstance(task, DataSet) and stored.task["settings"]):
+        return task
+    resumed = task.resuming(stored.task["settings"])
+    return resumed.for_training(resumed.trained_on)
+
+
+def has_other_data(
+    task: Task, stored: checkpoint.Stored, terms: Mapping[str, Any], data: Data
+) -> bool:
     """Tells whether a folder's terms record other data."""
     if "data" in terms:
         return terms["data"] != data.checksum
-    return _migrations.comparison_had_other_targets(terms, checkpoint.describe(pairing.task))
+    if stored.task["name"] != "arrays":
+        return False
+    try:
+        batches = Adapted(as_split_by(stored, task)).scored("train", None)
+        targets = (batch.targets[batch.mask != 0] for batch in batches)
+        return _migrations.comparison_had_other_targets(terms, targets)
+    except UserError:  # the run's own record refuses this data
+        return True
+
+
+def has_other_split(task: Task, stored: checkpoint.Stored) -> bool:
+    """Tells whether a run holds out other sequences than a new run on the same arrays would."""
+    if stored.task["name"] != "arrays":  # other data is cut by its settings alone
+        return False
+    try:
+        tasks = as_split_by(stored, task), task
+    except UserError:  # it is a run on other data, and so no part of this comparison
+        return False
+    return len({_checksum(Adapted(each).scored("validation", None)) for each in tasks}) > 1
