@@ -190,6 +190,9 @@ def _table(settings: Settings) -> Settings:
     """Any number but `missing_value` was a measurement, and the only closure was the weekend."""
     marker, columns = settings["missing_value"], copy.deepcopy(settings["columns"])
     if columns:
+        # A doubled quote in a cell stayed doubled.
+        columns["series"] = {k.replace('""', '"'): v for k, v in columns["series"].items()}
+        columns["categories"] = [[t.replace('""', '"') for t in c] for c in columns["categories"]]
         clock = columns["roles"]["clock"]
         clock |= dict(schedule="1", finds_closures=False)
         if clock["unit"] == "weekdays":  # from a Thursday, as 1970 began on one

@@ -7,7 +7,7 @@ import numpy as np
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
 # For each decimal mark: itself, and what may stand between thousands.
 MARKS = {"point": (".", ", "), "comma": (",", ". ")}
-SIGN = r"[A-Z]{0,2}\p{Sc}|%"  # of a currency, as in US$, or of a percentage
+SIGN = r"%|[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|kr|zł|Kč|円|元"
 SPELLINGS = [
     *("ISO", "%Y.%m.%d", "%Y%m%d", "%Y %m %d", "%Y %m %d %H", "%Y-%m-%d %H"),
     *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%G-W%V", "%GW%V"),

@@ -170,6 +170,9 @@ def _candidates(times: np.ndarray, series: np.ndarray, unit: str) -> list[tuple[
     lengths, counts = np.unique(gaps, return_counts=True)
     common = lengths[(counts > _STRAY * len(gaps)) & (lengths < 2**60)]
     usual = float(np.quantile(gaps, 0.5, method="lower"))
+    if unit == "microseconds" and (gaps == usual).mean() < 0.5:  # a sensor's 3,601 s are an hour
+        whole = (size * round(usual / size) for size in _NAMES.values())
+        usual = next((step for step in whole if abs(step - usual) < usual / 100), usual)
     # Where most steps are missing, the usual gap is several.
     steps = dict.fromkeys([usual, *common[:1].tolist()], np.inf)
     # Mondays, Wednesdays and Fridays are days with closures, if those explain the gaps.

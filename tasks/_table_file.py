@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 MOST_ROWS = 50_000_000
 MOST_COLUMNS = 1000
 _ROWS_FOR_A_HEADER = 100
+_HEAD = 130_000  # characters, which is within the limit of `csv` for one cell
 _SEPARATORS = "\t,;|"  # A lone column gets the first, and so keeps its decimal commas.
 _DATUM = re.compile(r"\W*\d.*|.*\d{4}.*")
 # DuckDB drops the rows after a quote that is never closed, so a last line closes it.
-_LAST_LINE = '(the end)"'
+_LAST_LINE = '(end)"'
 _TEXT_ERRORS = UnicodeError, EOFError, gzip.BadGzipFile, zlib.error
 _READ = """FROM read_csv(
     {0}, sep = {1}, quote = {2}, escape = {2}, columns = {columns}, header = false,
@@ -105,7 +106,7 @@ def _load_text(database: Any, task: "Table") -> Sheet:
             reader(task.data, "rt", encoding=task.encoding or "utf-8") as text,
             path.open("w", encoding="utf-8", newline="") as copy,
         ):
-            head = text.read(csv.field_size_limit() % 2**20).removeprefix("\ufeff")
+            head = text.read(_HEAD).removeprefix("\ufeff")
             separator, names, above = _header(head, task, quote)
             sheet = Sheet(database, task, names)
             copy.write("\n" * above + "".join(head.split("\n", above)[above:]))
@@ -151,7 +152,7 @@ def _refuse_stray_quotes(sheet: Sheet, separator: str) -> None:
     for row, cell in sheet.fetch(f"FROM ({cells}) WHERE contains(cell, chr(10))"):
         has_row = cell.count(separator) >= width - 1 and re.search(rf"\d{mark}|{mark}-?\d", cell)
         if cell.endswith(_LAST_LINE[:-1]) or (sheet.task.quote is None and (has_row or width == 1)):
-            raise SettingError(
-                f"{sheet.where(row)} a quote takes in the rows that follow. Remove it, or set "
-                "@quote='' if quotes are plain text, or @quote='\"' if that is one cell."
+            raise sheet.doubt(
+                f"a quote in row {row + 1:,} below the header takes in the rows that follow",
+                "Remove it; or set @quote='' if quotes are plain text, or '\"' if that is one cell",
             )

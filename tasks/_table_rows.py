@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MOST_SERIES = 50_000
 _MOST_CATEGORIES = 1000
-_MOST_CATEGORIES_UNASKED = 100
+_MOST_UNASKED = 100
 _LONG_GAP = 20  # a few longer ones are no sign of a misreading
 _BYTES_A_ROW = 160
 _BYTES_A_CELL = 48
@@ -87,24 +87,19 @@ def _inputs(sheet: Sheet, free: list[str], groups: list[str]) -> tuple[list[str]
         if not asked and (name in sheet.unnamed or sheet.date_spellings(name)):
             continue
         is_number = name not in (*stated, *groups) and sheet.holds_numbers(name)
-        # Where a file's numbers have a type, digits that it stores as text are codes.
-        may_be_codes = sheet.types.get(name) == "VARCHAR" != sheet.types.get(sheet.target)
-        if is_number and not may_be_codes:
-            numbers.append(name)
-            continue
-        distinct, filled = sheet.count_texts(name)
-        if not distinct:
-            continue
-        if distinct <= (_MOST_CATEGORIES if asked else min(_MOST_CATEGORIES_UNASKED, filled / 2)):
+        # Where a file's numbers have a type, digits that it stores as text may be codes.
+        is_text = not is_number or sheet.types.get(name) == "VARCHAR" != sheet.types[sheet.target]
+        distinct, filled = sheet.count_texts(name) if is_text else (0, 0)
+        if 0 < distinct <= (_MOST_CATEGORIES if asked else min(_MOST_UNASKED, filled / 2)):
             categories.append(name)
         elif is_number:
             numbers.append(name)
-        elif asked:
+        elif asked and distinct:
             raise UserError(
                 f"{sheet.path}: {name} has {distinct:,} different texts; the limit for a column "
                 f"of categories is {_MOST_CATEGORIES:,}."
             )
-        elif name not in groups:
+        elif distinct and name not in groups:
             _checks.warn(
                 f"The column {literal(name)} is left out, as it has {distinct:,} different texts "
                 f"in {filled:,} rows. To choose the columns, set @input_columns."
@@ -113,18 +108,22 @@ def _inputs(sheet: Sheet, free: list[str], groups: list[str]) -> tuple[list[str]
 
 
 def _filler(values: np.ndarray) -> float | None:
-    """Returns an extreme that lies apart from the other values, and is repeated or all nines."""
+    """Returns a value that is repeated or all nines, and with a few such lies far from the rest."""
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    for end, rest in ((0, levels[1:]), (-1, levels[:-1])) if len(levels) > 3 else ():
-        value = float(levels[end])
-        is_nines = bool(re.fullmatch(r"-?99+(\.9+)?", f"{value:.10g}"))
-        if end:
-            is_apart = value > (3 if is_nines else 10) * abs(rest).max()
-        else:
-            usual = max(values[values > value].std() / 2, 3 * np.median(np.diff(rest)))
-            is_apart = value < 2 * min(rest[0], 0) and (is_nines or rest[0] - value > usual)
-        if is_apart and (is_nines or counts[end] > 1):
-            return value
+    for inwards in range(min(3, len(levels) - 2)), range(-1, -min(4, len(levels) - 2), -1):
+        for place in inwards:
+            value = float(levels[place])
+            is_nines = bool(re.fullmatch(r"-?99+(\.9+)?", f"{value:.10g}"))
+            if not is_nines and counts[place] < 2:
+                break
+            if place < 0:
+                is_far = value > (3 if is_nines else 10) * abs(levels[:place]).max()
+            else:
+                rest = levels[place + 1 :]
+                usual = max(values[values > value].std() / 2, 3 * np.median(np.diff(rest)))
+                is_far = value < 2 * min(rest[0], 0) and (is_nines or rest[0] - value > usual)
+            if is_far:
+                return value
     return None
 
 
@@ -165,10 +164,9 @@ def _calendar(
         raise UserError(f"{sheet.path}: {label} must have steps of {clock}, as in training.")
     steps = calendar.steps[calendar.steps > 0].clip(max=_LONG_GAP)
     if not known and sheet.task.time_column is None and steps.sum() >= 2 * len(steps) > 0:
-        raise SettingError(
-            f"{literal(sheet.path)}: in steps of {clock}, half or more of the times have no row. "
-            f"Set @time_column={literal(repr(label))} if those are gaps, or @time_column='' to "
-            "count each row as one step."
+        raise sheet.doubt(
+            f"in steps of {clock}, half or more of the times have no row",
+            f"Set @time_column='{literal(label)}' if those are gaps, or '' if each row is a step",
         )
     return calendar
 

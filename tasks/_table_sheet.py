@@ -76,9 +76,9 @@ class Sheet:
         """Tells whether most of a column's first cells hold a pattern."""
         return self._share(self.cell(*names), f"regexp_matches(cell, '{pattern}')")[0] > _MAJORITY
 
-    def where(self, row: int) -> str:
-        """Returns the start of a message about a row."""
-        return f"{literal(self.path)}: in row {row + 1:,} below the header,"
+    def doubt(self, finding: str, advice: str) -> SettingError:
+        """Returns a refusal. Its finding may hold the user's text, and its advice settings."""
+        return SettingError(f"{literal(self.path)}: {literal(finding)}. {advice}.")
 
     def refuse(self, names: Sequence[str], bad: np.ndarray, rule: str) -> None:
         """Raises for the first row that `bad` marks."""
@@ -86,7 +86,8 @@ class Sheet:
             row = int(bad.argmax())
             [(text,)] = self.fetch(f"SELECT {self.cell(*names)} FROM sheet WHERE rowid = {row}")
             found = f"{' and '.join(names)} is {repr(text[:40]) if text else 'empty'}"
-            raise SettingError(f"{self.where(row)} {literal(found)}, but {rule}.")
+            where = f"{self.path}: in row {row + 1:,} below the header"
+            raise SettingError(f"{literal(where)}, {literal(found)}, but {rule}.")
 
     def find(self, given: str, setting: str) -> str:
         """Returns the name of a column, as the file spells it."""
@@ -97,11 +98,11 @@ class Sheet:
             raise UserError(f"{self.path} has two columns named {given}; rename one.")
         if not alike:
             some = ", ".join(name[:40] for name in self.names[:_MOST_NAMED])
-            raise SettingError(
-                f"{literal(f'{self.path} has no column {given!r}')}, for @{setting}. Its columns "
-                f"are: {literal(some)}{', ...' if len(self.names) > _MOST_NAMED else '.'}"
-                + (" Check the quotes, @separator and @encoding." if len(self.names) < 2 else "")
+            some += ", ..." if len(self.names) > _MOST_NAMED else ""
+            advice = f"Check @{setting}" + (
+                ", @separator and @quote" if len(self.names) < 2 else ""
             )
+            raise self.doubt(f"there is no column {given!r}. Its columns are: {some}", advice)
         return alike[0]
 
     def find_all(self, given: str | None, setting: str) -> list[str]:

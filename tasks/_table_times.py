@@ -23,7 +23,7 @@ _PARTS_OF_DATES = (
     *(("year", "month"), ("year", "quarter")),
 )
 _PARTS_OF_DAYS = ("time", "hour")
-_LIKE_A_TIME = r"\d:\d\d|(19|20)\d\d"
+_LIKE_A_TIME = r"(?i)\d:\d\d|(19|20)\d\d|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 
 
 class Times(NamedTuple):
@@ -46,8 +46,7 @@ def find(sheet: Sheet, free: list[str], series: np.ndarray) -> list[str]:
     named = {folded(name): name for name in free}
     dated = [n for n in free if sheet.date_spellings(n) and sheet.count_texts(n)[0] > 1]
     if len(dated) > 1:
-        found = f"{sheet.path} has dates in {' and '.join(dated)}"
-        raise SettingError(f"{literal(found)}; pick a @time_column.")
+        raise sheet.doubt(f"there are dates in {' and '.join(dated)}", "Pick a @time_column")
     if dated:
         joined = ([*dated, named[key]] for key in _PARTS_OF_DAYS if key in named)
         parts = next((each for each in joined if sheet.date_spellings(*each)), dated)
@@ -61,14 +60,12 @@ def find(sheet: Sheet, free: list[str], series: np.ndarray) -> list[str]:
         moves = _gaps(sheet.sort_keys(name), series, sort=False)
         if sheet.holds_numbers(name) and ((moves > 0).all() or (moves < 0).all()):
             return [name]
-    for name in (named[key] for key in _NAMES_OF_DATES if key in named):
-        return [name]
+    if found := [named[key] for key in _NAMES_OF_DATES if key in named]:
+        return found[:1]
     for name in free:
         if _contradicts_the_order(sheet, name, series):
-            raise SettingError(
-                f"{literal(f'{sheet.path}: {name}')} may be the time, but the rows are not in its "
-                "order. Name it as @time_column, or set @time_column='' to go by the rows' order."
-            )
+            advice = "Name it as @time_column, or set @time_column='' to go by the rows' order"
+            raise sheet.doubt(f"{name} may be the time, but the rows are not in its order", advice)
     return []
 
 
@@ -82,8 +79,9 @@ def _contradicts_the_order(sheet: Sheet, name: str, series: np.ndarray) -> bool:
         return False
     is_like = folded(name) in {*_NAMES_OF_STEPS} - {"t"}  # which may be a temperature
     is_like |= sheet.mostly_matches(_LIKE_A_TIME, name) and not sheet.holds_numbers(name)
-    is_even = np.isclose(gaps, np.median(gaps)).mean() > 0.5
-    return bool(is_like or is_even or not rises if gaps.all() else is_like and falls > 2 * rises)
+    if gaps.all() and (is_like or np.isclose(gaps, np.median(gaps)).mean() > 0.5):
+        return True  # it tells the rows apart, and is named or spaced as times are
+    return bool(falls > 2 * rises if is_like else falls > 2 and not rises)
 
 
 def _without_gaps(
@@ -112,10 +110,8 @@ def _refuse_dates_of_digits(sheet: Sheet, name: str, series: np.ndarray, times: 
     for base in 10.0 ** np.arange(9) if gaps.all() else ():
         carries = _gaps(times // base, series) > 0
         if 0 < 2 * carries.sum() <= len(gaps) and base > gaps[carries].min() > 2 * np.median(gaps):
-            raise SettingError(
-                f"{literal(f'{sheet.path}: {name}')} jumps as a date of digits does. Set "
-                "@date_format, as in '%G%V' for a year and a week, or to '' for plain numbers."
-            )
+            advice = "Set @date_format, as in '%G%V' for a year and a week, or to '' for numbers"
+            raise sheet.doubt(f"{name} jumps as a date of digits does", advice)
 
 
 def read(sheet: Sheet, names: Sequence[str], series: np.ndarray, known: Any) -> Times:

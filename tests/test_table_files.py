@@ -88,7 +88,7 @@ REFUSED = {
     r"row 60 .* date is 'Total'": dict(date=changed(DAYS, 59, "Total")),
     r"date is '2021w00'.*date_format": spelt("%Yw%U"),
     r"row 6 .* '2021-01-01'.*group_column": dict(date=changed(DAYS, 5, DAYS[0])),
-    r"dates in date and paid; pick a time_column": dict(paid=DAYS),
+    r"dates in date and paid. Pick a time_column": dict(paid=DAYS),
     r"0 numbers in sales": dict(sales=[""] * 60),
 }
 
@@ -102,8 +102,8 @@ def test_what_cannot_be_read_is_refused_by_column_and_row(message):
 @pytest.mark.parametrize(
     "settings, message",
     [
-        (dict(target="sale"), "no column 'sale', for target. Its columns are: date, sales"),
-        (dict(target="@sales"), "no column '@sales', for target"),
+        (dict(target="sale"), "no column 'sale'. Its columns are: date, sales. Check target"),
+        (dict(target="@sales"), "no column '@sales'"),
         (dict(separator=";;"), "must be one character"),
         (dict(separator=";"), "Its columns are: date,sales. Check .* separator"),
         (dict(encoding="morse"), "encoding=morse is unknown"),
@@ -197,6 +197,11 @@ def test_a_filler_is_not_taken_for_a_measurement(filler, count, column):
     for marker, gaps in (filler, count), ("nan", 0):
         rows = table(missing_value=marker)._rows
         assert np.isnan([rows.target, *rows.numbers]).sum() == gaps
+
+
+def test_two_fillers_do_not_hide_each_other():
+    with pytest.raises(ValueError, match="missing_value=-200 if"):
+        table(write(sales=[*SALES, -200, -300, -200, -300]))
 
 
 def test_markers_may_be_text_and_one_does_not_excuse_another():

@@ -8,6 +8,7 @@ import pytest
 from helpers import assert_same
 from tables import DAYS, SALES, changed, forecasts, held_out, spelt, table, values, write
 
+from dnc import _migrations
 from dnc.tasks import _forecasts
 
 pytest.importorskip("duckdb")
@@ -102,6 +103,8 @@ SHUFFLED = np.random.default_rng(0).permutation(60)
 OUT_OF_ORDER = {
     "falling": dict(x=2020 - np.arange(60) / 12),
     "falling text": dict(x=[f"week {n}" for n in range(60, 0, -1)]),
+    "falling years": dict(jahr=np.repeat(range(2020, 2015, -1), 12)),
+    "days of months": dict(x=[f"{day:%d %b}" for day in DAYS[::-1]]),
     "shuffled": dict(x=SHUFFLED * 3600),
     "shuffled and uneven": dict(time=SHUFFLED**2),
     "falling within each year": dict(month=[*range(12, 0, -1)] * 5),
@@ -175,6 +178,14 @@ def test_a_holiday_is_a_gap_and_a_rare_opening_is_one_step():
     assert forecasts(later)["date"][-1] == np.datetime64("2023-01-09")
 
 
+def test_a_sensor_that_is_seconds_off_has_closures_too():
+    errors = pd.to_timedelta(np.random.default_rng(0).integers(-9, 9, 71), "s")
+    assert (
+        "1 hour (but for regular closures) by date, with 0"
+        in rising(CLOSURES["nights"] + errors).describe()
+    )
+
+
 def test_each_series_has_its_own_closures():
     shops = {"a": open_on("1111111"), "b": open_on("1111110"), "c": open_on("1111001")}
     dates, names = zip(*((day, shop) for shop in shops for day in shops[shop]), strict=True)
@@ -227,6 +238,16 @@ def test_local_time_has_an_hour_twice_when_clocks_go_back(frequency, direction):
     assert_same(task._rows.target, SALES)
     with pytest.raises(ValueError, match="another row has that time"):
         rising(times.tz_localize(None) + pd.Timedelta(days=2))
+
+
+def test_a_stored_clock_of_weekdays_means_what_it_meant():
+    task = rising(open_on("Mon Tue Wed Thu"))
+    columns = dataclasses.asdict(task.columns)
+    columns["roles"]["clock"] = dict(unit="weekdays", step=1.0, is_regular=True)
+    old = dict(name="table", settings=dict(columns=columns))
+    columns = _migrations.task_of_format_1(old)["settings"]["columns"]
+    steps = dataclasses.replace(task, columns=columns)._rows.calendar.steps
+    assert steps[:7].tolist() == [0, 1, 2, 1, 1, 1, 2]  # a Friday is a gap, and a weekend none
 
 
 def test_a_later_file_must_have_the_steps_of_training():
