@@ -90,7 +90,8 @@ def _header(head: str, task: "Table", quote: str) -> tuple[str, list[str], int]:
     data = next((n for n, row in enumerate(below) if any(map(_DATUM.fullmatch, row[0]))), 0)
     pairs = (pair for row in below[:data] for pair in zip(row[0], below[data][0], strict=False))
     words = {word.lower() for word, cell in pairs if _DATUM.fullmatch(cell) and word[:1] != "#"}
-    if len(names) > 1 and words - {"", *_table_cells.MISSING, *task._markers}:
+    gaps = {"", *_table_cells.MISSING, *task._markers} - {"-"}  # which says "no unit"
+    if len(names) > 1 and words - gaps:
         end = below[data - 1][1]
     width = max((place for place, name in enumerate(names, 1) if name), default=0)
     return separator, names[:width], end

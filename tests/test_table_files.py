@@ -47,6 +47,7 @@ OTHER_TEXTS = {
     "title with commas": lambda text: 'Sales, by day, in "euros, net\n' + text.replace(",", ";"),
     "title with the target": lambda text: "Sales, by day, by sky, in euros\n" + text,
     "units": lambda text: text.replace("sales\n", "sales\n,,(EUR)\n"),
+    "no units": lambda text: text.replace("sales\n", "sales\n,,-\n"),
     "tickers": lambda text: text.replace("sales\n", "sales\nTicker,AB,AB\nDate,,\n"),
     "empty rows": lambda text: text.replace("\n", "\n\n", 9).replace("\n", "\n  \n", 1),
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n", 30),
