@@ -142,7 +142,7 @@ def test_a_comparison_refuses_what_has_changed(changed, tmp_path):
         text = (data / changed).read_text()
         (data / changed).write_text(re.sub("(2021-03-08,north,.*,).*", r"\g<1>900.0", text))
     with pytest.raises(ValueError, match="batch_size" if changed == "batch_size" else "data"):
-        cases.compare(folder, data, ["lstm"], batch_size=4 + (changed == "batch_size"))
+        cases.compare(folder, data, batch_size=4 + (changed == "batch_size"))
 
 
 def test_a_comparison_tells_an_earlier_split_from_todays():
@@ -158,6 +158,6 @@ def test_a_comparison_tells_an_earlier_split_from_todays():
 def test_a_comparison_takes_another_seed(tmp_path):
     folder = shutil.copytree(cases.FOLDER / "comparison", tmp_path / "comparison")
     before = checkpoints(folder)
-    rows = cases.compare(folder, DATA, ["lstm"], seeds=2).rows
+    rows = cases.compare(folder, DATA, seeds=2).rows
     assert before.items() < checkpoints(folder).items()
     assert [row["seed"] for row in rows].count(1) == len(rows) / 2

@@ -56,7 +56,7 @@ COMPARISON = dict(
 )
 
 
-def compare(folder, data, models=("lstm", "transformer"), **changes):
+def compare(folder, data, **changes):
     tasks = {
         "parity": "parity",
         "arrays": dnc.tasks.ArrayFile(data=str(data / "real.npz")),
@@ -64,7 +64,7 @@ def compare(folder, data, models=("lstm", "transformer"), **changes):
             data=str(data / "shops.csv"), target="sales", group_column="shop", window=4
         ),
     }
-    return dnc.compare(models, tasks, folder, quiet=True, **COMPARISON | changes)
+    return dnc.compare(["lstm", "transformer"], tasks, folder, quiet=True, **COMPARISON | changes)
 
 
 def arrays_in(file):
