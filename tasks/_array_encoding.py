@@ -23,7 +23,9 @@ class Encoding:
         target_shape: The shape of one target, as it was given.
         num_tokens: How many there are, if the inputs are tokens.
         class_names: Each class's label, if the labels were text.
-        columns: Each channel's name, if the sequences were DataFrames.
+        columns: Each channel's name, if the steps were the rows of DataFrames.
+        filler: What the padding held, if no step of data did. It marks that of new inputs.
+        has_rare_answers: Whether one constant answer got most of the sequences right.
     """
 
     target_kind: str
@@ -41,6 +43,9 @@ class Encoding:
     padding: str | None = None
     pad_value: float | None = None
     trained_on: Any = None
+    filler: float | None = None
+    causal: bool = False
+    has_rare_answers: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "trained_on", Record.of(self.trained_on))
@@ -49,10 +54,15 @@ class Encoding:
     def input_size(self) -> int:
         return self.num_tokens or len(self.input_shift)
 
-    def channels(self) -> tuple[Any, ...]:
-        """Returns all that a model's channels depend on, apart from their scales."""
-        inputs = self.input_size, self.num_tokens, self.columns
-        return inputs, self.target_kind, self.output_size, self.class_names
+    def has_channels_of(self, other: "Encoding") -> bool:
+        """Tells whether a model's channels mean the same under both, apart from their scales."""
+        names = "input_size", "num_tokens", "target_kind", "output_size", "class_names"
+        same = all(getattr(self, name) == getattr(other, name) for name in names)
+        return same and other.columns in (None, self.columns)
+
+    def is_of(self, inputs: _sequences.Steps) -> bool:
+        """Tells whether inputs are the run's own, which are never guessed at again."""
+        return inputs.checksum() == self.checksum
 
     def inputs(self, layout: _sequences.Layout, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns checked inputs as the model sees them, with zeros where they are not `used`."""
@@ -84,30 +94,23 @@ class Encoding:
             return values * self.target_scale + self.target_shift
         return np.array(self.class_names)[values] if self.class_names else values
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        """Returns bits, labels, or values in the targets' own units."""
-        if self.target_kind == "binary":
-            return (outputs > 0).astype(np.int64)
-        return self.as_given(outputs.argmax(-1) if self.target_kind == "class" else outputs)
-
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        """Returns the probability of each class, or of each bit's being 1."""
-        if self.target_kind == "real":
-            raise SettingError("@probabilities needs classes or bits, but the targets are real.")
+    def predictions(self, outputs: np.ndarray, probabilities: bool, like_targets: bool) -> Any:
+        """Returns bits, labels, values or probabilities, for outputs of [count, output]."""
         from scipy import special  # no sooner: it starts OpenBLAS, whose threads train.py sets
 
-        return (
-            special.softmax(outputs, -1) if self.target_kind == "class" else special.expit(outputs)
-        )
-
-    def like_targets(self, outputs: np.ndarray, probabilities: bool) -> np.ndarray:
-        """Returns predictions or probabilities for outputs [count, output], in a target's shape."""
-        if self.target_kind == "class" and probabilities:
-            return self.probabilities(outputs)
-        if self.target_kind == "class" and math.prod(self.target_shape) > 1:  # one-hot
+        if self.target_kind == "real":
+            if probabilities:
+                raise SettingError("@probabilities needs classes or bits, not real targets.")
+            values = self.as_given(outputs)
+        elif self.target_kind == "binary":
+            values = special.expit(outputs) if probabilities else (outputs > 0).astype(np.int64)
+        elif probabilities:
+            return special.softmax(outputs, -1)
+        elif like_targets and math.prod(self.target_shape) > 1:  # one-hot
             return (outputs.argmax(-1)[:, None] == np.arange(self.output_size)).astype(np.int64)
-        values = self.probabilities(outputs) if probabilities else self.predictions(outputs)
-        return values.reshape(len(outputs), *self.target_shape)
+        else:
+            values = self.as_given(outputs.argmax(-1))
+        return values.reshape(len(outputs), *self.target_shape) if like_targets else values
 
 
 def tokens(steps: _sequences.Steps, used: np.ndarray | bool, count: int) -> np.ndarray:

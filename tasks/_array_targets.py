@@ -1,6 +1,5 @@
 """A user's targets: where they are due, what kind they are, and what each weighs."""
 
-import collections
 import dataclasses
 import math
 import numbers
@@ -11,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, UserError, literal
 from dnc.tasks import _array_encoding, _base, _sequences
 from dnc.tasks._array_encoding import Encoding
 
 MOST_CLASSES = 2**20
-# Larger integers are refused unless they are said to be classes, as they are likelier amounts.
-MOST_GUESSED_CLASSES = 65_536
 IGNORED_LABEL = -100  # as in PyTorch
+_MOST_COMMON_SHARE = 0.75  # of sequences that one constant answer may get right
 
 
 class Targets(NamedTuple):
@@ -40,15 +38,6 @@ class Targets(NamedTuple):
     @property
     def counted(self) -> np.ndarray:
         return self.weights > 0
-
-    def guess_kind(self) -> str:
-        """Returns "binary", "class" or "real", as the values suggest."""
-        values = self.steps.values[self.counted]
-        if values.dtype.kind == "U":
-            return "class"
-        if ((values == 0) | (values == 1)).all():
-            return "binary"
-        return "class" if values.dtype.kind in "iu" and values.shape[1] == 1 else "real"
 
     def _holding(self, values: np.ndarray, **changes: Any) -> "Targets":
         return self._replace(steps=dataclasses.replace(self.steps, values=values), **changes)
@@ -96,7 +85,7 @@ class Targets(NamedTuple):
         if kind == "binary":
             steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
         if kind == "class":
-            more = "" if known else "for amounts, set target_kind to real, or else num_classes; "
+            more = "" if known else "for amounts, set @target_kind=real; "
             steps.refuse(
                 (values < 0) | (values >= classes) | (values != np.round(values)),
                 f"class labels are whole numbers from 0 to {classes - 1} "
@@ -107,7 +96,9 @@ class Targets(NamedTuple):
     def learn(self, kind: str, num_classes: int | None, trained: np.ndarray) -> dict[str, Any]:
         """Returns the fields of an `Encoding` that checked targets settle."""
         values = self.steps.values
-        as_given = values[trained].astype(self.dtype if kind == "real" else np.float64)
+        as_given = values[trained & self.counted].astype(
+            self.dtype if kind == "real" else np.float64
+        )
         shift, scale = _array_encoding.standardising(as_given, keep_bits=False)
         size = math.prod(self.shape)
         if kind == "class":
@@ -124,13 +115,25 @@ class Targets(NamedTuple):
             "class_names": self.names,
         }
 
-    def classes(self, kind: str) -> np.ndarray:
-        """Returns each pair of a sequence and a class that it has. One bit is two classes."""
-        if kind == "real" or self.steps.values.shape[1] > 1:
-            return np.zeros((0, 2), np.int64)
+    def rare_sequences(self, kind: str) -> np.ndarray:
+        """Tells which sequences the commonest answer gets wrong, if those are few."""
+        values, scored = self.steps.values, self.steps.any_in_each(self.counted)
+        if kind == "real":
+            return np.zeros_like(scored)
+        if kind == "class":
+            commonest = np.bincount(values[self.counted, 0].astype(np.int64)).argmax()
+        else:
+            commonest = values[self.counted].mean(0).round()
+        differs = self.steps.any_in_each((values != commonest).any(1) & self.counted)
+        return differs & (1 - differs[scored].mean() > _MOST_COMMON_SHARE)
+
+    def classes(self, kind: str, is_rare: np.ndarray) -> np.ndarray:
+        """Returns each pair of a sequence and a class that it has. Bits are rare or common."""
         sequences = np.repeat(np.arange(len(self.steps.lengths)), self.steps.lengths)
-        pairs = sequences * MOST_CLASSES + self.steps.values[:, 0].astype(np.int64)
-        return np.stack(np.divmod(np.unique(pairs[self.counted]), MOST_CLASSES), 1)
+        is_label = kind != "real" and self.steps.values.shape[1] == 1
+        labels = self.steps.values[:, 0].astype(np.int64) if is_label else is_rare[sequences]
+        pairs = np.unique((sequences * MOST_CLASSES + labels)[self.counted])
+        return np.stack(np.divmod(pairs, MOST_CLASSES), 1)
 
     def class_weights(self, text: str, encoding: Encoding, trained: np.ndarray) -> np.ndarray:
         """Returns each checked target's weight, from "balanced" or text such as "1:5,2:0.5"."""
@@ -151,8 +154,8 @@ def _stated_weights(text: str, names: tuple[str, ...]) -> np.ndarray:
         is_number = re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)?", weight)
         if label not in places or not (is_number and 1e-30 < float(weight) < 1e30):
             raise SettingError(
-                f"@class_weights has {part!r}, but must be balanced, or labels of the data with "
-                f"weights above 0, as in {names[-1]}:5,{names[0]}:0.5."
+                f"@class_weights has {literal(repr(part))}, but must be balanced, or labels of the "
+                f"data with weights above 0, as in {literal(names[-1])}:5,{literal(names[0])}:0.5."
             )
         weights[places[label]] = float(weight)
     return weights
@@ -183,6 +186,23 @@ def read(layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool)
     return Targets(steps, each, per_sequence, steps.shape, steps.values.dtype)
 
 
+def are_labels_with_gaps(values: np.ndarray) -> bool:
+    """Tells whether values are whole numbers from 0, with -100 for some that do not count."""
+    if values.dtype.kind not in "if" or not (gaps := values == IGNORED_LABEL).any():
+        return False
+    return bool((gaps | (values == abs(values.round()))).all())
+
+
+def counted_by(targets: Any, mask: Any) -> np.ndarray:
+    """Returns which targets of one array count, by a mask or labels of -100; or True if all do."""
+    if -1 in _sequences.shape_of(given := targets if mask is None else mask):
+        return np.array(True)
+    values = np.asarray(given)
+    if mask is None:
+        return values != IGNORED_LABEL if are_labels_with_gaps(values) else np.array(True)
+    return np.array(True) if (values != 0).all() else values != 0
+
+
 def as_text(class_weights: Any) -> str | None:
     """Returns weights as a flag gives them, from text, a mapping, or a weight for each class."""
     if class_weights is None or isinstance(class_weights, str):
@@ -201,13 +221,16 @@ def _label(key: Any) -> str:
 
 
 def tally_classes(batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
-    """Counts the labels of each class, and those that are got right. One bit is two classes."""
-    counted = batch.mask > 0
-    labels, outputs = batch.targets[counted].ravel().astype(np.int64), outputs[counted]
-    predicted = outputs.argmax(1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
-    counts = collections.Counter(f"due {label}" for label in labels)
-    counts.update(f"right {label}" for label in labels[predicted == labels])
-    return dict(counts)
+    """Counts the labels of each class, and those that are got right. Each bit is two classes."""
+    labels, outputs = batch.targets[batch.mask > 0].astype(np.int64), outputs[batch.mask > 0]
+    is_right = labels == (outputs.argmax(1) if labels.ndim == 1 else outputs > 0)
+    if labels.ndim > 1:
+        labels += 2 * np.arange(labels.shape[1])
+    return {
+        f"{name} {label}": count
+        for name, each in (("due", labels), ("right", labels[is_right]))
+        for label, count in zip(*np.unique(each, return_counts=True), strict=True)
+    }
 
 
 def balanced_accuracy(totals: Mapping[str, float]) -> float:

@@ -1,6 +1,5 @@
 """Reading a user's .npz file."""
 
-import difflib
 import math
 import zipfile
 from pathlib import Path
@@ -8,25 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _checks, _machine
+from dnc import _machine
 from dnc._checks import UserError
 from dnc.tasks import _base
 
 _KEYS = ("inputs", "targets", "mask", "lengths")
 
 
-def _check_unused(path: str, found: list[str]) -> None:
-    """Training on without a mask that has another name would be quietly wrong."""
-    unused = [name for name in found if name not in _KEYS]
-    for name in unused:
-        for meant in difflib.get_close_matches(name.lower(), _KEYS, 1, 0.8):
-            if meant not in found:
-                raise UserError(f"{path} has an array named {name}; name it {meant}.")
-    if unused:
-        _checks.warn(
-            f"{path} has arrays that are not used: {', '.join(unused)}. Only these are read: "
-            f"{', '.join(_KEYS)}."
-        )
+def _may_mark(array: np.ndarray, inputs: tuple[int, ...]) -> bool:
+    """Tells whether an array may be a mask, weights or lengths, for inputs of a shape."""
+    if not (array >= 0).all():
+        return False
+    if array.ndim == 1 and array.sum() == inputs[0]:
+        return True
+    is_distinct = array.ndim == 1 and len(np.unique(array)) == len(array)
+    are_ids = is_distinct and (array.dtype.kind != "f" or (array[1:] > array[:-1]).all())
+    are_lengths = array.min() >= 1 and array.max() <= math.prod(inputs[1:2])
+    fits = np.squeeze(array).shape in (inputs[:1], inputs[:2])
+    return fits and (are_lengths or not are_ids)
 
 
 def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -37,8 +35,8 @@ def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dty
     return shape, dtype
 
 
-def read(path: str, required: tuple[str, ...]) -> dict[str, Any]:
-    """Returns the known arrays of an .npz file, having checked their headers first."""
+def read(path: str, required: tuple[str, ...]) -> tuple[dict[str, Any], list[str]]:
+    """Returns a file's known arrays, and the names of others that may be masks or lengths."""
     if not Path(path).is_file():
         raise UserError(f"{path} is not a file; expected an .npz with {' and '.join(required)}.")
     try:
@@ -48,8 +46,8 @@ def read(path: str, required: tuple[str, ...]) -> dict[str, Any]:
                 raise UserError(
                     f"{path} has no array named {missing[0]}; it has {', '.join(found) or 'none'}."
                 )
-            _check_unused(path, found)
-            headers = {key: _header(archive, key) for key in _KEYS if key in found}
+            every = {n: _header(archive, n) for n in found if f"{n}.npy" in archive.namelist()}
+        headers = {key: every[key] for key in _KEYS if key in found}
         for key, (_, dtype) in headers.items():
             if dtype.hasobject:
                 raise UserError(
@@ -59,8 +57,12 @@ def read(path: str, required: tuple[str, ...]) -> dict[str, Any]:
         # Each array is read, copied without its padding, and copied twice as float32.
         needed = sum(math.prod(s) * (2.0 * dtype.itemsize + 8) for s, dtype in headers.values())
         _machine.require_memory(needed, path, "use fewer sequences, or write a Task that streams")
+        inputs = headers["inputs"][0] or (1,)
+        sizes = {name: math.prod(s) for name, (s, dtype) in every.items() if dtype.kind in "biuf"}
+        small = [name for name, size in sizes.items() if 0 < size <= math.prod(inputs[:2])]
         with np.load(path, allow_pickle=False) as arrays:
-            return {key: arrays[key] for key in headers}
+            doubtful = [n for n in small if n not in _KEYS and _may_mark(arrays[n], inputs)]
+            return {key: arrays[key] for key in headers}, doubtful
     except UserError:
         raise
     except _base.NPZ_ERRORS as error:

@@ -1,12 +1,14 @@
 """Checking a user's arrays, and laying their sequences end to end."""
 
+import copy
 import dataclasses
 import operator
-from typing import Any
+import zlib
+from typing import Any, Self
 
 import numpy as np
 
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError, UserError, literal
 from dnc.tasks import _base
 
 _HELD_OUT_BATCH = 64
@@ -29,15 +31,41 @@ class Steps:
         hidden = np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
         return cls(name, np.asarray(values), lengths, hidden, shape)
 
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def checksum(self) -> int:
+        """Returns a checksum of the values, which is the same if they were saved in float32."""
+        with np.errstate(over="ignore"):
+            return zlib.crc32(np.ascontiguousarray(self.values, np.float32).data)
+
+    def any_in_each(self, flags: np.ndarray) -> np.ndarray:
+        """Tells for each sequence whether any of its steps has a flag."""
+        return np.logical_or.reduceat(flags, self.starts)
+
+    def up_to_last(self, flags: np.ndarray) -> np.ndarray:
+        """Tells for each step whether it, or a later one of its sequence, has a flag."""
+        counts = np.cumsum(flags)
+        return flags | (counts < np.repeat(counts[self.starts + self.lengths - 1], self.lengths))
+
+    def only(self, kept: np.ndarray) -> "Steps":
+        """Returns some of the steps, without the sequences that have none of them."""
+        if kept.all():
+            return self
+        lengths = np.add.reduceat(kept, self.starts, dtype=np.int64)
+        hidden = None if self.hidden is None else self.hidden[kept]
+        return Steps(self.name, self.values[kept], lengths[lengths > 0], hidden, self.shape)
+
     def refuse(self, bad: np.ndarray, rule: str) -> None:
         """Raises for the first value that `bad` marks, with its index in the user's array."""
         if bad.any():
             step, channel = np.unravel_index(bad.argmax(), bad.shape)
-            ends = np.cumsum(self.lengths)
-            row = int(np.searchsorted(ends, step, "right"))
-            index = [row, int(step - ends[row] + self.lengths[row])]
+            row = int(np.searchsorted(self.starts, step, "right")) - 1
+            index = [row, int(step - self.starts[row])]
             index += [int(channel)] * (self.values.shape[1] > 1)
-            raise UserError(f"{self.name}{index} is {self.values[step, channel]}, but {rule}.")
+            value = literal(self.values[step, channel])
+            raise SettingError(f"{self.name}{index} is {value}, but {rule}.")
 
     def floats(self, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns float32 values, with zeros where they are not `used`."""
@@ -54,7 +82,7 @@ class Steps:
 
 
 def _plain(value: Any) -> Any:
-    """Returns a pandas object as NumPy's. Rows go by their position, never by their index."""
+    """Returns a pandas object as NumPy's."""
     value = value.to_numpy() if hasattr(value, "to_numpy") else value
     return list(value) if _is_list(value) and isinstance(value, np.ndarray) else value
 
@@ -79,9 +107,9 @@ def _numeric(name: str, value: Any) -> np.ndarray:
     return array if np.ma.is_masked(array) else np.asarray(array)
 
 
-def holds_only(padded: np.ndarray, value: float) -> np.ndarray:
-    """Tells for each step of [sequences, time, channels] whether all its channels are `value`."""
-    return (np.isnan(padded) if np.isnan(value) else padded == float(value)).all(2)
+def holds_only(steps: np.ndarray, value: Any) -> np.ndarray:
+    """Tells for each step whether all its channels, on the last axis, are `value`."""
+    return ((steps == value) | (np.isnan(steps) & np.isnan(value))).all(-1)
 
 
 def _checked_lengths(value: Any, count: int | None, most: int) -> np.ndarray:
@@ -132,74 +160,69 @@ class Layout:
 
     Attributes:
         leading: The shape without channels, unless they are a list.
-        padded: The inputs as [sequences, time, channels], if they are all as long.
-        columns: The channels' names, if the sequences are DataFrames.
+        padded: The inputs as [sequences, time, channels], or empty if they are not all as long.
+        columns: The channels' names, if the steps are the rows of DataFrames.
+        inputs: The steps that are left by `cut`; and `lengths`, those of each sequence.
     """
 
-    def __init__(
-        self,
-        inputs: Any,
-        lengths: Any = None,
-        padding: str | None = None,
-        pad_value: float | None = None,
-        mask: Any = None,
-    ) -> None:
-        """Without `lengths`, padding is known by its value or, on the left, by a mask of 0."""
+    padding: str | None = None
+    pad_value: float | None = None
+
+    def __init__(self, inputs: Any, lengths: Any = None) -> None:
+        names, inputs = getattr(inputs, "columns", ()), _plain(inputs)
         self.leading: tuple[int, ...] = ()
-        self.padded: np.ndarray | None = None
-        self.padding, inputs = padding, _plain(inputs)
-        names = getattr(inputs[0], "columns", ()) if _is_list(inputs) else ()
+        if _is_list(inputs):
+            names = getattr(inputs[0], "columns", ())
+        if _is_list(inputs) and lengths is None:
+            self._whole = _from_list("inputs", inputs)
+        else:
+            self._whole = self._from_array(_numeric("inputs", inputs), lengths)
+            names = names if len(self.leading) == 1 or _is_list(inputs) else ()
         self.columns = tuple(map(str, names)) or None
-        may_be_padded = padding == "left" or pad_value is not None
-        if _is_list(inputs) and lengths is None and (_is_ragged(inputs) or not may_be_padded):
-            self.inputs = _from_list("inputs", inputs)
-            self.lengths = self.inputs.lengths
-            if not _is_ragged(inputs):
-                self.padded = self.inputs.values.reshape(len(inputs), self.lengths[0], -1)
-            return
-        array = _numeric("inputs", inputs)
+        self.inputs, self.lengths = self._whole, self._whole.lengths
+        self._live, self.padded = np.ones(self.lengths.sum(), bool), np.zeros((0, 0, 0))
+        if len(self.leading) != 1 and not np.ptp(self.lengths):
+            self.padded = self._whole.values.reshape(len(self.lengths), self.lengths[0], -1)
+            if lengths is not None:
+                self.lengths = _checked_lengths(lengths, len(self.padded), self.padded.shape[1])
+
+    def _from_array(self, array: np.ndarray, lengths: Any) -> Steps:
         shape = array.shape
-        padded = len(shape) == 3 or (
+        is_padded = len(shape) == 3 or (
             len(shape) == 2 and (lengths is None or np.shape(lengths) == shape[:1])
         )
-        if 0 in shape or not (padded or (len(shape) in (1, 2) and lengths is not None)):
+        if 0 in shape or not (is_padded or (len(shape) in (1, 2) and lengths is not None)):
             raise UserError(
                 f"inputs has shape {list(shape)}, but must be [sequences, time, channels], "
                 "or [steps, channels] with lengths, and not empty."
             )
-        self.leading = shape[: 1 + padded]
-        if padded:
-            self.padded = np.atleast_3d(array)
-            lengths = self._unpadded(self.padded, pad_value, mask) if lengths is None else lengths
-        self.lengths = _checked_lengths(lengths, shape[0] if padded else None, self.leading[-1])
-        if not padded and self.lengths.sum() != shape[0]:
-            raise UserError(
-                f"lengths adds up to {self.lengths.sum()}, but inputs has {shape[0]} steps."
-            )
-        self.inputs = self.steps("inputs", array)
+        self.leading = shape[: 1 + is_padded]
+        if is_padded:
+            return Steps.of("inputs", array.reshape(-1, *shape[2:]), np.full(shape[0], shape[1]))
+        if (lengths := _checked_lengths(lengths, None, shape[0])).sum() != shape[0]:
+            raise UserError(f"lengths adds up to {lengths.sum()}, but inputs has {shape[0]} steps.")
+        return Steps.of("inputs", array, lengths)
 
-    def _unpadded(self, padded: np.ndarray, pad_value: float | None, mask: Any) -> np.ndarray:
-        """Returns the lengths that were not given."""
-        if pad_value is not None:
-            is_data = ~holds_only(np.asarray(padded), pad_value)
-            if not is_data.any(1).all():
-                empty = is_data.any(1).argmin()
-                raise SettingError(f"inputs[{empty}] holds nothing but @pad_value={pad_value:g}.")
-        elif self.padding == "left" and shape_of(mask)[:2] == self.leading:
-            is_data = np.atleast_3d(_numeric("mask", mask))[..., 0] != 0
-            before = np.asarray(padded)[np.cumsum(is_data, 1) == 0]
-            if len(np.unique(before, equal_nan=True)) > 1:
-                raise SettingError(
-                    "With @padding=left, the steps before the mask's first 1 would be dropped, but "
-                    "they are not all one value. Mark the padding with lengths or @pad_value."
-                )
-        else:
-            return np.full(len(padded), padded.shape[1])
-        return _base.lengths_of(is_data[:, ::-1] if self.padding == "left" else is_data).clip(1)
+    def cut(self, padding: str | None, lengths: np.ndarray, pad_value: float | None) -> Self:
+        """Returns the layout in which each sequence has so many steps, and the rest is padding."""
+        cut = copy.copy(self)
+        cut.padding, cut.lengths, cut.pad_value = padding, lengths, pad_value
+        if self.padded.size:
+            live = np.arange(self.padded.shape[1]) < lengths[:, None]
+            cut._live = (live[:, ::-1] if padding == "left" else live).ravel()
+            cut.inputs = self._whole.only(cut._live)
+        return cut
 
-    def _live(self) -> np.ndarray:
-        live = np.arange(self.leading[1]) < self.lengths[:, None]
-        return live[:, ::-1] if self.padding == "left" else live
+    def padding_steps(self) -> np.ndarray:
+        """Returns what has been cut off, as [steps, channels]."""
+        return self._whole.values[~self._live]
+
+    def steps_before(self, mask: Any) -> np.ndarray | None:
+        """Returns the steps before each sequence's first target, if a mask is for padded steps."""
+        if shape_of(mask)[:2] != self.padded.shape[:2]:
+            return None
+        counted = self.steps("mask", mask).values[:, 0].reshape(self.padded.shape[:2])
+        return self.padded.shape[1] - _base.lengths_of(counted[:, ::-1])
 
     def is_per_sequence(self, value: Any, expected: tuple[int, ...] | None) -> bool:
         """Guesses whether an array holds one target for each sequence, and not for each step.
@@ -211,10 +234,11 @@ class Layout:
         shape = _numeric("targets", value).shape
         if shape[:1] != self.lengths.shape:
             return False
-        follows_inputs = bool(self.leading) and shape[: len(self.leading)] == self.leading
+        leading = self.leading or (self.padded.shape[:2] if self.padded.size else ())
+        follows_inputs = bool(leading) and shape[: len(leading)] == leading
         fills_steps = len(shape) > 1 and (self.lengths == shape[1]).all()
         # A step more or less is likelier a slip than a horizon, and is left to be refused.
-        widths = *self.leading[1:], self.lengths.max()
+        widths = *leading[1:], self.lengths.max()
         is_slip = len(shape) == 3 and shape[1] > 1 and any(abs(shape[1] - n) <= 1 for n in widths)
         return shape[1:] == expected or not (
             follows_inputs or fills_steps or is_slip or len(shape) > 3
@@ -239,39 +263,32 @@ class Layout:
                 raise UserError(
                     f"{name} has {len(steps.lengths)} sequences; inputs has {len(self.lengths)}."
                 )
-            if (differs := steps.lengths != self.lengths).any():
+            if (differs := steps.lengths != self._whole.lengths).any():
                 at = int(differs.argmax())
                 raise UserError(
                     f"{name}[{at}] has {steps.lengths[at]} steps, "
-                    f"but inputs[{at}] has {self.lengths[at]}."
+                    f"but inputs[{at}] has {self._whole.lengths[at]}."
                 )
-            return steps
+            return steps.only(self._live)
         array, axes = _numeric(name, value), len(self.leading)
-        if (
-            not axes
-            or array.shape[:axes] != self.leading
-            or array.ndim > axes + 1
-            or not array.size
-        ):
+        fits = axes and array.shape[:axes] == self.leading and array.ndim <= axes + 1
+        if not (fits and array.size):
             needed = list(self.leading) or f"[{len(self.lengths)}, time]"
-            raise UserError(
+            raise SettingError(
                 f"{name} has shape {list(array.shape)}, but to match inputs it must be {needed}, "
                 "with or without a last axis of channels."
-                + (" For one target each, set targets_per." if name == "targets" else "")
+                + (" For one target each, set @targets_per." if name == "targets" else "")
             )
-        if axes == 2:
-            array = array[self._live()]
-        return Steps.of(name, array, self.lengths)
+        array = array.reshape(-1, *array.shape[axes:])
+        return Steps.of(name, array, self._whole.lengths).only(self._live)
 
     def restore(self, values: np.ndarray) -> Any:
         """Returns values for all steps in the inputs' own arrangement. Padding is zero."""
-        if not self.leading:
-            return np.split(values, np.cumsum(self.lengths)[:-1])
-        if len(self.leading) == 1:
-            return values
-        padded = np.zeros(self.leading + values.shape[1:], values.dtype)
-        padded[self._live()] = values
-        return padded
+        if not self.leading and self._live.all():
+            return np.split(values, self.inputs.starts[1:])
+        whole = np.zeros((len(self._live), *values.shape[1:]), values.dtype)
+        whole[self._live] = values
+        return whole.reshape(*(self.leading or self.padded.shape[:2]), *values.shape[1:])
 
 
 def by_length(chosen: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:

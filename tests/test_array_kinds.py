@@ -1,12 +1,13 @@
-"""Arrays as people have them: each is read rightly, or with a warning that names the setting."""
+"""Arrays as people have them: each is read rightly, or refused with the setting to give."""
 
+import collections
 import dataclasses
 import pickle
 import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import TINY_FLAGS, assert_same, short, untrained
+from helpers import TINY_FLAGS, Linear, assert_same, random_params, short, untrained
 
 import dnc
 from dnc.tasks import ArrayFile, Arrays
@@ -56,10 +57,15 @@ def test_padding_on_either_side_by_lengths_or_by_its_value(side, filler):
         assert_same(held_out(Arrays(inputs, targets, padding=side, **marks)), wanted)
 
 
+def test_a_list_of_padded_sequences_keeps_a_target_for_each_step():
+    found = Arrays(list(padded(X, -9)), list(Y), pad_value=-9)
+    assert_same(held_out(found), held_out(Arrays(X, Y, lengths=LENGTHS)))
+
+
 def test_predictions_are_padded_as_the_inputs_are(cli):
     inputs = padded(X, -9, "left")
     run = untrained(Arrays(inputs, padded(Y, 0, "left"), padding="left", pad_value=-9))
-    wanted = dnc.predict(untrained(Arrays(X, Y, lengths=LENGTHS)), X, LENGTHS, like_targets=True)
+    wanted = dnc.predict(untrained(Arrays(X, Y, lengths=LENGTHS)), X, LENGTHS)
     dnc.save(run, "model.npz")
     np.savez("new.npz", inputs=inputs)
     flags = "--checkpoint_dir=model.npz", "--data=new.npz", "--predict=out.npz", "--like_targets"
@@ -68,80 +74,227 @@ def test_predictions_are_padded_as_the_inputs_are(cli):
         np.testing.assert_allclose(file["predictions"], padded(wanted, 0, "left"), atol=1e-6)
 
 
-# A warning, the arrays that get it, and each setting that ends it.
-DOUBTS = {
-    "left, but the first steps": (
-        dict(inputs=padded(X, 0, "left"), lengths=LENGTHS),
-        [dict(padding="left"), dict(padding="right")],
-    ),
-    "padded on the left with -1": (
+@pytest.mark.parametrize("filler", [0, np.nan, [3, -4]])
+def test_lengths_or_a_mask_show_that_padding_is_on_the_left(filler):
+    inputs, targets = padded(X, filler, "left"), padded(Y, 7, "left")
+    wanted = held_out(Arrays(X, Y, lengths=LENGTHS))
+    for marks in dict(lengths=LENGTHS), dict(mask=padded(LIVE, 0, "left")):
+        assert_same(held_out(Arrays(inputs, targets, **marks)), wanted)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_side_or_the_value_of_plain_padding_gives_the_other(side):
+    wanted = held_out(Arrays(ROWS, LABELS))
+    for marks in dict(padding=side), dict(pad_value=-1):
+        assert_same(held_out(Arrays(padded(X, -1, side), LABELS, **marks)), wanted)
+
+
+def test_a_first_step_that_all_sequences_share_is_not_padding():
+    inputs, lengths = X * (np.arange(10) > 0)[:, None], 9 + LABELS % 2
+    stated = Arrays(inputs, Y, lengths=lengths, padding="right")
+    assert_same(held_out(Arrays(inputs, Y, lengths=lengths)), held_out(stated))
+
+
+ZIPF = RNG.zipf(1.2, (60, 10)) % 1000
+# A refusal, the arrays that get it, and each setting that settles it.
+DOUBTS = [
+    (
+        "padding=left and pad_value=-1",
         dict(inputs=padded(X, -1, "left")),
         [dict(padding="left", pad_value=-1), dict(padding="none")],
     ),
-    "padded on the right with 0": (dict(inputs=padded(X, 0)), [dict(pad_value=0)]),
-    "token ids": (dict(inputs=IDS), [dict(input_kind="token"), dict(input_kind="real")]),
-    "one whole number a step": (dict(inputs=IDS.astype(float)), [dict(input_kind="token")]),
-    "padding=left takes the last": (
+    ("padding=right and pad_value=0", dict(inputs=padded(X, 0)), [dict(padding="none")]),
+    ("pad_value=nan", dict(inputs=padded(X, np.nan)), [dict(pad_value=np.nan)]),
+    (
+        "padding=right and lengths",
+        dict(inputs=np.eye(5)[padded(1 + IDS % 4, 0)]),
+        [dict(lengths=LENGTHS), dict(padding="none")],
+    ),
+    (
+        "pad_value=0",
+        dict(inputs=padded(IDS % 20, 0), input_kind="token"),
+        [dict(pad_value=0, lengths=LENGTHS)],
+    ),
+    (
+        "padding=left takes the last",
         dict(inputs=padded(X, 0), lengths=LENGTHS, padding="left"),
         [dict(padding="right")],
     ),
-    "only 41 values, all whole": (
-        dict(targets=np.where(LIVE, IDS % 40, -100.0), padding="none"),
-        [dict(target_kind="class")],
+    *(
+        ("input_kind=token", dict(inputs=ids), [dict(input_kind="token"), dict(input_kind="real")])
+        for ids in (IDS, IDS * 1.0, IDS % 4, ZIPF)
     ),
-    "looks one-hot": (
-        dict(targets=np.eye(3)[LABELS]),
-        [dict(target_kind="class"), dict(target_kind="binary")],
-    ),
-    "rows look one-hot": (
+    (
+        "targets_per=sequence",
         dict(targets=np.eye(10)[LABELS]),
-        [dict(target_kind="class", targets_per="sequence"), dict(targets_per="step")],
+        [dict(targets_per="sequence"), dict(targets_per="step")],
     ),
-    "only 3 values, all whole": (
-        dict(targets=LABELS + 1.0),
-        [dict(target_kind="class"), dict(target_kind="real")],
+    *(
+        (
+            "target_kind=class",
+            dict(targets=y),
+            [dict(target_kind="class"), dict(target_kind="real")],
+        )
+        for y in (LABELS + 1.0, IDS % 40.0, np.arange(60) * 10)
     ),
-    "read as 591 classes": (
-        dict(targets=np.arange(60) * 10),
-        [dict(target_kind="real"), dict(num_classes=600)],
-    ),
-}
+]
 
 
-@pytest.mark.parametrize("message", DOUBTS)
-def test_a_doubtful_guess_warns_until_the_kind_is_stated(message):
-    arrays, answers = DOUBTS[message]
+@pytest.mark.parametrize("message, arrays, answers", DOUBTS)
+def test_a_doubtful_guess_is_refused_until_a_setting_settles_it(message, arrays, answers):
     arrays = dict(inputs=X, targets=Y[:, 0]) | arrays
-    with pytest.warns(UserWarning, match=message) as caught:
+    with pytest.raises(ValueError, match=message):
         Arrays(**arrays)
-    assert len(caught) == 1
-    for answer in answers:  # any warning here is an error
-        assert Arrays(**arrays | answer).describe()
+    for answer in answers:
+        assert Arrays(**arrays | answer).describe().startswith("54 training")
 
 
-def test_plain_data_gets_no_warning():
-    rng = np.random.default_rng(1)
-    counts = 300 + rng.integers(-5, 6, (60, 10)).cumsum(1)
-    bits = rng.integers(0, 2, (60, 10, 1))
-    for inputs, targets, kind in (
-        (counts, Y[:, 0], "real"),
-        (bits, bits, "binary"),
-        (np.maximum(X, 0), LABELS, "class"),
-        (X, np.round(Y[:, 0] * 100), "real"),
-    ):
-        assert Arrays(inputs, targets).target_kind == kind
+def ordinary_inputs():
+    rng, shape = np.random.default_rng(1), (200, 12)
+    rows = np.arange(12) - rng.integers(0, 6, (200, 1))
+    return {
+        "rainfall": rng.random(shape) * (rng.random(shape) < 0.3),
+        "sparse events": rng.random((*shape, 3)) < 0.03,
+        "counts": rng.poisson(3, shape),
+        "rare counts": rng.poisson(0.3, shape),
+        "running totals": rng.poisson(0.5, shape).cumsum(1),
+        "ratings": rng.integers(1, 6, shape),
+        "prices": rng.integers(100, 1000, shape),
+        "a price index": 100 + (rng.normal(size=shape) * (rng.random(shape) < 0.3)).cumsum(1),
+        "a noisy sensor": rng.normal(500, 30, shape).astype(np.int16),
+        "a slow sensor": rng.integers(50, 900, (200, 1)) + rng.integers(-2, 3, shape).cumsum(1),
+        "one-hot": np.eye(5)[rng.integers(0, 5, shape)],
+        "images": ((rows >= 0) & (rows < 6))[..., None] * rng.integers(0, 256, (*shape, 8)),
+    }
 
 
-def test_the_command_spells_a_warning_with_flags(cli):
-    np.savez("data.npz", inputs=IDS, targets=LABELS, attention_mask=LIVE)
-    flags = "--task=arrays", "--data=data.npz", "--num_training_iterations=0"
-    code, _, error = cli("train", *TINY_FLAGS, *flags)
-    assert code == 0 and [line[:9] for line in error.splitlines()] == ["Warning: "] * 2
-    assert "not used: attention_mask" in error and "set --input_kind=token" in error
+@pytest.mark.parametrize("name", ordinary_inputs())
+def test_ordinary_inputs_are_read_as_they_are(name):
+    inputs, targets = ordinary_inputs()[name], np.arange(200) / 7
+    stated = Arrays(inputs, targets, input_kind="real", padding="none")
+    assert_same(held_out(Arrays(inputs, targets)), held_out(stated))
+
+
+def test_whole_numbers_that_the_targets_grow_with_are_amounts():
+    assert Arrays(IDS, IDS.mean(1)).input_size == 1
 
 
 @pytest.mark.parametrize(
-    "targets, options, released",
+    "targets, kind, size",
+    [
+        (np.eye(3)[LABELS], "class", 3),
+        (np.eye(4, dtype=bool)[IDS % 4], "class", 4),
+        (IDS, "class", 50),
+        (np.where(LIVE, IDS % 40, -100.0), "class", 40),
+        (X > 0, "binary", 2),
+        (np.round(Y[:, 0] * 100), "real", 1),
+        (np.random.default_rng(1).poisson(3, (60, 10)) * 1.0, "real", 1),
+        (np.random.default_rng(1).poisson(200, (60, 10)), "real", 1),
+    ],
+)
+def test_the_kind_of_targets_is_found(targets, kind, size):
+    task = Arrays(X, targets)
+    assert (task.target_kind, task.output_size) == (kind, size)
+
+
+def test_the_command_spells_a_refusal_with_flags_and_a_label_as_it_is(cli):
+    np.savez("data.npz", inputs=IDS, targets=np.array(["@ant", "@bee"])[LABELS % 2])
+    flags = *TINY_FLAGS, "--task=arrays", "--data=data.npz"
+    assert "Set --input_kind=token" in cli("train", *flags)[2]
+    error = cli("train", *flags, "--input_kind=token", "--class_weights=@cat:2")[2]
+    assert "'@cat:2'" in error and "as in @bee:5" in error
+
+
+def bidirectional(task):
+    run = untrained(task)
+    config = dataclasses.replace(run.config, backward_size=3)
+    return dataclasses.replace(run, config=config, params=random_params(config))
+
+
+WALKS = X.cumsum(1)
+TOKENS = dict(input_kind="token")
+
+
+@pytest.mark.parametrize(
+    "inputs, targets, options, causal",
+    [
+        (IDS[:, :-1], IDS[:, 1:], TOKENS, True),
+        (IDS[:, :-1] % 3, NAMES[[1, 2, 0]][IDS[:, 1:] % 3], TOKENS, True),
+        (np.eye(50)[IDS[:, :-1]], np.eye(50)[IDS[:, 1:]], {}, True),
+        (X[:, :-1] > 0, X[:, 1:, 0] > 0, {}, True),
+        (WALKS[:, :-3].astype(np.float32), 5 - 3 * WALKS[:, 3:, 1], {}, True),
+        (WALKS[:, :-1], np.diff(WALKS, axis=1), {}, True),
+        ([row[:-1] for row in ROWS], [np.exp(row[1:, 0]) for row in ROWS], {}, True),
+        (IDS[:, :-1], IDS[:, 1:], TOKENS | dict(causal=False), False),
+        (X, Y, dict(causal=True), True),
+        (IDS, IDS % 3, TOKENS, False),
+        (IDS[:, :-1], IDS[:, 1:] % 2, TOKENS, False),
+        (X[:, :-1], X[:, 1:, 0] > 0, {}, False),
+        (WALKS, WALKS, {}, False),
+        (WALKS[:, 1:], WALKS[:, :-1], {}, False),
+        (WALKS[:, 1:-1], WALKS[:, 2:] + WALKS[:, :-2], {}, False),
+        (X, X[:, ::-1], {}, False),
+        (X, X[:, -1], {}, False),
+    ],
+)
+def test_targets_that_are_later_inputs_make_a_task_causal(inputs, targets, options, causal):
+    assert Arrays(inputs, targets, **options).causal is causal
+
+
+def test_a_checkpoint_of_causal_arrays_refuses_a_model_that_reads_ahead():
+    dnc.save(bidirectional(Arrays(X[:, :-1], X[:, 1:])), "model.npz")
+    run = dnc.load("model.npz")
+    with pytest.raises(ValueError, match=r"backward_size.*causal=False"):
+        dnc.evaluate(run.config, run.params, run.task)
+    assert dataclasses.replace(run.task, causal=False).causal is False
+
+
+def test_a_run_that_was_not_causal_resumes():
+    arrays = X[:, :-1], X[:, 1:]
+    run = bidirectional(Arrays(*arrays, causal=False))
+    dnc.train(run.config, run.task, short(0), "run", quiet=True)
+    assert not dnc.train(run.config, Arrays(*arrays), short(0), "run", quiet=True).task.causal
+
+
+@pytest.mark.parametrize("marks", ["mask", "flat mask", "labels", "filler"])
+def test_a_bidirectional_model_predicts_without_the_padding(marks, cli):
+    labels = IDS % 3
+    run = bidirectional(Arrays(padded(X, -99), labels, LIVE))
+    dnc.save(run, "model.npz")
+    arrays = {
+        "mask": dict(inputs=X, mask=LIVE),
+        "flat mask": dict(inputs=X.reshape(-1, 2), mask=LIVE.ravel(), lengths=[10] * 60),
+        "labels": dict(inputs=X, targets=padded(labels, -100)),
+        "filler": dict(inputs=padded(X, -99)),
+    }
+    np.savez("new.npz", **arrays[marks])
+    flags = "--checkpoint_dir=model.npz", "--data=new.npz", "--predict=out.npz", "--probabilities"
+    assert cli("evaluate", *flags)[0] == 0
+    with np.load("out.npz") as file:
+        wanted = dnc.predict(run, X, LENGTHS, probabilities=True)
+        np.testing.assert_allclose(file["predictions"].reshape(wanted.shape), wanted, atol=1e-6)
+
+
+def test_padding_that_training_did_not_have_is_found_or_refused():
+    run = untrained(Arrays(ROWS, Y[:, 0]))
+    inputs, wanted = padded(X, 0, "left"), dnc.predict(run, ROWS)
+    with pytest.raises(ValueError, match="padding=left and pad_value=0"):
+        dnc.predict(run, inputs)
+    with pytest.raises(ValueError, match="padding=left and pad_value=0"):
+        Arrays(inputs, Y[:, 0], encoding=run.task.encoding)
+    for marks in dict(lengths=LENGTHS), dict(padding="left", pad_value=0):
+        assert_same(dnc.predict(run, inputs, **marks), wanted)
+
+
+def test_a_runs_own_data_is_not_guessed_at_again():
+    inputs = padded(IDS, 0, "left")
+    first = Arrays(inputs, LABELS * 1.0, padding="none", input_kind="real", target_kind="real")
+    unstated = dataclasses.replace(first.encoding, padding=None)
+    assert_same(held_out(Arrays(inputs, LABELS * 1.0, encoding=unstated)), held_out(first))
+
+
+@pytest.mark.parametrize(
+    "targets, options, channels",
     [
         (Y[:, 0], {}, (60, 1)),
         (Y, {}, (60, 10, 1)),
@@ -154,12 +307,12 @@ def test_the_command_spells_a_warning_with_flags(cli):
         (NAMES[IDS % 3], {}, (60, 10)),
     ],
 )
-def test_predictions_keep_their_released_shape_or_take_the_targets(targets, options, released):
+def test_predictions_have_the_shape_of_the_targets(targets, options, channels):
     task = Arrays(X, targets, **options)
     dnc.save(untrained(task), "model.npz")
     run = dnc.load("model.npz")
-    plain, like = dnc.predict(run, X), dnc.predict(run, X, like_targets=True)
-    assert (plain.shape, like.shape) == (released, targets.shape)
+    plain, like = dnc.predict(run, X, like_targets=False), dnc.predict(run, X)
+    assert (plain.shape, like.shape) == (channels, targets.shape)
     same = like.argmax(1) if options.get("target_kind") else like
     assert same.ravel().tolist() == plain.ravel().tolist()
     assert_same(held_out(Arrays(X, targets, encoding=task.encoding)), held_out(task))
@@ -194,6 +347,7 @@ def test_labels_of_minus_100_do_not_count():
         (dict(input_kind="token"), "one id a step"),
         (dict(inputs=0 * X, pad_value=0), "nothing but pad_value"),
         (dict(mask=LIVE), "give lengths"),
+        (dict(targets=Y, mask=LIVE[..., None, None]), "mask has shape"),
         (dict(inputs=ROWS, mask=[np.ones(n) for n in LENGTHS]), "give lengths"),
         (dict(targets=Y, mask=padded(LIVE, 0, "left"), padding="left"), "not all one value"),
         (dict(class_weights={7: 2}), "class_weights has '7:2'"),
@@ -213,17 +367,36 @@ def test_pandas_objects():
     frames = [pd.DataFrame(row, columns=["a", "b"]).convert_dtypes() for row in ROWS]
     for inputs in table["x"], frames:
         assert_same(held_out(Arrays(inputs, table["y"].astype("category"))), wanted)
-    with pytest.warns(UserWarning, match="same index in another order"):
-        Arrays(table["x"], table["y"].sort_index())
-    with pytest.warns(UserWarning, match="'wind', as steps in time"):
-        Arrays(pd.DataFrame(Y[:, :2], columns=["wind", "rain"]), LABELS)
-    assert Arrays(pd.DataFrame(Y), LABELS).longest_length() == 10
+    assert_same(held_out(Arrays(table["x"], table["y"].sort_index())), wanted)
+    assert_same(held_out(Arrays(table["x"], pd.Series(LABELS))), wanted)
+    repeated = table.set_index(LABELS)
+    with pytest.raises(ValueError, match="its labels repeat"):
+        Arrays(repeated["x"], repeated["y"].sort_index())
     with pytest.raises(ValueError, match="the columns of training: a, b"):
         dnc.predict(untrained(Arrays(frames, LABELS)), [frame[["b", "a"]] for frame in frames])
     weights = pd.Series({2.0: 5, 0.0: 3})
     assert Arrays(X, LABELS, class_weights=weights).class_weights == "2:5,0:3"
     with pytest.raises(ValueError, match="same columns"):
         Arrays([frames[0][["b", "a"]], *frames[1:]], LABELS)
+
+
+def test_the_columns_of_a_frame_are_steps_only_if_they_are_counted():
+    pd = pytest.importorskip("pandas")
+    days = pd.date_range("2020-01-30", periods=3)
+    for names in (
+        None,
+        pd.Index([0, 1, 2], object),
+        ["t8", "t9", "t10"],
+        ["lag_3", "lag_2", "lag_1"],
+        days,
+        days.astype(str),
+    ):
+        assert Arrays(pd.DataFrame(Y[:, :3], columns=names), LABELS).longest_length() == 3
+    for names in ["heat", "wind", "rain"], ["pm25", "no2", "co2"], ["pm1", "pm10", "pm25"]:
+        frame = pd.DataFrame(Y[:, :3], columns=names)
+        with pytest.raises(ValueError, match=f"such as '{names[0]}'.*to_numpy"):
+            Arrays(frame, LABELS)
+        assert Arrays(frame, Y[:20, 0], lengths=[3] * 20).encoding.columns == tuple(names)
 
 
 @pytest.mark.parametrize("embedding", [[], ["--token_embedding_size=8"]])
@@ -242,7 +415,8 @@ def test_probabilities_are_the_softmax_or_the_sigmoid_of_the_outputs():
         run = untrained(task)
         powers = np.exp(dnc.apply(run.config, run.params, np.float32(X > 0))[:, -1])
         wanted = powers / (powers.sum(1, keepdims=True) + (task.target_kind == "binary"))
-        np.testing.assert_allclose(dnc.predict(run, X > 0, probabilities=True), wanted, 1e-5)
+        found = dnc.predict(run, X > 0, probabilities=True)
+        np.testing.assert_allclose(found, wanted.squeeze(), 1e-5)
     with pytest.raises(ValueError, match="needs classes or bits"):
         dnc.predict(untrained(Arrays(X, Y)), X, probabilities=True)
 
@@ -257,6 +431,28 @@ def test_weights_of_classes_and_of_sequences():
     assert task.summarise(task.tally(batch, always_0)) == {task.goal: 0.5}
     (batch,) = held_out(Arrays(X, labels, np.arange(1, 61), split_in_order=True))
     assert batch.mask.sum(1).tolist() == [55, 56, 57, 58, 59, 60]
+
+
+@pytest.mark.parametrize("rare", [1, 2, np.array([1, 1])])
+def test_a_constant_answer_scores_no_better_than_chance_on_a_rare_class(rare):
+    inputs = np.random.default_rng(0).normal(size=(4000, 1, 1))
+    task = Arrays(inputs, rare * (np.arange(4000) % 2000 == 7)[:, None], validation_share=0.5)
+    totals = collections.Counter()
+    for batch in task.held_out("validation", 128):
+        outputs = np.full((*batch.mask.shape, task.output_size), -1)
+        totals.update(task.tally(batch, outputs))
+    assert task.summarise(totals)[task.goal] == 0.5
+
+
+@pytest.mark.parametrize("is_fine_tuned", [False, True])
+def test_a_model_that_always_says_no_has_not_solved_a_rare_class(is_fine_tuned):
+    encoding = Arrays(-X, LABELS > 0).encoding if is_fine_tuned else None
+    task = Arrays(X, np.arange(60) % 20 == 0, encoding=encoding)
+    config, says_no = Linear(input_size=2, output_size=1), {"w": np.array([[-5.0], [0], [0]])}
+    settings = short(20, learning_rate=1e-4, early_stop=True, target_accuracy=0.7)
+    run = dnc.train(config, task, settings, quiet=True, params=says_no)
+    assert run.scores["sequence_accuracy"] > 0.7
+    assert (run.outcome, run.scores["balanced_accuracy"]) == ("finished", 0.5)
 
 
 def test_a_rare_class_is_found_with_weights():
@@ -322,7 +518,12 @@ def test_new_data_is_padded_as_the_first_was():
     first = Arrays(padded(X, 0, "left"), LABELS, padding="left", pad_value=0)
     found = Arrays(padded(-X, 0, "left"), LABELS, encoding=first.encoding)
     wanted = Arrays([-row for row in ROWS], LABELS, encoding=first.encoding)
-    assert_same(held_out(found), held_out(wanted))
-    by_lengths = Arrays(padded(X, 0, "left"), LABELS, lengths=LENGTHS, padding="left")
-    with pytest.warns(UserWarning, match="no lengths mark"):
-        dnc.predict(untrained(by_lengths), padded(X, 0, "left")[:1])
+    assert_same(*(list(task.held_out("test")) for task in (found, wanted)))
+
+
+def test_left_padding_that_data_may_hold_too_must_be_marked_for_predictions():
+    inputs = padded(np.maximum(X, 0), 0, "left")
+    run = untrained(Arrays(inputs, LABELS, lengths=LENGTHS))
+    with pytest.raises(ValueError, match="nothing marks any here"):
+        dnc.predict(run, inputs[:1])
+    assert dnc.predict(run, inputs[:1], padding="none").shape == (1,)

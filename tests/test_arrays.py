@@ -54,11 +54,12 @@ def test_train_score_and_predict_from_a_file(kind, cli):
     scores = json.loads(cli("evaluate", "--checkpoint_dir=run", "--json")[1])
     assert scores["num_sequences"] == 20
 
-    np.savez("new.npz", inputs=X[:50], lengths=LENGTHS[:50])
+    new = 1.01 * X[:50]
+    np.savez("new.npz", inputs=new, lengths=LENGTHS[:50])
     assert cli("evaluate", "--checkpoint_dir=run", "--data=new.npz", "--predict=out.npz")[0] == 0
     with np.load("out.npz") as file:
-        errors = (file["predictions"].reshape(y[:50].shape) - y[:50])[LIVE[:50]]
-    np.savez("labelled.npz", inputs=X[:50], targets=y[:50], lengths=LENGTHS[:50])
+        errors = (file["predictions"] - y[:50])[LIVE[:50]]
+    np.savez("labelled.npz", inputs=new, targets=y[:50], lengths=LENGTHS[:50])
     scores = json.loads(cli("evaluate", "--checkpoint_dir=run", "--data=labelled.npz", "--json")[1])
     if kind == "real":
         assert scores["mse"] == pytest.approx((errors**2).mean(), rel=1e-3) and scores["mse"] < 50
@@ -111,6 +112,24 @@ def test_bad_arrays_are_refused_by_name_and_index(message):
 def test_masked_targets_may_be_anything():
     task = Arrays(X, np.where(LIVE, TARGETS["class"], -100), LIVE)
     assert task.output_size == 3
+
+
+@pytest.mark.parametrize("other", [LIVE, LIVE * 0.5, LENGTHS, RNG.random(200)])
+def test_an_array_that_may_be_a_mask_or_lengths_is_not_passed_over(other):
+    np.savez("data.npz", inputs=X, targets=X, **{"@w": other})
+    with pytest.raises(ValueError, match=r"named @w, .*set ignore_other_arrays"):
+        ArrayFile(data="data.npz")
+    encoding = ArrayFile(data="data.npz", ignore_other_arrays=True).encoding
+    assert held_out(ArrayFile(data="data.npz", encoding=encoding)) == held_out(Arrays(X, X))
+    np.savez("new.npz", inputs=-X, targets=X, w=other)
+    with pytest.raises(ValueError, match="ignore_other_arrays"):
+        ArrayFile(data="new.npz", encoding=encoding).default_split()
+
+
+def test_a_file_may_also_hold_ids_times_names_and_other_sequences():
+    others = dict(ids=RNG.permutation(200), times=np.arange(200) / 7, names=["a", "b"], more=-X)
+    np.savez("data.npz", inputs=X, targets=X, **others, notes=np.array([{}]), version=3)
+    assert held_out(ArrayFile(data="data.npz")) == held_out(Arrays(X, X))
 
 
 def test_bad_files_are_refused_unread():

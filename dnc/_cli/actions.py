@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import io
 import os
 import sys
 from pathlib import Path
@@ -18,7 +17,7 @@ from dnc._scoring import evaluation, generation, prediction
 from dnc._storage import checkpoint, files
 from dnc._storage.run import Run, Snapshot
 from dnc._training import recipes
-from dnc.tasks import ArrayFile, Babi, Table, Text, _npz, _sequences, _stories, _text_files
+from dnc.tasks import ArrayFile, Babi, Table, Text, _stories, _text_files
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._dataset import DataSet
 from dnc.tasks._graphs import GraphTask
@@ -37,21 +36,6 @@ def export(run: Run, stored: checkpoint.Stored, path: Path) -> Result:
     return {"export": str(path)}, f"Wrote {path}"
 
 
-def _predicted_arrays(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes, list[int]]:
-    arrays = _npz.read(os.fspath(task.data), ("inputs",))
-    kept = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
-    inputs, lengths = arrays["inputs"], arrays.get("lengths")
-    if task.padding == "left":  # which a mask may mark
-        layout = _sequences.Layout(inputs, lengths, "left", task.pad_value, arrays.get("mask"))
-        lengths = layout.lengths
-    predictions = prediction.predict(run, inputs, lengths, **options)
-    if options.get("probabilities") and task.encoding.class_names:
-        kept["classes"] = np.array(task.encoding.class_names)
-    buffer = io.BytesIO()
-    np.savez(buffer, predictions=predictions, **kept)  # type: ignore[arg-type]
-    return buffer.getvalue(), list(predictions.shape)
-
-
 def predict(run: Run, path: Path, kernel: str, options: dict[str, Any]) -> Result:
     """Writes predictions for the inputs in the task's file."""
     task = run.task
@@ -60,7 +44,7 @@ def predict(run: Run, path: Path, kernel: str, options: dict[str, Any]) -> Resul
             "@predict needs a model trained with @task=arrays or table, and inputs in @data."
         )
     if isinstance(task, ArrayFile):
-        data, shape = _predicted_arrays(run, task, kernel=kernel, **options)
+        data, shape = prediction.of_file(run, task, kernel=kernel, **options)
         files.write_atomically(path, data)
         text = f"Wrote predictions of shape {shape} to {path}"
         return {"predict": str(path), "shape": shape}, text

@@ -1,18 +1,30 @@
 """What a model trained on a user's data says of new inputs."""
 
 import functools
+import io
 import math
-from collections.abc import Callable
+import os
 from typing import Any
 
 import numpy as np
 
 from dnc import _encoding, _machine, _running
-from dnc._checks import SettingError, UserError, warn
-from dnc._scoring import footprint
+from dnc._checks import SettingError, UserError
+from dnc._models import NetworkConfig
+from dnc._scoring import causality, footprint
 from dnc._scoring.packing import round_up
 from dnc._storage.run import Run
-from dnc.tasks import Table, _array_doubts, _base, _forecasts, _sequences
+from dnc.tasks import (
+    ArrayFile,
+    Table,
+    _array_padding,
+    _array_targets,
+    _base,
+    _forecasts,
+    _frames,
+    _npz,
+    _sequences,
+)
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._array_encoding import Encoding
 
@@ -28,15 +40,26 @@ def outputs(run: Run, kernel: str, batch: np.ndarray, lengths: np.ndarray) -> np
     return np.asarray(_running.apply(run.config, run.params, batch, lengths, kernel))[:, :time]
 
 
+def _reads_ahead(run: Run) -> bool:
+    is_bidirectional = isinstance(run.config, NetworkConfig) and run.config.backward_size > 0
+    return is_bidirectional or causality._reads_ahead(run.config)
+
+
 def _of_arrays(
+    run: Run,
     encoding: Encoding,
     layout: _sequences.Layout,
-    model: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    convert: Callable[[np.ndarray], np.ndarray],
+    used: np.ndarray,
+    kernel: str,
+    probabilities: bool = False,
+    like_targets: bool = True,
 ) -> Any:
-    """Returns converted outputs, for each sequence or arranged like the inputs."""
-    values, lengths = encoding.inputs(layout), layout.lengths
-    starts = np.cumsum(lengths) - lengths
+    """Returns predictions from the steps `used`, for each sequence or arranged like the inputs."""
+    convert = functools.partial(
+        encoding.predictions, probabilities=probabilities, like_targets=like_targets
+    )
+    values, starts = encoding.inputs(layout, used[:, None]), layout.inputs.starts
+    lengths = np.add.reduceat(used, starts, dtype=np.int64)
     like = convert(np.zeros((1, encoding.output_size), np.float32))
     count = len(lengths) if encoding.per_sequence else len(values)
     _machine.require_memory(
@@ -51,15 +74,37 @@ def _of_arrays(
         _machine.require_memory(12.0 * math.prod(shape), "A batch", "use shorter sequences")
         batch = np.zeros(shape, values.dtype)
         batch[rows, positions] = values[steps]
-        made = model(batch, lengths[chosen])
+        made = outputs(run, kernel, batch, lengths[chosen])
         if encoding.per_sequence:
             return chosen, convert(made[np.arange(len(chosen)), lengths[chosen] - 1])
         return steps, convert(made[rows, positions])
 
-    for chosen in _sequences.by_length(np.arange(len(lengths)), lengths):
+    for chosen in _sequences.by_length(np.flatnonzero(lengths), lengths):
         for places, predicted in _machine.in_parts(of_some, chosen):
             predictions[places] = predicted
     return predictions if encoding.per_sequence else layout.restore(predictions)
+
+
+def of_file(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes, list[int]]:
+    """Returns an .npz file of predictions for the inputs in a task's file, and their shape."""
+    arrays, others = _npz.read(os.fspath(task.data), ("inputs",))
+    known, mask = task.encoding, arrays.get("mask")
+    counted = _array_targets.counted_by(arrays.get("targets"), mask)
+    marks_steps = counted.ndim > known.per_sequence
+    reads_end = known.per_sequence or _reads_ahead(run)
+    end_matters = reads_end and not marks_steps
+    layout = _array_padding.laid_out(arrays, task.padding, task.pad_value, known, end_matters)
+    task.refuse_others(others, layout.inputs)
+    used = np.ones(layout.lengths.sum(), bool)
+    if reads_end and marks_steps:  # as in training, a sequence ends at its last target
+        used = layout.inputs.up_to_last(layout.steps("mask", counted).values[:, 0])
+    predictions = _of_arrays(run, known, layout, used, **options)
+    kept = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
+    if options.get("probabilities") and known.class_names:
+        kept["classes"] = np.array(known.class_names)
+    buffer = io.BytesIO()
+    np.savez(buffer, predictions=predictions, **kept)  # type: ignore[arg-type]
+    return buffer.getvalue(), list(predictions.shape)
 
 
 def forecasts(run: Run, path: Any, kernel: str) -> _forecasts.Forecasts:
@@ -73,8 +118,10 @@ def predict(
     lengths: Any = None,
     *,
     kernel: str = "auto",
-    like_targets: bool = False,
+    like_targets: bool = True,
     probabilities: bool = False,
+    padding: str | None = None,
+    pad_value: float | None = None,
 ) -> Any:
     """Returns the bits, labels or values that a model trained on arrays or a table gives.
 
@@ -84,9 +131,11 @@ def predict(
             training. For a table, the path of a file with the same columns.
         lengths: The steps in each sequence.
         kernel: As for `dnc.apply`.
-        like_targets: Give each prediction the shape that a target had. Otherwise, bits and real
+        like_targets: Give each prediction the shape that a target had. If false, bits and real
             values have one axis of channels, even for one channel, and labels have none.
         probabilities: Give each bit's probability, or an axis with each class's.
+        padding: The side that is padded, or "none", if it is not that of training.
+        pad_value: What the padding holds, if it is not that of training.
 
     Returns:
         A prediction for each step, arranged like the inputs; or one for each sequence, if the
@@ -94,21 +143,19 @@ def predict(
     """
     task: Any = run.task
     if isinstance(task, Table):
-        if probabilities or lengths is not None:
-            raise SettingError("A table's forecasts take neither @probabilities nor lengths.")
+        if probabilities or padding or lengths is not None or pad_value is not None:
+            raise SettingError("A table's forecasts take no @probabilities, @padding or lengths.")
         return forecasts(run, inputs, kernel).columns
     encoding = None if task is None else Adapted(task).encoding
     if not isinstance(encoding, Encoding):
         raise UserError(
             "Predictions need a model trained on arrays or a table; use dnc.apply for others."
         )
-    padding = (getattr(task, name, None) for name in ("padding", "pad_value"))
-    layout = _sequences.Layout(inputs, lengths, *padding)
-    convert = encoding.probabilities if probabilities else encoding.predictions
-    if like_targets:
-        convert = functools.partial(encoding.like_targets, probabilities=probabilities)
-    if layout.padding == "left" and layout.leading and lengths is None and task.pad_value is None:
-        warn("The model was trained on left padding, but no lengths mark any here.")
-    predictions = _of_arrays(encoding, layout, functools.partial(outputs, run, kernel), convert)
-    _array_doubts.of_padding(layout, right_matters=encoding.per_sequence)
-    return predictions
+    if padding is None and pad_value is None:
+        padding, pad_value = (getattr(task, name, None) for name in ("padding", "pad_value"))
+    arrays = {"inputs": inputs, "lengths": _frames.aligned(lengths, inputs)}
+    value = _array_padding.checked_value(padding, pad_value)
+    reads_end = encoding.per_sequence or _reads_ahead(run)
+    layout = _array_padding.laid_out(arrays, padding, value, encoding, reads_end)
+    used = np.ones(layout.lengths.sum(), bool)
+    return _of_arrays(run, encoding, layout, used, kernel, probabilities, like_targets)
