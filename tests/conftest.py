@@ -64,7 +64,6 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch):
 def cli(monkeypatch, capsys):
     """Runs a command in this process, and returns its exit code, its output and its errors."""
     monkeypatch.setattr(runtime, "start", lambda *_: None)
-    monkeypatch.setattr(runtime, "fix_thread_counts", lambda: None)
 
     def run(command, *arguments):
         capsys.readouterr()

@@ -352,6 +352,16 @@ def test_an_edited_text_is_scored_on_its_test_alone(edit, most_marks, monkeypatc
     assert validation[:50] in BOOK[36_000:].replace(" ", "")
 
 
+def test_a_subclass_of_a_data_set_has_the_record_too():
+    class Own(Text):
+        pass
+
+    config = untrained(text(BOOK)).config
+    for share in 0.05, 0.5:
+        run = dnc.train(config, Own(data="book.txt", test_share=share), short(0), "run", quiet=True)
+    assert read(run.task) == BOOK[38_000:]
+
+
 def test_another_text_is_scored_whole():
     task = text(BOOK)
     text(SEQUEL)

@@ -131,8 +131,8 @@ def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
 
 
 def as_split_by(stored: checkpoint.Stored, task: Task) -> Task:
-    """Returns a task with a run's own split and scales. A user's own class stores neither."""
-    if not (isinstance(task, DataSet) and stored.task["settings"]):
+    """Returns a task with a run's own split and scales. A user's own class is left as it is."""
+    if not (isinstance(task, DataSet) and stored.task["name"] in TASKS):
         return task
     resumed = task.resuming(stored.task["settings"])
     return resumed.for_training(resumed.trained_on)

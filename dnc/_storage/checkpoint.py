@@ -18,6 +18,7 @@ from dnc._storage import archive, log, provenance
 from dnc._storage.run import Record, Run, Snapshot
 from dnc._storage.settings import TrainConfig
 from dnc.tasks import TASKS, ArrayFile, Arrays, Task
+from dnc.tasks._dataset import DataSet
 
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
@@ -51,6 +52,8 @@ def describe(thing: object) -> dict[str, Any]:
     names = {kind: name for name, kind in (MODELS | TASKS | {"unknown": type(None)}).items()}
     stored: Any = thing if type(thing) in names or isinstance(thing, ModelConfig) else None
     settings = dataclasses.asdict(stored) if stored else {}
+    if isinstance(thing, DataSet) and not stored:  # a user's subclass
+        settings = {"trained_on": dataclasses.asdict(thing.trained_on)}
     name = names.get(type(thing), type(thing).__name__)
     return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
 

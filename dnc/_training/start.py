@@ -25,7 +25,7 @@ from dnc._storage.run import Record, Run, Snapshot
 from dnc._training import hosts
 from dnc._training.optimizers import Optimizer
 from dnc._training.schedule import Schedule, is_same_rank
-from dnc.tasks import Task, _held_out
+from dnc.tasks import TASKS, Task, _held_out
 from dnc.tasks._dataset import DataSet
 
 _LEVEL = "xla_backend_optimization_level"
@@ -65,7 +65,9 @@ def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_ne
     for path in (folder / checkpoint.FILE for folder in folders if folder):
         if data := hosts.from_leader(functools.partial(_bytes_of, path)):
             stored = checkpoint.Stored(data, path).task
-            if stored["name"] == name:
+            if stored["name"] == name and name not in TASKS:
+                resumed.append(_held_out.Record.of(stored["settings"].get("trained_on")))
+            elif stored["name"] == name:
                 task = task.resuming(stored["settings"])
                 resumed.append(task.trained_on)
     task = task.for_training(functools.reduce(operator.or_, resumed, earlier))

@@ -65,7 +65,8 @@ def comparison(compared: report.Comparison, *, ax: _panels.Place = None) -> Figu
     figure, panels = _grid(len(tasks)) if ax is None else _panels.make(ax, [2], columns=len(tasks))
     entries: dict[object, Artist] = {}
     for axes, (task, by_model) in zip(panels, tasks.items(), strict=True):
-        _panels.title(axes, task)
+        split = next(iter(by_model.values())).last["split"]
+        _panels.title(axes, task if split == "test" else f"{task}, on {split}")
         _draw(axes, by_model)
         labels = {handle.get_label(): handle for handle in _panels.entries(axes)}
         entries |= labels
