@@ -37,7 +37,7 @@ from dnc._storage.settings import TrainConfig
 from dnc._training.recipes import recipe
 from dnc._training.train import train, train_seeds
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Comparison",
     "DNCConfig",

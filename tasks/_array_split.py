@@ -170,7 +170,7 @@ class Data:
                 sample = self._distinct[_base.spread(len(starts), _LOOKED_AT)]
                 followers = self._meeting(self._distinct, sample, 2 * steps, tails=False)
                 followed = self._meeting(sample, followers, 2 * steps, tails=True)
-                return steps if len(followed) > len(sample) / 4 else 0
+                return steps if len(followed) > max(2, len(sample) / 4) else 0
         return 0
 
     def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:

@@ -436,11 +436,11 @@ class Rolled(Linear):
 def test_a_causal_task_refuses_a_model_that_reads_ahead():
     for task in dnc.tasks.NGrams(), text(SEQUEL):
         run = untrained(task)
-        with pytest.raises(ValueError, match=r"is causal.*backward_size=2"):
+        with pytest.raises(ValueError, match=r"is causal.*backward_size=0"):
             dnc.evaluate(dataclasses.replace(run.config, backward_size=2), run.params, task)
     task, params = Echo(), {"w": np.ones((4, 2))}
     task.causal = True
-    with pytest.raises(ValueError, match=r"is causal.*Rolled reads them"):
+    with pytest.raises(ValueError, match=r"is causal.*Rolled reads ahead"):
         dnc.evaluate(Rolled(input_size=3, output_size=2, ahead=1), params, task)
     scores = dnc.evaluate(Rolled(input_size=3, output_size=2), params, task, num_sequences=8)
     assert (scores.num_sequences, scores.split) == (8, "test")

@@ -79,7 +79,7 @@ class Request:
     story: str | None = None
     question: str | None = None
     predict: str | None = None
-    like_targets: bool = False
+    like_targets: bool = True
     probabilities: bool = False
     generate: str | None = None
     num_characters: int | None = None

@@ -12,8 +12,10 @@ from dnc.tasks._adapter import Adapted
 _STEPS = 8
 
 
-def _reads_ahead(config: ModelConfig) -> bool:
+def reads_ahead(config: ModelConfig) -> bool:
     """Tells whether changing the later half of a sequence changes a model's earlier outputs."""
+    if isinstance(config, NetworkConfig) and config.backward_size:
+        return True
     stock = {kind.apply_with_state for kind in MODELS.values()}
     if type(config).apply_with_state in stock:  # which take their steps in order
         return False
@@ -32,13 +34,9 @@ def _reads_ahead(config: ModelConfig) -> bool:
 
 def refuse_reading_ahead(config: ModelConfig, task: Adapted) -> None:
     """Refuses a model that would read a causal task's targets off its later inputs."""
-    if isinstance(config, NetworkConfig) and config.backward_size:
-        cause = f"with @backward_size={config.backward_size}, the model reads them. Set it to 0"
-    elif _reads_ahead(config):
-        cause = f"{type(config).__name__} reads them. Use a model that takes its steps in order"
-    else:
-        return
-    raise SettingError(
-        f"{task.name} is causal: its later inputs give its targets away, and {cause}. Arrays and a "
-        "task of your own can be declared otherwise, with causal=False."
-    )
+    if reads_ahead(config):
+        raise SettingError(
+            f"{task.name} is causal: its later inputs give its targets away, and this "
+            f"{type(config).__name__} reads ahead. Use a model that takes its steps in order, with "
+            "@backward_size=0. Arrays and a task of your own can be declared causal=False."
+        )

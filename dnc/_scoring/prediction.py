@@ -10,7 +10,6 @@ import numpy as np
 
 from dnc import _encoding, _machine, _running
 from dnc._checks import SettingError, UserError
-from dnc._models import NetworkConfig
 from dnc._scoring import causality, footprint
 from dnc._scoring.packing import round_up
 from dnc._storage.run import Run
@@ -38,11 +37,6 @@ def outputs(run: Run, kernel: str, batch: np.ndarray, lengths: np.ndarray) -> np
     needed = footprint.of_model(run.config, run.params, batch, kernel).plus(converted)
     footprint.require(needed, "Predicting", footprint.advice(run.config, None))
     return np.asarray(_running.apply(run.config, run.params, batch, lengths, kernel))[:, :time]
-
-
-def _reads_ahead(run: Run) -> bool:
-    is_bidirectional = isinstance(run.config, NetworkConfig) and run.config.backward_size > 0
-    return is_bidirectional or causality._reads_ahead(run.config)
 
 
 def _of_arrays(
@@ -91,7 +85,7 @@ def of_file(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes, list[int]
     known, mask = task.encoding, arrays.get("mask")
     counted = _array_targets.counted_by(arrays.get("targets"), mask)
     marks_steps = counted.ndim > known.per_sequence
-    reads_end = known.per_sequence or _reads_ahead(run)
+    reads_end = known.per_sequence or causality.reads_ahead(run.config)
     end_matters = reads_end and not marks_steps
     layout = _array_padding.laid_out(arrays, task.padding, task.pad_value, known, end_matters)
     task.refuse_others(others, layout.inputs)
@@ -155,7 +149,7 @@ def predict(
         padding, pad_value = (getattr(task, name, None) for name in ("padding", "pad_value"))
     arrays = {"inputs": inputs, "lengths": _frames.aligned(lengths, inputs)}
     value = _array_padding.checked_value(padding, pad_value)
-    reads_end = encoding.per_sequence or _reads_ahead(run)
+    reads_end = encoding.per_sequence or causality.reads_ahead(run.config)
     layout = _array_padding.laid_out(arrays, padding, value, encoding, reads_end)
     used = np.ones(layout.lengths.sum(), bool)
     return _of_arrays(run, encoding, layout, used, kernel, probabilities, like_targets)
