@@ -218,6 +218,7 @@ def test_a_graph_of_one_node_is_drawn():
 
 SWEEPS = {"a": {5: dict(accuracy=1, sequence_accuracy=0.5)}}
 ROW = dict(model="m", seed=0, min_length=1, max_length=4, trained_length=4, cpu_seconds=1)
+ROW["split"] = "test"
 COMPARED = dnc.Comparison([ROW | dict(task=task, metric="mse", value=0.5) for task in "ab"])
 # What each plot is given, and its panels.
 PLOTS = {
@@ -304,3 +305,10 @@ def test_a_users_own_lines_keep_matplotlibs_rules_for_labels():
     plot.learning_curves({0.1: seeds([2, 1])}, ax=ax, held_out=False)
     texts = [(text.get_text(), text.get_parse_math()) for text in ax.get_legend().texts]
     assert texts == [("$x^2$", True), ("_a", False), ("0.1", False)]
+
+
+def test_a_comparison_says_where_it_shows_validation():
+    rows = [ROW | dict(task=s, split=s, metric="mse", value=0.5) for s in ("test", "validation")]
+    figure = plot.comparison(dnc.Comparison(rows))
+    titles = [axes.get_title(side) for axes in figure.axes for side in ("left", "center")]
+    assert list(filter(None, titles)) == ["test", "validation, on validation"]

@@ -56,6 +56,7 @@ def scores_of_an_update_made_both_ways(config, params, task, skipping):
     change, scores = train()
     assert len(skipping) >= 2
     assert_close(change, expected[0], 1e-3)  # a change has fewer digits than a parameter
+    assert scores.pop("split") == expected[1].pop("split")
     assert scores == pytest.approx(expected[1], rel=1e-5)
     return scores
 
