@@ -266,7 +266,7 @@ def parts_of_arrays(
         is_a_version = (source and source == old["source"]) or is_seen.mean() > 0.5
         if is_a_version or not len(seen) or (len(seen) == 65_536 and is_seen.mean() > 0.001):
             return None
-    parts[is_seen] = 0
+    parts[is_seen & ~np.isin(digests, digests[parts == 0])] = 0  # by an earlier run, and no copy
     return ArrayParts(parts, not np.isin(seen, digests).all(), dealt)
 
 

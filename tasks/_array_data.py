@@ -53,7 +53,9 @@ class Sequences:
         layout.inputs.floats(self._used[:, None])
         self.is_rare = answers.rare_sequences(self.kind)
         classes = answers.classes(self.kind, self.is_rare)
-        self.splitter = Data(layout.inputs.values, layout.lengths, self.lengths > 0, classes, path)
+        self.splitter = Data(
+            layout.inputs.values, layout.lengths, self.lengths > 0, classes, path, task.split_as_is
+        )
 
     def _read_targets(self, task: Any, given: Any, mask: Any) -> None:
         known, per_sequence = task.encoding, task.targets_per == "sequence"

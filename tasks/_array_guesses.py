@@ -140,7 +140,10 @@ def is_causal(inputs: Steps, due: np.ndarray, targets: np.ndarray) -> bool:
         with np.errstate(all="ignore"):
             forms = np.hstack([_comparisons(*form) for form in (now, now - before, now / before)])
         is_varied = paired.var(0) * len(paired) > 6  # or chance could match it
-        return _correlations(forms, paired).max(0) * is_varied
+        # A target that says whether an input is above some level never orders a pair against it.
+        orders = forms * (forms.min(0) < 0), paired * (paired.min(0) < 0)
+        agreement = abs(np.einsum("ni,nj->ij", *orders)) / abs(paired).sum(0).clip(1)
+        return np.maximum(_correlations(forms, paired), agreement).max(0) * is_varied
 
     least = np.maximum(0.99, 1 - (1 - likeness(0)) / 4 + 1e-6)
     # The longest lag would leave one place, where a reversed sequence has a later input too.

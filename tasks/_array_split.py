@@ -2,19 +2,16 @@
 
 import functools
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dnc import _migrations
+from dnc import _checks, _migrations
 from dnc._checks import SettingError
-from dnc.tasks import _base, _dataset, _held_out
+from dnc.tasks import _array_windows, _dataset, _held_out
 from dnc.tasks._held_out import TEST, TRAIN, VALIDATION, Record
 
 _FEW_CLASSES = 20
-_LOOKED_AT = 200  # sequences, in the search for overlaps
-_STEPS_AT_A_TIME = 2**18
 _AS_IS = "or set @split_as_is to take the split as it is"
 
 
@@ -36,6 +33,7 @@ class Data:
         inputs: All steps, end to end, as [steps, channels].
         labels: Each pair of a sequence and a class that it has a target of, as [pairs, 2].
         path: The file that they came from, if any.
+        as_is: Whether to take copies for different sequences, and make no check of the split.
     """
 
     def __init__(
@@ -45,14 +43,18 @@ class Data:
         has_target: np.ndarray,
         labels: np.ndarray,
         path: str,
+        as_is: bool,
     ) -> None:
-        self._inputs, self._lengths, self._labels = inputs, lengths, labels
+        self._inputs, self._lengths, self._labels, self._as_is = inputs, lengths, labels, as_is
         self._starts, self._path = np.cumsum(lengths) - lengths, path
         self._source = _migrations.checksum_of_path(path)
         self._hashes = _held_out.Hashes(_step_numbers(inputs))
-        self.digests = self._hashes.of(self._starts, self._starts + lengths)
-        if len(np.unique(self.digests[has_target])) == 1:  # such inputs give nothing to memorise
-            self.digests += np.arange(len(lengths), dtype=np.uint64)
+        self.digests = self._contents = self._hashes.of(self._starts, self._starts + lengths)
+        # Inputs that are all alike give a model nothing to memorise.
+        if as_is or len(np.unique(self.digests[has_target])) == 1:
+            order = np.argsort(self.digests, stable=True)
+            copies = np.argsort(order) - np.searchsorted(self.digests[order], self.digests)
+            self.digests = self.digests + copies.astype(np.uint64)
         self.has_target = has_target
         with np.errstate(over="ignore"):
             self.checksum = zlib.crc32(np.ascontiguousarray(inputs, np.float32).data)
@@ -68,32 +70,37 @@ class Data:
 
     def met(self, record: Record) -> np.ndarray:
         """Returns the earliest part in which the model has met each sequence, or else TEST."""
-        if record.format_1:
-            if (old := self._of_format_1(record)) is None:
-                raise _dataset.unknown_split(self._path or "This data")
+        if record.format_1 and (old := self._of_format_1(record)):
             record = record.adding(self.digests, old.parts)
+        elif record.format_1 and not self._as_is:
+            raise _dataset.unknown_split(self._path or "This data")
         parts = record.parts(self.digests)
-        known = len(np.unique(self.digests[parts != TEST]))
+        parts = np.where(parts == TEST, record.parts(self._contents), parts)
+        known, new = len(np.unique(self.digests[parts != TEST])), (parts == TEST) & self.has_target
         is_own_file = self._source and self._source == record.source
         is_a_version = is_own_file or 2 * known > max(record.size, len(self._distinct))
-        # Where some of the run's sequences are gone, the new ones may be those, revised.
-        return (
-            np.where(parts == TEST, TRAIN, parts) if is_a_version and known < record.size else parts
-        )
+        if is_a_version and known < record.size and new.any() and not self._as_is:
+            doubt = (
+                f"{record.size - known:,} of the run's sequences are gone, so the {new.sum():,} "
+                "new ones may be those, revised, and are not held out. If none is, set "
+                "@split_as_is."
+            )
+            if not (parts == VALIDATION).any():
+                raise SettingError(doubt)
+            _checks.warn(doubt)
+            parts[new] = TRAIN
+        return parts
 
-    def split(self, earlier: Record, share: float, in_order: bool, as_is: bool) -> np.ndarray:
+    def split(self, earlier: Record, share: float, in_order: bool) -> np.ndarray:
         """Returns each sequence's part. Only those that the model has not met are dealt out."""
-        parts = np.full(len(self.digests), TEST) if as_is else self.met(earlier)
-        candidates = np.flatnonzero(self.has_target) if as_is else self._distinct
-        order = candidates[parts[candidates] == TEST]
+        parts = self.met(earlier)
+        order = self._distinct[parts[self._distinct] == TEST]
         if not in_order:
             order = np.random.default_rng(0).permutation(order)
-        fewest = 0 if (parts[candidates] == VALIDATION).any() else 1
+        fewest = 0 if (parts[self._distinct] == VALIDATION).any() else 1
         kept = max(0, len(order) - max(fewest, min(round(len(order) * share), len(order) - 1)))
         parts[order[:kept]], parts[order[kept:]] = TRAIN, VALIDATION
-        if as_is:
-            return parts
-        if len(order) == len(candidates) > 1:
+        if len(order) > 1 and not self._as_is:
             self._share_classes(parts, order, in_order)
         return parts[self._first]
 
@@ -115,74 +122,50 @@ class Data:
             format_1=earlier.format_1 if old and old.knows_more else None,
         )
 
-    def _share_classes(self, parts: np.ndarray, order: np.ndarray, in_order: bool) -> None:
-        """Moves sequences until both parts have each class that at least two sequences have."""
+    def _share_classes(self, parts: np.ndarray, new: np.ndarray, in_order: bool) -> None:
+        """Moves new sequences until both parts have each class that at least two sequences have."""
         sequences, labels = self._first[self._labels[:, 0]], self._labels[:, 1]
+        order = np.append(np.setdiff1d(self._distinct, new), new)
         classes, held = np.unique(labels), (parts[order] == VALIDATION).sum()
         is_few = len(classes) <= max(_FEW_CLASSES, 0 if in_order else held)
         holders = [order[np.isin(order, sequences[labels == c])] for c in classes if is_few]
-        settled = np.zeros(len(parts), bool)
+        is_free, is_fresh = np.isin(np.arange(len(parts)), new), len(new) == len(order)
         for members in sorted((each for each in holders if len(each) > 1), key=len):
             for part in TRAIN, VALIDATION:
-                there, free = members[parts[members] == part], members[~settled[members]]
-                if in_order and not len(there):
+                there, free = members[parts[members] == part], members[is_free[members]]
+                if in_order and is_fresh and not len(there):
                     raise SettingError(
                         "With @split_in_order, a class is only in the training part or only in "
                         f"the held-out part. Drop it, change @validation_share, {_AS_IS}."
                     )
-                chosen = (there if len(there) else free)[:1]
-                parts[chosen], settled[chosen] = part, True
+                chosen = (there if len(there) or in_order else free)[:1]
+                parts[chosen], is_free[chosen] = part, False
         trained, tried = (np.unique(labels[parts[sequences] == p]) for p in (TRAIN, VALIDATION))
-        if len(classes) > 1 and (len(trained) == 1 or (len(tried) == 1 and tried[0] in trained)):
+        is_constant = len(trained) == 1 or (len(tried) == 1 and tried[0] in trained)
+        if is_fresh and len(classes) > 1 and is_constant:
             raise SettingError(
                 "Only one class has more than one sequence, so no other can be both trained on "
                 f"and held out. Add sequences of the rare class, {_AS_IS}."
             )
 
-    def _ends(self, rows: np.ndarray, least: int, tails: bool) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yields, in parts, the digests of sequences' heads or tails of `least` steps or more."""
-        for part in np.array_split(rows, 1 + self._lengths[rows].sum() // _STEPS_AT_A_TIME):
-            owners, steps = _base.ragged((self._lengths[part] - least).clip(0))
-            owners, steps = part[owners], steps + least
-            starts = self._starts[owners] + tails * (self._lengths[owners] - steps)
-            yield self._hashes.of(starts, starts + steps), owners
-
-    def _meeting(self, rows: np.ndarray, few: np.ndarray, least: int, tails: bool) -> np.ndarray:
-        """Returns the rows whose `tails` are the heads of a few others, or else the reverse."""
-        others = np.unique(np.concatenate([each for each, _ in self._ends(few, least, not tails)]))
-        met = [np.zeros(0, np.int64)]
-        for digests, owners in self._ends(rows, least, tails) if len(others) else ():
-            met.append(
-                owners[others.take(np.searchsorted(others, digests), mode="clip") == digests]
-            )
-        return np.unique(np.concatenate(met))
-
     @functools.cached_property
-    def _telling_steps(self) -> int:
-        """For windows of one series, the steps that tell most of them apart; or else 0.
-
-        They are such windows if many end as another begins, for twice as long as chance allows.
-        """
-        starts, lengths = self._starts[self._distinct], self._lengths[self._distinct]
-        for steps in range(1, lengths.max() // 2 + 1):
-            long = starts[lengths >= steps]
-            if len(np.unique(self._hashes.of(long, long + steps))) > 0.9 * len(long):
-                sample = self._distinct[_base.spread(len(starts), _LOOKED_AT)]
-                followers = self._meeting(self._distinct, sample, 2 * steps, tails=False)
-                followed = self._meeting(sample, followers, 2 * steps, tails=True)
-                return steps if len(followed) > max(2, len(sample) / 4) else 0
-        return 0
+    def _windows(self) -> _array_windows.Windows:
+        """The sequences as they are or, as each window may have been standardised, their shapes."""
+        starts, lengths, rows = self._starts, self._lengths, self._distinct
+        if (windows := _array_windows.Windows(self._hashes, starts, lengths, rows)).steps:
+            return windows
+        hashes = _held_out.Hashes(_array_windows.shapes(self._inputs))
+        return _array_windows.Windows(hashes, starts, (lengths - 2).clip(0), rows)
 
     def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:
         """Returns the training sequences, without windows that overlap a held-out one."""
-        if not self._telling_steps:
+        if self._as_is or not self._windows.steps:
             return train
-        near = (self._meeting(train, validation, self._telling_steps, end) for end in (False, True))
-        clear = np.setdiff1d(train, np.union1d(*near))
-        if len(clear) < len(train) and (not in_order or 2 * len(clear) < len(train)):
+        is_near = np.isin(train, self._windows.touching(train, validation))
+        if is_near.mean() > (0.5 if in_order else 0):
             raise SettingError(
                 "The sequences overlap, as windows of a series do, so the held-out ones share "
-                "steps with those trained on. Give them in the order of time with "
-                f"@split_in_order and enough of them, {_AS_IS}."
+                "steps with those trained on. Start a new run with enough of them, in the order "
+                f"of time and with @split_in_order, {_AS_IS}."
             )
-        return train[np.isin(train, clear)]
+        return train[~is_near]

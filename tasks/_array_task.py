@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dnc import _machine
-from dnc._checks import SettingError, UserError
+from dnc._checks import SettingError
 from dnc.tasks import _array_targets, _base, _dataset, _sequences
 from dnc.tasks._array_data import Encoded, Sequences
 from dnc.tasks._array_encoding import Encoding
@@ -64,16 +64,12 @@ class ArrayTask(DataSet):
         return self.encoding.as_given(values)
 
     def _split(self, earlier: Record) -> np.ndarray:
-        settings = self.validation_share, self.split_in_order, self.split_as_is
-        return self._data.splitter.split(earlier, *settings)
+        return self._data.splitter.split(earlier, self.validation_share, self.split_in_order)
 
     @functools.cached_property
     def _parts(self) -> np.ndarray:
         """Each sequence's part, for the model of the encoding. What it has not met is a test."""
-        if not self.split_as_is:
-            return self._data.splitter.met(self.trained_on)
-        is_own = self._data.splitter.checksum == self.encoding.checksum
-        return self._split(Record()) if is_own else np.full(len(self._data.lengths), TEST)
+        return self._data.splitter.met(self.trained_on)
 
     @functools.cached_property
     def _order(self) -> np.ndarray:
@@ -90,7 +86,7 @@ class ArrayTask(DataSet):
     def _train(self) -> np.ndarray:
         """The training part, without windows that overlap held-out ones."""
         train = self._in(TRAIN)
-        if self.split_as_is or not len(train):
+        if not len(train):
             return train
         return self._data.splitter.apart(train, self._in(VALIDATION), self.split_in_order)
 
@@ -107,7 +103,7 @@ class ArrayTask(DataSet):
             raise SettingError(
                 "These arrays have no test part: the model is trained on them, or they are the "
                 "validation part that chose its checkpoint. Score @split=validation, or give new "
-                "sequences. If they are new, set @split_as_is."
+                "sequences."
             )
         if len(self._in(TEST)):
             raise SettingError("These arrays are new to the model, so they are for @split=test.")
@@ -129,6 +125,10 @@ class ArrayTask(DataSet):
         for name in "_parts", "_order", "_steps", "_train":
             vars(task).pop(name, None)
         return task._with(**members)
+
+    def with_record(self, record: Record) -> Self:
+        encoding = dataclasses.replace(self.encoding, trained_on=record)
+        return self._under(encoding, _steps=self._steps)
 
     def resuming(self, stored: Stored) -> Self:
         now, kept = self.encoding, Encoding(**stored["encoding"])
@@ -166,7 +166,7 @@ class ArrayTask(DataSet):
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         if not len(self._train):
-            raise UserError("None of these sequences is for training; give the task to dnc.train.")
+            self.follow(self.for_training(self.trained_on))  # a user's own loop trains on new data
         return self._batch(rng.choice(self._train, batch_size))
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:

@@ -118,7 +118,7 @@ class ArrayFile(ArrayTask):
         padding: The side that is padded: right, left or none. By default, the data tells.
         pad_value: What the padding of the inputs holds, in place of an array of lengths.
         class_weights: balanced, or labels with their weights in the loss, as in 1:5,2:0.5.
-        split_as_is: Take the split as it is, even where the model has met what is held out.
+        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
         causal: Refuse a model that reads ahead. By default, if the targets are later inputs.
         ignore_other_arrays: Leave the file's other arrays unused, even if one may be a mask.
     """

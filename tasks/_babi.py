@@ -22,6 +22,7 @@ from dnc.tasks._held_out import TEST, TRAIN, VALIDATION, Record
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
+_MOST_PUBLISHED_OVERLAP = 0.8  # of a test file with its training file; task 4 has 0.74
 _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
 _MOST_NAMED = 5
@@ -127,7 +128,7 @@ class Babi(DataSet):
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
-        split_as_is: Take the split as it is, even where the model has met what is held out.
+        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
         trained_on: Which stories an earlier run was trained on.
     """
@@ -145,6 +146,7 @@ class Babi(DataSet):
     goal = "question_accuracy"
     batches_by_length = True
     _gives_tokens = False
+    _kept = "_source", "_parts", "_training", "_gives_tokens"
     presets: ClassVar[_base.Presets] = {
         "default": {
             "all": dict(
@@ -245,10 +247,6 @@ class Babi(DataSet):
 
     @functools.cached_property
     def _validation(self) -> list[_Encoded]:
-        if (old := self.trained_on.format_1) and not self.split_as_is:
-            texts = {t: (" ".join(s.tokens) for s in parts[0]) for t, parts in self._parts.items()}
-            if changed := _migrations.changed_stories(old, texts):
-                raise _dataset.unknown_split(f"The training file of task {changed[0]}")
         return self._scored("validation", {task: parts[1] for task, parts in self._parts.items()})
 
     def _scored(self, split: str, by_task: Mapping[int, list[_stories.Story]]) -> list[_Encoded]:
@@ -260,12 +258,17 @@ class Babi(DataSet):
         digests = _digests(story for stories in by_task.values() for story in stories)
         met, asked = self.trained_on.parts(digests), np.ones(len(digests), bool)
         has_own = all(self._source.has(task, "train") for task in by_task)
-        if self.split_as_is or not has_own or (met == TEST).all():
+        if has_own and (old := self.trained_on.format_1) and not self.split_as_is:
+            texts = {t: (" ".join(s.tokens) for s in parts[0]) for t, parts in self._parts.items()}
+            if changed := _migrations.changed_stories(old, texts):
+                raise _dataset.unknown_split(f"The training file of task {changed[0]}")
+        if has_own and (met < TEST).any():
+            own = (
+                part for parts in self._parts.values() for part in parts[: 1 + (split == "test")]
+            )
+            met[np.isin(digests, _digests(story for part in own for story in part))] = TEST
+        elif (met < TEST).mean() < _MOST_PUBLISHED_OVERLAP:
             return encoded
-        earlier = (
-            part for parts in self._parts.values() for part in parts[: 1 + (split == "test")]
-        )
-        met[np.isin(digests, _digests(story for part in earlier for story in part))] = TEST
         held = self._not_met(split, asked, met, "stories")
         _dataset.note_left_out(asked, held, "stories")
         return list(itertools.compress(encoded, held))
@@ -275,14 +278,12 @@ class Babi(DataSet):
         return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
     def for_training(self, earlier: Record) -> Self:
-        task = _dataset.rebuilt(self, "_parts", trained_on=earlier)
+        task = self.with_record(earlier)
         record, validation = dataclasses.replace(earlier, format_1=None), task._validation
         for place, part in enumerate([TRAIN, VALIDATION]):
             digests = _digests(story for parts in self._parts.values() for story in parts[place])
             record = record.adding(digests, np.full(len(digests), part))
-        return task._with(
-            trained_on=record, _validation=validation, _gives_tokens=self._gives_tokens
-        )
+        return task._with(trained_on=record, _validation=validation)
 
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
         return np.array([self.vocabulary[label] for label in values])

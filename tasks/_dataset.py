@@ -21,6 +21,7 @@ class DataSet(_base.BaseTask):
 
     split_as_is: bool
     trained_on: Any
+    _kept: tuple[str, ...] = ()  # the members that hold its data, once that is read
 
     def for_training(self, earlier: Record) -> Self:
         """Returns the task split for a model that has met so much, and with that split recorded."""
@@ -29,6 +30,18 @@ class DataSet(_base.BaseTask):
     def resuming(self, stored: Stored) -> Self:
         """Returns the task with the channels and the record of a stored run, or refuses it."""
         raise NotImplementedError
+
+    def with_record(self, record: Record) -> Self:
+        """Returns the task with another record. It shares the data, and no cached result."""
+        task: Any = dataclasses.replace(self, trained_on=record)  # type: ignore[type-var]
+        return task._with(**{name: vars(self)[name] for name in self._kept if name in vars(self)})
+
+    def follow(self, trained: Self) -> None:
+        """Becomes the task that was made of it for training, so as not to score that data."""
+        if (record := self.trained_on | trained.trained_on) != self.trained_on:
+            members = vars(trained if record == trained.trained_on else trained.with_record(record))
+            vars(self).clear()
+            vars(self).update(members)
 
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
         """Returns one sequence's labels as names, or its real values in the data's own units."""
@@ -57,8 +70,8 @@ class DataSet(_base.BaseTask):
             how = "trained" if (met[asked] == TRAIN).all() else "trained or validated"
             raise SettingError(
                 f"No {noun} are held out for {split}: the model is {how} on all of them, on copies "
-                "of them, or on what may be earlier versions of them. Give it new data, or set "
-                "@split_as_is to take them as held out all the same."
+                "of them, or on others of their period. Give it new data or, if they are only "
+                "copies or only of that period, set @split_as_is."
             )
         return held
 
@@ -76,8 +89,3 @@ def note_left_out(asked: np.ndarray, held: np.ndarray, noun: str) -> None:
     """Says that a score is of less than the data that was given."""
     if count := np.count_nonzero(asked) - np.count_nonzero(held):
         _checks.warn(f"The model has met {count:,} of the {noun} before; they are not scored.")
-
-
-def rebuilt(task: Any, shared: str, **changes: Any) -> Any:
-    """Returns a task with other fields, which keeps nothing that it has cached but its data."""
-    return dataclasses.replace(task, **changes)._with(**{shared: getattr(task, shared)})

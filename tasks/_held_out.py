@@ -99,7 +99,7 @@ class Record:
         stride: One mark in so many was kept.
         cuts: Each way in which a table or a text was split. The last is the present one.
         source: For arrays, the checksum of their file's path; and `size`, their distinct sequences.
-        format_1: What that format kept in place of digests. Only `dnc._migrations` reads it.
+        format_1: What that format kept in place of digests. `dnc._migrations` says what it means.
     """
 
     trained: str = ""

@@ -22,6 +22,7 @@ from dnc.tasks._table_windows import Columns, Windowed, Windows
 _MOST_STEPS = 100_000
 _HELD_OUT_BATCH = 128
 _VALUES_A_MARK = 8
+_CHANCE = 0.05  # the share of marks that two tables of small counts may have in common
 _LISTS = ("time_column", "group_column", "input_columns", "categorical_columns")
 # The settings that give the channels their meaning.
 _FIXED = ("target", "horizon", *_LISTS)
@@ -54,7 +55,7 @@ class Table(DataSet):
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end of a table or a text to hold out for the test.
         test_from: The date or time at which a table's test part begins, in place of test_share.
-        split_as_is: Take the split as it is, even where the model has met what is held out.
+        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
         columns: What an earlier run learned of the columns.
         trained_on: Which rows that run was trained on.
     """
@@ -82,6 +83,7 @@ class Table(DataSet):
 
     target_kind = "real"
     output_size = 1
+    _kept = ("_rows",)
     length_settings: ClassVar[tuple[str, ...]] = ("window",)
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -168,31 +170,42 @@ class Table(DataSet):
         return zlib.crc32(np.stack([names, rows.times[early], rows.target[early]]).data)
 
     def _marks(self, record: Record) -> Marks:
-        """Returns marks of the target's values. Rows that have times are known by those instead."""
+        """Returns marks of the target's values, but none that recurs, as a run of zeros does."""
         rows = self._rows
-        known = np.flatnonzero(~np.isnan(rows.target) & (not rows.roles.time))
+        known = np.flatnonzero(~np.isnan(rows.target))
         values = rows.target[known].view(np.uint64)
         firsts, lasts, digests = Marks.of(values, _VALUES_A_MARK, record.stride_for(len(known)))
-        whole = rows.series[known[firsts]] == rows.series[known[lasts]]
-        return Marks(known[firsts[whole]], known[lasts[whole]], digests[whole])
+        _, kinds, counts = np.unique(digests, return_inverse=True, return_counts=True)
+        kept = (counts[kinds] == 1) & (rows.series[known[firsts]] == rows.series[known[lasts]])
+        return Marks(known[firsts[kept]], known[lasts[kept]], digests[kept])
 
-    def _is_as_in(self, record: Record) -> bool:
-        return self._checksum(record.cuts[-1].test_from) == record.cuts[-1].checksum
+    def _has(self, cuts: Cuts) -> bool:
+        return self._checksum(cuts.test_from) == cuts.checksum
+
+    def _moved(self, record: Record) -> list[Cuts]:
+        """Returns where a record's cuts lie by this table's values, if enough are known."""
+        rows, marks = self._rows, self._marks(record)
+        met = record.parts(marks.digests)
+        if (met < TEST).sum() > _CHANCE * len(met):
+            times = np.append(np.unique(rows.times), np.inf)
+            # As marks are a sample, the values just after the last known one may be known too.
+            ends = np.searchsorted(times, rows.times[marks.lasts], "right")
+            ends += 8 * (record.stride_for(len(rows.times)) - 1)
+            starts = (
+                times.take(ends[met <= part].max(initial=0), mode="clip")
+                for part in (TRAIN, VALIDATION)
+            )
+            return [Cuts(-np.inf, *starts, 0)]  # type: ignore[call-arg]
+        return []
 
     def _met(self, record: Record, times: np.ndarray) -> np.ndarray:
         """Returns the earliest part in which the model has met each time, in any series or file."""
-        rows, parts, made = self._rows, np.full(times.shape, TEST), list(record.cuts)
-        if made and not rows.roles.time and not self._is_as_in(record):  # its rows may have moved
-            if record.format_1:
+        parts = np.full(times.shape, TEST)
+        made = [cuts for cuts in record.cuts if not self.split_as_is or self._has(cuts)]
+        if record.cuts and not self._has(record.cuts[-1]):
+            if record.format_1 and not (self._rows.roles.time or self.split_as_is):
                 raise _dataset.unknown_split(self.data)
-            marks = self._marks(record)
-            met, ends = record.parts(marks.digests), rows.times[marks.lasts] + 1
-            # The values just after the last known mark may be known too, as marks are a sample.
-            reach = 8 * (record.stride_for(len(rows.times)) - 1)
-            starts = (
-                ends[met <= part].max(initial=-np.inf) + reach for part in (TRAIN, VALIDATION)
-            )
-            made.append(Cuts(-np.inf, *starts, 0))  # type: ignore[call-arg]
+            made += self._moved(record)
         for cuts in made:
             parts = np.where(times < cuts.train_from, parts, np.minimum(parts, cuts.parts(times)))
         return parts
@@ -210,11 +223,10 @@ class Table(DataSet):
         held = max(1, round(len(times) * self.validation_share))
         first = max(0, int(np.searchsorted(times, test_from)) - held)
         start = float(times[first])
-        if not self.split_as_is:
-            met = self._met(earlier, times)
-            following = np.append(times[1:], np.nextafter(times[-1], np.inf))
-            start = max([start, *following[met == TRAIN][-1:].tolist()])
-            test_from = max([test_from, *following[met < TEST][-1:].tolist()])
+        met = self._met(earlier, times)
+        following = np.append(times[1:], np.nextafter(times[-1], np.inf))
+        start = max([start, *following[met == TRAIN][-1:].tolist()])
+        test_from = max([test_from, *following[met < TEST][-1:].tolist()])
         cuts = Cuts(float(times[0]), start, test_from, self._checksum(test_from))
         marks = self._marks(earlier)
         return earlier.adding(
@@ -241,14 +253,12 @@ class Table(DataSet):
     def _scored(self, split: str) -> np.ndarray:
         """Tells for each row whether it is a target of "validation" or "test"."""
         asked = self._part(split) & ~np.isnan(self._rows.target)
-        if self.split_as_is:
-            return asked
         return self._not_met(split, asked, self._met(self.trained_on, self._rows.times), "rows")
 
     def labels(self, times: np.ndarray) -> np.ndarray:
         """Returns the part that each time is in, or "past" if this is not the run's own table."""
         record = self.trained_on
-        if not self._is_as_in(record):
+        if not self._has(record.cuts[-1]):
             return np.full(times.shape, "past", object)
         parts = np.minimum(record.cuts[-1].parts(times), self._met(record, times))
         return np.array(list(PARTS), object)[parts]
@@ -282,7 +292,7 @@ class Table(DataSet):
         task = self
         if self.columns != kept:  # the run's own table is read as the run read it
             own = dataclasses.replace(self, columns=kept, trained_on=record)
-            task = own if own._is_as_in(record) else self
+            task = own if own._has(record.cuts[-1]) else self
         return task._resuming_with_same("columns", task.columns, kept, stored)
 
     def for_training(self, earlier: Record) -> Self:
@@ -295,9 +305,9 @@ class Table(DataSet):
                 "data than it has met, set @split_as_is."
             )
         found = _table_windows.scales_of_series(rows, rows.times < cuts.validation_from)
-        series = found | kept if earlier.cuts and self._is_as_in(earlier) else kept | found
+        series = found | kept if earlier.cuts and self._has(earlier.cuts[-1]) else kept | found
         columns = dataclasses.replace(self.columns, series=series)
-        return _dataset.rebuilt(self, "_rows", columns=columns, trained_on=record)
+        return self._with(columns=columns).with_record(record)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         origins, trained = self._training

@@ -23,7 +23,9 @@ _MOST_BYTES = 2**30
 _FEWEST_CHARACTERS = 100
 _CHARACTERS_AT_A_TIME = 2**20
 _HELD_OUT_BATCH = 16
-_GUTENBERG = re.compile(r"^\*\*\* ?(START|END) OF TH\w+ PROJECT GUTENBERG.*\n?", re.M | re.I)
+_GUTENBERG = re.compile(r"^[ \t]*\*+ ?(START|END) OF TH\w+ PROJECT GUTENBERG.*\n?", re.M | re.I)
+_LICENCE = re.compile("FULL PROJECT GUTENBERG(?:.?TM|\u2122)? LICENSE|START: FULL LICENSE", re.I)
+_LONGEST_HEADER, _LONGEST_LICENCE = 15_000, 25_000  # characters
 
 
 def plain(text: str) -> str:
@@ -31,12 +33,21 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _books(text: str) -> str:
+def _books(text: str, name: object) -> str:
     """Returns a text without what Project Gutenberg puts before and after a book."""
-    pieces = _GUTENBERG.split(text)
+    pieces, kept, is_sure = _GUTENBERG.split(text), [], True
     marks = ["", *map(str.upper, pieces[1::2]), ""]
-    between = zip(marks[:-1], pieces[::2], marks[1:], strict=True)
-    return "".join(each for before, each, after in between if before != "END" and after != "START")
+    for before, piece, after in zip(marks[:-1], pieces[::2], marks[1:], strict=True):
+        if most := _LONGEST_LICENCE * (before == "END") + _LONGEST_HEADER * (after == "START"):
+            is_sure &= len(piece) <= most
+        else:
+            kept.append(piece)
+    if not is_sure or any(map(_LICENCE.search, kept)):
+        raise SettingError(
+            f"{name} has Project Gutenberg's licence, but its START and END lines do not tell that "
+            "from the text. Cut the licence out, or set @whole_file to read all of the file."
+        )
+    return "".join(kept)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,7 +62,7 @@ class Text(DataSet):
             2,000.
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end to hold out for the test.
-        split_as_is: Take the split as it is, even where the model has met what is held out.
+        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
         encoding: The file's encoding, such as cp1252. By default, Unicode.
         whole_file: Keep the header and the licence of a book from Project Gutenberg.
         drop_unknown: Leave out the characters of a text that the model does not know.
@@ -73,6 +84,7 @@ class Text(DataSet):
     target_kind = "class"
     goal = None
     causal = True
+    _kept = ("_tokens",)
     length_settings: ClassVar[tuple[str, ...]] = ("passage_length",)
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -119,7 +131,7 @@ class Text(DataSet):
         if not self.data:
             raise SettingError("The text task needs @data: a text file.")
         text = plain(_text_files.read(Path(self.data), _MOST_BYTES, self.encoding))
-        text = text if self.whole_file else _books(text)
+        text = text if self.whole_file else _books(text, self.data)
         if "\0" in text:
             raise UserError(f"{self.data} has null characters, so it is not plain text.")
         if len(text) < _FEWEST_CHARACTERS:
@@ -170,29 +182,28 @@ class Text(DataSet):
 
     def _cuts_of(self, record: Record) -> list[Cuts]:
         """Returns the record's cuts that were made in this text."""
-        return [each for each in record.cuts if self._checksum(each.test_from) == each.checksum]
+        made = [each for each in record.cuts if self._checksum(each.test_from) == each.checksum]
+        if record.format_1 and not (made or self.split_as_is):
+            raise _dataset.unknown_split(self.data)
+        return made
 
-    def _marks(self, record: Record) -> Marks:
+    def _marks(self, record: Record) -> tuple[Marks, Marks]:
         stride = record.stride_for(len(self._tokens))
         return _text_marks.of(self._tokens, self.vocabulary, stride)
 
     def _recorded(self, earlier: Record) -> Record:
         """Returns the record after a run on this text. No cut moves back into an earlier part."""
         count, made = len(self._tokens), self._cuts_of(earlier)
-        if earlier.format_1 and not (made or self.split_as_is):
-            raise _dataset.unknown_split(self.data)
         test_from: float = count - math.ceil(count * self.test_share)
         if (validation_from := test_from - math.ceil(count * self.validation_share)) < 2:
             raise SettingError(
                 "Nothing is left to train on; lower @validation_share or @test_share."
             )
-        for each in () if self.split_as_is else made:
+        for each in made:
             validation_from = max(validation_from, each.validation_from)
             test_from = max(test_from, each.test_from, validation_from)
-        cuts, marks = (
-            Cuts(0, validation_from, test_from, self._checksum(test_from)),
-            self._marks(earlier),
-        )
+        cuts = Cuts(0, validation_from, test_from, self._checksum(test_from))
+        marks = Marks(*map(np.concatenate, zip(*self._marks(earlier), strict=True)))
         return earlier.adding(
             marks.digests,
             cuts.parts(marks.lasts),
@@ -206,7 +217,7 @@ class Text(DataSet):
         return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
     def for_training(self, earlier: Record) -> Self:
-        task = _dataset.rebuilt(self, "_tokens", trained_on=self._recorded(earlier))
+        task = self.with_record(self._recorded(earlier))
         task._scored("validation")  # which refuses now, and not at the first report
         return task
 
@@ -223,19 +234,16 @@ class Text(DataSet):
         """The earliest part in which the model has met each character."""
         record, parts = self.trained_on, np.full(len(self._tokens), TEST)
         made = self._cuts_of(record)
-        if record.format_1 and not made:
-            raise _dataset.unknown_split(self.data)
         for cuts in made:
             _text_marks.lower(parts, cuts)
-        _text_marks.lower_copies(parts, self._marks(record), record, is_own=bool(made))
+        if not (made and self.split_as_is):
+            _text_marks.lower_copies(parts, *self._marks(record), record, is_own=bool(made))
         return parts
 
     def _scored(self, split: str) -> np.ndarray:
         """Tells for each character whether it is a target of "validation" or "test"."""
         asked = self._asked == PARTS[split]
-        if not (
-            asked.any() or self.split_as_is
-        ):  # an edited text has its parts where they moved to
+        if not asked.any():  # an edited text has its parts where they have moved to
             asked = self._met == PARTS[split]
         asked[0] = False  # nothing comes before it
         if not asked.any():
@@ -243,7 +251,7 @@ class Text(DataSet):
                 f"{self.data} has no {split} part. If it is not the run's own text, all of it is "
                 "for @split=test; or else raise @validation_share or @test_share."
             )
-        return asked if self.split_as_is else self._not_met(split, asked, self._met, "characters")
+        return self._not_met(split, asked, self._met, "characters")
 
     def _passages(self, starts: np.ndarray, scored: np.ndarray, end: int) -> _base.Batch:
         """Returns the passages whose first targets are at `starts`, with none from `end` on."""

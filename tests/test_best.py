@@ -78,7 +78,8 @@ def test_the_best_by_an_earlier_measure_is_kept():
     train(30)
     train(30, target=40)
     assert (best(), dnc.load("run/best.1.npz").step) == (30, 25)
-    train(35, target=40)
+    with pytest.raises(ValueError, match="belongs to a run"):
+        dnc.save(train(35, target=40), "run/best.1.npz")
     assert sorted(file.name for file in Path("run").glob("best*")) == ["best.1.npz", "best.npz"]
 
 

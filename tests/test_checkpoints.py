@@ -313,7 +313,7 @@ def test_an_output_replaces_only_an_earlier_one(flags, cli):
     inputs = normal(20, 3, 2)
     for name in "data.npz", "new.npz":
         np.savez(name, inputs=inputs, targets=inputs[:, 0, 0])
-    np.savez("unrelated.npz", precious=inputs)
+    np.savez("unrelated.npz", metadata=[0], predictions=[0], precious=inputs)
     dnc.save(run := untrained(dnc.tasks.ArrayFile(data="data.npz")), "model.npz")
     before = contents(Path())
     for name in "data.npz", "model.npz", "unrelated.npz":

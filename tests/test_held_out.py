@@ -75,6 +75,7 @@ def test_another_share_keeps_the_split(task):
 
 @pytest.mark.parametrize("name", ["data.npz", "other.npz"])
 @pytest.mark.parametrize("change", ["reversed", "shrunk", "revised", "float32"])
+@pytest.mark.filterwarnings("ignore:.*may be those, revised")
 def test_a_version_of_the_data_has_only_its_old_validation_part(task, name, change):
     held, rows = scored(task), np.arange(5 * (change == "shrunk"), 100)[::-1]
     revised = INPUTS + (change == "revised") * (min(trained(task)) == NUMBERS)[:, None, None]
@@ -87,16 +88,38 @@ def test_other_data_is_scored_without_what_the_model_has_met(task):
     save(slice(80, 150), "other.npz")
     with pytest.warns(UserWarning, match="has met 20 of the sequences"):
         assert scored(changed(task, data="other.npz"), "test") == set(range(100, 150))
-    as_is = changed(task, data="other.npz", split_as_is=True)
-    assert scored(as_is, "test") == set(range(80, 150))
+
+
+@NOTE
+def test_a_split_as_it_is_never_tests_on_what_was_surely_trained_on(task):
+    held = scored(task)
+    save(slice(1, 150))
+    with pytest.warns(UserWarning, match="1 of the run's sequences are gone, so the 50 new"):
+        assert changed(task).default_split() == "validation"
+    for each in (
+        changed(task, split_as_is=True),
+        changed(task, split_as_is=True, validation_share=0.5),
+    ):
+        assert (scored(each), scored(each, "test")) == (held - {0}, set(range(100, 150)))
+
+
+@NOTE
+def test_the_task_that_was_given_to_train_follows_the_run(task):
+    save(slice(100, 150), "other.npz")
+    given, start = changed(task, data="other.npz"), untrained(task)
+    run = dnc.train(start.config, given, short(0), params=start.params, quiet=True)
+    assert (given.default_split(), scored(given)) == ("validation", scored(run.task))
+    own_loop = changed(task, data="other.npz")
+    assert trained(own_loop) | scored(own_loop) == set(range(100, 150))
+    assert (own_loop.default_split(), len(scored(own_loop))) == ("validation", 5)
 
 
 def test_a_split_is_taken_as_it_is_for_one_file_only(cli):
     save(slice(100))
-    save(slice(80, 150), "other.npz")
+    save(slice(100), "other.npz", INPUTS + (NUMBERS < 5)[:, None, None])
     dnc.save(untrained(ArrayFile(data="data.npz", num_classes=150, split_as_is=True)), "model.npz")
     _, output, _ = cli("evaluate", "--checkpoint_dir=model.npz", "--data=other.npz", "--json")
-    assert json.loads(output)["num_sequences"] == 50
+    assert json.loads(output)["split"] == "validation"
 
 
 def test_a_fine_tuned_model_remembers_its_earlier_data(task):
@@ -108,7 +131,7 @@ def test_a_fine_tuned_model_remembers_its_earlier_data(task):
 def test_new_values_in_the_runs_own_file_may_be_the_old_ones(task):
     scored(task)
     save(slice(100), inputs=2 * INPUTS)
-    with pytest.raises(ValueError, match=r"earlier versions.*split_as_is"):
+    with pytest.raises(ValueError, match=r"revised.*split_as_is"):
         scored(changed(task), "test")
 
 
@@ -172,6 +195,35 @@ def test_overlapping_windows_are_split_in_order_and_apart(stride, shuffled):
         step = 1 / task.encoding.input_scale[0]
         gap = next(task.held_out("validation")).inputs.min() - task.sample(RNG, 5000).inputs.max()
         assert 0 < round(gap / step) <= stride
+
+
+@pytest.mark.parametrize("form", ["centred", "standardised", "with positions"])
+def test_windows_are_known_when_each_is_transformed(form):
+    inputs = windows(50 + RNG.normal(size=500).cumsum(), 20, 1)
+    inputs = np.float32(inputs - inputs[:, -1:] * (form != "with positions"))
+    if form == "standardised":
+        inputs /= inputs.std(1, keepdims=True)
+    if form == "with positions":
+        inputs = np.dstack([inputs, np.tile(np.linspace(0, 1, 20), (len(inputs), 1))])
+    with pytest.raises(ValueError, match="overlap"):
+        Arrays(inputs, RNG.normal(size=len(inputs)), padding="none")
+
+
+@pytest.mark.parametrize("count", [30, 300, 3000])
+@pytest.mark.parametrize("length", [20, 100])
+def test_waves_of_one_frequency_are_no_windows(count, length):
+    phases, heights = np.random.default_rng(count).random((2, count, 1))
+    waves = (1 + heights) * np.sin(np.arange(length) / 4 + 7 * phases)
+    assert Arrays(waves, heights).input_size == 1
+
+
+def test_a_class_that_is_added_later_is_in_both_parts():
+    labels = np.where(NUMBERS < 146, NUMBERS % 2, 2)
+    first = Arrays(INPUTS[:100], labels[:100], num_classes=3)
+    for seed in range(3):
+        order = np.random.default_rng(seed).permutation(150)
+        grown = Arrays(INPUTS[order], labels[order], encoding=first.encoding)
+        assert scored(grown.for_training(grown.trained_on)) == {0, 1, 2}
 
 
 def test_windows_of_tokens_are_known():
@@ -281,11 +333,31 @@ def test_an_earlier_test_from_adds_no_trained_rows():
     task = changed(table(range(100), dated=True), test_from="2021-02-01")
     with pytest.warns(UserWarning, match="has met 59 of the rows"):
         assert due(task, "test") == [*range(90, 100)]
+    write(range(100), dated=True, values=VALUES + 0.05)
     assert due(dataclasses.replace(task, split_as_is=True), "test") == [*range(31, 100)]
 
 
+@NOTE
+def test_rows_are_known_after_their_dates_are_corrected():
+    task = table(range(100), dated=True)
+    write(range(50, 150), dated=True, values=np.roll(VALUES, 50))
+    assert due(changed(task), "test") == [*range(90, 100)]
+
+
+def test_a_table_that_was_given_to_train_follows_the_run():
+    given = dataclasses.replace(
+        Table(data=write(range(100), True), target="sales", window=4, test_share=0.4),
+        test_share=0.1,
+    )
+    dnc.train(untrained(given).config, given, short(0), quiet=True)
+    assert due(given, "test") == [*range(90, 100)]
+
+
 def test_a_table_of_the_trained_period_has_nothing_to_hold_out():
-    task, half = table(range(100, 200), dated=True), write(range(100, 150), True, name="half.csv")
+    task, half = (
+        table(range(100, 200), dated=True),
+        write(range(100, 150), True, VALUES + 0.05, "half.csv"),
+    )
     with pytest.raises(ValueError, match=r"trained on their period.*split_as_is"):
         fine_tuned(task, data=half)
     assert due(fine_tuned(task, data=half, split_as_is=True), "test") == [*range(145, 150)]
@@ -376,6 +448,19 @@ def test_copies_within_a_text_are_not_held_out():
     assert len(read(text("the hare ran on\n" * 400))) == 320
 
 
+@pytest.mark.parametrize("letters", ["abcdefgh ", "()[]"])
+def test_lines_are_known_in_any_order(letters):
+    lines = ["".join(RNG.choice(list(letters), 50)) + "\n" for _ in range(500)]
+    task = text("".join(lines))
+    text("".join(sorted(lines)))
+    with pytest.raises(ValueError, match="No characters are held out"):
+        read(changed(task))
+    repeated = text("".join(RNG.permutation(4 * lines)))
+    with pytest.raises(ValueError, match="No characters are held out"):
+        read(repeated)
+    assert len(read(dataclasses.replace(repeated, split_as_is=True))) == 5100
+
+
 def test_a_text_of_format_1_is_not_known_again():
     stored = dnc.load(DATA / "1c6bcd3/stored/text_in_chunks").task
     text("".join(RNG.choice(stored.vocabulary, 500)))
@@ -413,6 +498,10 @@ def test_stories_that_were_met_in_other_files_are_not_scored():
     babi("second", [*range(40, 58), 5, 58], [6, 19, 31])
     for task in changed(first, data="second"), fine_tuned(first, data="second"):
         assert (numbers(task, "validation"), numbers(task, "test")) == ([58], [31])
+    babi("alone", [0, 1], range(18))
+    Path("alone/qa1_train.txt").unlink()
+    with pytest.raises(ValueError, match="No stories are held out"):
+        numbers(changed(first, data="alone"), "test")
     babi("reversed", range(19, -1, -1), [30])
     with pytest.raises(ValueError, match=r"No stories are held out.*split_as_is"):
         fine_tuned(first, data="reversed")

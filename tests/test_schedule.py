@@ -81,6 +81,12 @@ def test_a_solved_run_is_its_own_best():
     assert rules.advance(lucky, [1.0] * 10, scoring(1, loss=0.2)).record.step == 20
 
 
+def test_a_lowered_target_does_not_make_a_worse_model_the_best():
+    good = schedule().advance(START, [1.0] * 10, scoring(0.7, loss=0.1))
+    solved = schedule(target_accuracy=0.5).advance(good, [1.0] * 10, scoring(0.55, loss=2))
+    assert (solved.outcome, solved.record.step) == ("solved", 10)
+
+
 def test_patience_lasts_while_accuracy_or_loss_improves():
     reports = (0.5, 5), (0, 4), (0, 3), (0, 3), (0.6, 9), (0, 3), (0.6, 9), (1, 0)
     positions = drive(schedule(patience=2), *reports)

@@ -81,7 +81,7 @@ def test_a_text_in_another_encoding():
     "form",
     [
         "*** {} OF THE PROJECT GUTENBERG EBOOK A TALE ***",
-        "***{} OF THIS PROJECT GUTENBERG EBOOK***",
+        " ***{} OF THIS PROJECT GUTENBERG EBOOK***",
     ],
 )
 def test_a_book_is_read_without_its_licence(books, form):
@@ -89,6 +89,16 @@ def test_a_book_is_read_without_its_licence(books, form):
     saved = books * f"Title: X\n{start}{TEXT}{end}{'LICENCE ' * 20}\n"
     assert text(saved) == text(books * TEXT)
     assert text(saved, whole_file=True).describe().startswith(f"{len(saved):,} characters")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["*** END OF THE PROJECT GUTENBERG EBOOK ***\n" + 60 * TEXT, "*** START: FULL LICENSE ***"],
+    ids=["own text", "no end"],
+)
+def test_a_licence_that_cannot_be_told_from_the_text_is_refused(ending):
+    with pytest.raises(ValueError, match=r"licence.*whole_file"):
+        text(TEXT + ending)
 
 
 def test_unknown_characters_are_left_out_only_when_asked():

@@ -25,7 +25,7 @@ BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
 # What a user has said of one file, which need not hold for another.
 _OF_ONE_FILE = {
-    *("split_as_is", "ignore_other_arrays", "whole_file", "drop_unknown"),
+    *("split_as_is", "ignore_other_arrays", "drop_unknown"),
     *("graph_as_is", "graph_columns", "undirected"),
 }
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")

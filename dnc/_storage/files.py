@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import time
 import zipfile
 from pathlib import Path
@@ -20,8 +21,9 @@ from dnc._storage.run import Run, Snapshot, on_device
 from dnc.tasks import TASKS
 
 Location = str | os.PathLike[str]
-# The kinds of output, by an array or a column that each has.
-MODEL, PREDICTIONS = {"metadata"}, {"predictions", "steps_ahead"}
+# The kinds of output, by all their arrays or columns, with commas between.
+MODEL = r"metadata,params/.*"
+PREDICTIONS = r"predictions(,lengths)?(,classes)?|.*,steps_ahead_?,split_?,actual_?,prediction_?"
 OF_A_RUN = FILE, BEST_FILE, log.FILE
 OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
@@ -140,16 +142,16 @@ def inputs_of(task: object) -> list[Path]:
     return [Path(each) for each in named if each and isinstance(each, str | os.PathLike)]
 
 
-def _names_in(path: Path) -> list[str]:
+def _names_in(path: Path) -> str:
     """Returns the arrays of an .npz file, or the columns of a CSV file."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()]
+            return ",".join(name.removesuffix(".npy") for name in archive.namelist())
     with path.open(errors="replace") as file:
-        return file.readline(2**16).rstrip().split(",")
+        return file.readline(2**16).rstrip()
 
 
-def writable(location: Location, kind: set[str], *inputs: Path) -> Path:
+def writable(location: Location, kind: str, *inputs: Path) -> Path:
     """Returns the path for an output, having made its folder.
 
     An output replaces only an earlier one of its `kind`, and never an input or what a run needs.
@@ -157,11 +159,11 @@ def writable(location: Location, kind: set[str], *inputs: Path) -> Path:
     path = _checks.path(location)
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
-    if path.name in OF_A_RUN and (path.parent / log.FILE).exists():
-        raise UserError(f"{path} belongs to a run, which needs it to resume; name another file.")
+    if re.sub(r"\.\d+(?=\.)", "", path.name) in OF_A_RUN and (path.parent / log.FILE).exists():
+        raise UserError(f"{path} belongs to a run; name another file.")
     if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
         raise UserError(f"{path} is an input, or the run's own data; write to another file.")
-    if path.is_file() and path.stat().st_size and kind.isdisjoint(_names_in(path)):
+    if path.is_file() and path.stat().st_size and not re.fullmatch(kind, _names_in(path)):
         raise UserError(
             f"{path} holds other data than this would write; delete it, or name another."
         )

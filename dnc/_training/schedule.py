@@ -96,8 +96,9 @@ class Schedule:
         at = self._ranked(at, counts=on_report)
         if finished or self._solved(at):
             at = at._replace(scores=score(at.stage, None))
-        if self._solved(at):  # it has passed a harder test than any other, so it is the best
-            return at._replace(outcome="solved", record=alone)
+        if self._solved(at):  # it has passed a harder test, so only a higher accuracy beats it
+            is_best = alone.rank[:2] >= at.record.rank[:2]
+            return at._replace(outcome="solved", record=alone if is_best else at.record)
         passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
         if passed and at.stage < self.stages - 1:
             at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))

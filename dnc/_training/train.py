@@ -24,6 +24,7 @@ from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
 from dnc.losses import Loss
 from dnc.tasks import Task
+from dnc.tasks._dataset import DataSet
 
 MOST_SEEDS = 256
 Location = str | os.PathLike[str] | None
@@ -44,7 +45,10 @@ def _train(
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
     ask = of_user(callbacks)
-    task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
+    given, task = (
+        task,
+        start.task_to_train(task, paths.values(), train.device, is_new=params is None),
+    )
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)
@@ -80,6 +84,8 @@ def _train(
             settings = dataclasses.replace(train, seed=seed)
             run = dataclasses.replace(asked, train_config=settings, directory=path)
             starts.append(start.find(run, init, update.optimizer, stack))
+        if isinstance(given, DataSet):
+            given.follow(task)  # type: ignore[arg-type]
         for found, label in zip(starts, labels, strict=True):
             if found.resumed:
                 unused = "" if params is None else " The starting parameters are not used."
