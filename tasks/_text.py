@@ -24,12 +24,15 @@ _FEWEST_CHARACTERS = 100
 _CHARACTERS_AT_A_TIME = 2**20
 _HELD_OUT_BATCH = 16
 _GUTENBERG = re.compile(r"^[ \t]*\*+ ?(START|END) OF TH\w+ PROJECT GUTENBERG.*\n?", re.M | re.I)
+_PILE_OF_ACCENTS = re.compile("[\u0300-\u036f]{200}")
 _LICENCE = re.compile("FULL PROJECT GUTENBERG(?:.?TM|\u2122)? LICENSE|START: FULL LICENSE", re.I)
 _LONGEST_HEADER, _LONGEST_LICENCE = 15_000, 25_000  # characters
 
 
 def plain(text: str) -> str:
     """Returns a text with one kind of line end, and each accented letter in one form."""
+    if _PILE_OF_ACCENTS.search(text):  # sorting them takes quadratic time
+        raise UserError("The text has 200 accents on one letter, so it is not plain text.")
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 

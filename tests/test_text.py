@@ -62,6 +62,7 @@ def test_a_text_as_people_save_it(saved):
         ((TEXT, "latin-1"), "save it as UTF-8"),
         (("short",), "5 characters"),
         ((TEXT + "\0",), "null"),
+        ((TEXT + 100 * "\u0301\u0316",), "accents on one letter"),
     ],
 )
 def test_what_is_no_text_is_refused(saved, message):
