@@ -329,6 +329,18 @@ def test_rows_without_times_are_known_where_they_have_moved():
     assert due(changed(task), "test") == held
 
 
+@NOTE
+def test_parameters_bring_their_record_to_a_new_task():
+    dnc.save(untrained(table(range(100), dated=True)), "model.npz")
+    run, new = (
+        dnc.load("model.npz"),
+        Table(data="table.csv", target="sales", window=4, test_share=0.5),
+    )
+    assert dnc.evaluate(run.config, run.params, new).num_sequences == 10
+    tuned = dnc.train(run.config, new, short(0), params=run.params, quiet=True)
+    assert due(tuned.task, "test") == [*range(90, 100)]
+
+
 def test_an_earlier_test_from_adds_no_trained_rows():
     task = changed(table(range(100), dated=True), test_from="2021-02-01")
     with pytest.warns(UserWarning, match="has met 59 of the rows"):

@@ -17,6 +17,7 @@ from dnc._scoring.objective import Objective
 from dnc._scoring.packing import Packing, round_up
 from dnc._scoring.runner import Runner
 from dnc._scoring.scorer import Scorer, Scores
+from dnc._storage import history
 from dnc.tasks import Batch, Table, Task, _base
 from dnc.tasks._adapter import Adapted
 from dnc.tasks._array_encoding import Encoding
@@ -87,7 +88,7 @@ def evaluate(
     _checks.integers(given, "num_sequences")
     _checks.choice("split", split or "test", ("validation", "test"))
     chosen = devices.find(device)[0]
-    adapted = fitted(config, task)
+    adapted = fitted(config, history.informed(task, params))
     _arguments.params(config, params)
     split = split or adapted.default_split()
     data = adapted.scored(split, num_sequences, seed)

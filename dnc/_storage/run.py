@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dnc._models.base import ModelConfig, Params
+from dnc._storage import history
 from dnc._storage.settings import TrainConfig
 from dnc.tasks import Task
 
@@ -54,7 +55,9 @@ class Run:
 
 def on_device(run: Run) -> Run:
     """Returns a run as users get it, with JAX's arrays for its parameters."""
-    return dataclasses.replace(run, params=jax.tree.map(jnp.asarray, run.params))
+    params = jax.tree.map(jnp.asarray, run.params)
+    history.remember(params, run.task)
+    return dataclasses.replace(run, params=params)
 
 
 class Record(NamedTuple):

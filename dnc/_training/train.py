@@ -16,6 +16,7 @@ from dnc import _checks
 from dnc._models import ModelConfig
 from dnc._models.base import Params
 from dnc._scoring.scorer import Scorer, Scores
+from dnc._storage import history
 from dnc._storage.run import Run, on_device
 from dnc._storage.settings import TrainConfig
 from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
@@ -45,10 +46,8 @@ def _train(
     if train.tensorboard and None in paths.values():
         raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
     ask = of_user(callbacks)
-    given, task = (
-        task,
-        start.task_to_train(task, paths.values(), train.device, is_new=params is None),
-    )
+    given, task = task, history.informed(task, params)
+    task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
     placement, feed, update, schedule, own, lines, reserved = made
     init = start.initializer(config, params, placement.local)
