@@ -81,7 +81,7 @@ DEFAULTS: dict[str, Settings] = {
     "arrays": dict(data="", target_kind="auto", validation_share=0.1, split_in_order=False)
     | dict.fromkeys(("num_classes", "encoding", "input_kind", "num_tokens", "targets_per"))
     | dict(padding=None, pad_value=None, class_weights=None, split_as_is=False)
-    | dict(causal=None, ignore_other_arrays=False),
+    | dict(causal=None, ignore_other_arrays=True),
     "table": dict(data="", target="", window=32, horizon=1, validation_share=0.1, test_share=0.1)
     | dict.fromkeys(("time_column", "group_column", "input_columns", "categorical_columns"))
     | dict.fromkeys(("date_format", "decimal_mark", "missing_value", "test_from"))
@@ -203,7 +203,7 @@ def _table(settings: Settings) -> Settings:
 
 def _encoding(settings: Settings) -> Settings:
     """The earliest files have no record and no shape of the targets, but the split's settings."""
-    encoding: Settings = dict(filler=None, causal=False, has_rare_answers=False)
+    encoding: Settings = dict(fillers=[], causal=False, has_rare_answers=False)
     encoding |= settings["encoding"] or {}
     old = {name: settings[name] for name in ("validation_share", "split_in_order")}
     old |= {"source": checksum_of_path(settings["data"]), "checksum": encoding["checksum"]}

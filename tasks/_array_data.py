@@ -1,24 +1,31 @@
 """A user's checked inputs and targets, and the encoding that is learned from them."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dnc._checks import SettingError, UserError
-from dnc.tasks import _array_encoding, _array_guesses, _array_padding, _array_targets, _frames
+from dnc.tasks import _array_encoding, _array_guesses, _array_padding, _array_targets
 from dnc.tasks._array_encoding import Encoding
 from dnc.tasks._array_split import Data
-from dnc.tasks._array_targets import MOST_CLASSES
+from dnc.tasks._array_targets import MOST_CLASSES, Targets
 from dnc.tasks._held_out import Record
-from dnc.tasks._sequences import Steps
+from dnc.tasks._sequences import Layout, Steps
 
 
-class Encoded(NamedTuple):
-    """All steps, end to end, as a model takes them."""
-
-    inputs: np.ndarray
-    targets: np.ndarray
-    mask: np.ndarray
+def _read_targets(task: Any, layout: Layout, given: Any, mask: Any) -> Targets:
+    known, per_sequence = task.encoding, task.targets_per == "sequence"
+    if not task.targets_per:
+        expected = known.target_shape if known and known.per_sequence else None
+        per_sequence = layout.is_per_sequence(given, expected)
+    targets = Targets(layout, given, mask, per_sequence)
+    kind = known.target_kind if known else task.target_kind
+    if task.num_classes and kind not in ("auto", "class"):
+        raise SettingError(f"@num_classes does not apply to {kind} targets.")
+    if kind == "auto":
+        kind = "class" if task.num_classes else _array_guesses.target_kind(targets)
+    targets.take_as(kind, known.output_size if known else task.num_classes or MOST_CLASSES, known)
+    return targets
 
 
 class Sequences:
@@ -31,15 +38,13 @@ class Sequences:
 
     def __init__(self, task: Any, path: str, given: dict[str, Any]) -> None:
         known, inputs = task.encoding, given["inputs"]
-        given = {name: _frames.aligned(value, inputs) for name, value in given.items()}
         targets, mask = given["targets"], given.get("mask")
         if not known and given.get("lengths") is None:
-            _frames.check_columns_are_steps(inputs)
+            _array_guesses.check_columns_are_steps(inputs)
         end_matters = _array_targets.counted_by(targets, mask).ndim < 2
         layout = _array_padding.laid_out(given, task.padding, task.pad_value, known, end_matters)
-        self.layout, self._has_tokens = layout, bool(task.input_kind == "token" or task.num_tokens)
-        self._read_targets(task, targets, mask)
-        self.starts, answers = layout.inputs.starts, self.targets
+        answers = _read_targets(task, layout, targets, mask)
+        self.layout, self.starts, self.targets = layout, layout.inputs.starts, answers
         self._due = self.starts + layout.lengths - 1 if answers.per_sequence else slice(None)
         self._counted = np.zeros(layout.lengths.sum(), bool)
         self._counted[self._due] = answers.counted
@@ -51,32 +56,14 @@ class Sequences:
                 "Training needs two, to hold one out; cut one long series into windows."
             )
         layout.inputs.floats(self._used[:, None])
-        self.is_rare = answers.rare_sequences(self.kind)
-        classes = answers.classes(self.kind, self.is_rare)
+        is_stated = known or task.targets_per or task.target_kind == "binary"
+        if layout.padded.size and not (is_stated or answers.per_sequence):
+            _array_guesses.check_step_targets(layout.padded, np.asarray(targets), answers)
+        self.is_rare = answers.rare_sequences()
+        classes = answers.classes(self.is_rare)
         self.splitter = Data(
             layout.inputs.values, layout.lengths, self.lengths > 0, classes, path, task.split_as_is
         )
-
-    def _read_targets(self, task: Any, given: Any, mask: Any) -> None:
-        known, per_sequence = task.encoding, task.targets_per == "sequence"
-        if not task.targets_per:
-            expected = known.target_shape if known and known.per_sequence else None
-            per_sequence = self.layout.is_per_sequence(given, expected)
-        targets = _array_targets.read(self.layout, given, mask, per_sequence)
-        kind = known.target_kind if known else task.target_kind
-        if task.num_classes and kind not in ("auto", "class"):
-            raise SettingError(f"@num_classes does not apply to {kind} targets.")
-        is_guessed = not (known or task.targets_per or per_sequence) and kind in ("auto", "class")
-        if is_guessed and self.layout.padded.size:
-            _array_guesses.check_step_targets(np.asarray(given))
-        if kind == "auto":
-            kind = (
-                "class"
-                if task.num_classes
-                else _array_guesses.target_kind(targets, self._has_tokens)
-            )
-        classes = known.output_size if known else task.num_classes or MOST_CLASSES
-        self.kind, self.targets = kind, targets.checked(kind, classes, known)
 
     def _steps_of(self, rows: np.ndarray, steps: Steps) -> np.ndarray:
         return np.repeat(np.isin(np.arange(len(self.lengths)), rows), steps.lengths)
@@ -84,43 +71,53 @@ class Sequences:
     def learn(self, task: Any, parts: np.ndarray, train: np.ndarray) -> Encoding:
         """Returns the encoding of a first run with this split, which trains on those rows."""
         layout, answers, used = self.layout, self.targets, self._used
-        read = layout.inputs.only(used), self._counted[used], answers.steps.values[answers.counted]
+        data, targets = layout.inputs.only(used), answers.steps.values
         scaling: tuple[Any, Any] = (), ()
         num_tokens = None
-        if self._has_tokens:
+        if task.input_kind == "token" or task.num_tokens:
             ids = _array_encoding.tokens(layout.inputs, used[:, None], MOST_CLASSES)
             num_tokens = task.num_tokens or max(2, int(ids.max()) + 1)
         else:
             if not task.input_kind:
-                _array_guesses.check_amounts(*read, self.kind)
+                _array_guesses.check_amounts(layout.inputs, used, self._counted, answers)
             trained = layout.inputs.values[used & self._steps_of(train, layout.inputs)]
             scaling = _array_encoding.standardising(trained, keep_bits=True)
         causal = task.causal
-        if causal is None:
-            causal = not answers.per_sequence and _array_guesses.is_causal(*read)
+        if causal is None and not answers.per_sequence:
+            causal = _array_guesses.is_causal(data, self._counted[used], targets[answers.counted])
+        taught = targets[answers.counted & self._steps_of(train, answers.steps)]
+        as_given = taught.astype(answers.dtype) if answers.kind == "real" else taught
+        target_shift, target_scale = _array_encoding.standardising(as_given, keep_bits=False)
         return Encoding(
-            **answers.learn(self.kind, task.num_classes, self._steps_of(train, answers.steps)),
+            target_kind=answers.kind,
+            output_size=answers.output_size(task.num_classes),
+            per_sequence=answers.per_sequence,
+            target_shift=target_shift,
+            target_scale=target_scale,
+            target_shape=answers.shape,
+            class_names=answers.names,
             input_shift=scaling[0],
             input_scale=scaling[1],
             num_tokens=num_tokens,
             columns=layout.columns,
             padding=layout.padding,
             pad_value=layout.pad_value,
-            filler=_array_padding.filler_of(layout, used),
-            causal=causal,
+            fillers=_array_padding.fillers_of(data),
+            causal=bool(causal),
             has_rare_answers=bool(self.is_rare.any()),
             checksum=self.splitter.checksum,
             trained_on=self.splitter.record(Record(), parts),
         )
 
-    def encoded(self, encoding: Encoding) -> Encoded:
-        """Returns the steps under an encoding."""
+    def encoded(self, encoding: Encoding) -> dict[str, np.ndarray]:
+        """Returns the inputs, targets and mask of all steps, as a model takes them."""
         answers, inputs = self.targets, encoding.inputs(self.layout, self._used[:, None])
         targets = np.zeros((len(inputs), answers.steps.values.shape[1]), np.float32)
         targets[self._due] = encoding.targets(answers.steps.values) * answers.counted[:, None]
         mask = np.zeros(len(inputs), np.float32)
         mask[self._due] = answers.weights
-        return Encoded(inputs, targets[:, 0] if self.kind == "class" else targets, mask)
+        targets = targets[:, 0] if answers.kind == "class" else targets
+        return dict(inputs=inputs, targets=targets, mask=mask)
 
     def weigh(self, mask: np.ndarray, weights: str, encoding: Encoding, train: np.ndarray) -> None:
         """Multiplies a mask by the weights of the classes. Balanced ones follow the split."""

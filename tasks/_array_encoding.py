@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Encoding:
         num_tokens: How many there are, if the inputs are tokens.
         class_names: Each class's label, if the labels were text.
         columns: Each channel's name, if the steps were the rows of DataFrames.
-        filler: What the padding held, if no step of data did. It marks that of new inputs.
+        fillers: Values that no step held, and that are likely to be padding in new inputs.
         has_rare_answers: Whether one constant answer got most of the sequences right.
     """
 
@@ -43,7 +44,7 @@ class Encoding:
     padding: str | None = None
     pad_value: float | None = None
     trained_on: Any = None
-    filler: float | None = None
+    fillers: _Floats = ()
     causal: bool = False
     has_rare_answers: bool = False
 
@@ -62,7 +63,8 @@ class Encoding:
 
     def is_of(self, inputs: _sequences.Steps) -> bool:
         """Tells whether inputs are the run's own, which are never guessed at again."""
-        return inputs.checksum() == self.checksum
+        with np.errstate(over="ignore"):
+            return zlib.crc32(np.ascontiguousarray(inputs.values, np.float32).data) == self.checksum
 
     def inputs(self, layout: _sequences.Layout, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns checked inputs as the model sees them, with zeros where they are not `used`."""

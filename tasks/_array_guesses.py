@@ -1,34 +1,29 @@
 """What arrays hold, where no setting says: each guess is settled by the data, or is refused."""
 
+import re
+from typing import Any
+
 import numpy as np
 
-from dnc._checks import SettingError
+from dnc._checks import SettingError, UserError
 from dnc.tasks import _base
 from dnc.tasks._array_targets import IGNORED_LABEL, Targets, are_labels_with_gaps
 from dnc.tasks._sequences import Steps
 
 _FEW_CLASSES = 20
-_BINS = 8
-_HIGHEST_RATING = 10
 _MOST_LAG = 64
 _COMPARED_VALUES = 100_000
 _COMPARED_TARGET_CHANNELS = 16
-
-
-def _peak(numbers: np.ndarray) -> int | None:
-    """Returns the fullest bin of a histogram that has one peak and a thin tail, as amounts do."""
-    offsets = numbers - numbers.min()
-    width = max(1, (offsets.max() + 1) // _BINS)
-    bins = (offsets // width).clip(max=(offsets.max() + 1) // width - 1)
-    counts = np.bincount(bins.astype(np.int64))
-    hull = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
-    has_one_peak = (hull - counts <= 2 * np.sqrt(hull)).all()  # but for sampling noise
-    return int(counts.argmax()) if has_one_peak and 5 * counts[-1] < counts.max() else None
+_NINES = (-99999, -9999, -999.9, -999, -99.9, -99, 999, 999.9, 9999, 9999.9, 99999)
+_STEP_WORDS = re.compile(
+    r"\b(t|d|w|q|lag|(time)?step|time|frame|second|minute|hour|day|week|month|year)s?\b|[\W\d]"
+)
+_NUMBERS = re.compile(r"(?<![\d.])\d+\.\d+(?![\d.])|\d+")
 
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Returns the absolute correlation of each column of one array with each of another."""
-    first, second = first - first.mean(0), second - second.mean(0)
+    first, second = first - first.mean(0, np.float64), second - second.mean(0, np.float64)
     norms = np.sqrt(np.outer((first**2).sum(0), (second**2).sum(0)))
     return abs(np.einsum("ni,nj->ij", first, second)) / norms.clip(1e-9)
 
@@ -38,67 +33,107 @@ def _is_one_hot(values: np.ndarray) -> bool:
     return bool(are_bits and (values.sum(1) == 1).all())
 
 
-def target_kind(targets: Targets, has_tokens: bool) -> str:
+def _drifts(values: np.ndarray, starts: np.ndarray) -> bool:
+    """Tells whether one channel moves by little against its spread, as readings do and ids not."""
+    numbers = values[:, 0].astype(np.float64)
+    changes = np.delete(np.diff(numbers), starts[1:] - 1)
+    return bool(changes.any() and np.mean(changes[changes != 0] ** 2) < numbers.var())
+
+
+def _refuse_gaps(steps: Steps, used: np.ndarray, setting: str) -> None:
+    """Refuses a value such as -999 that lies further outside the others than their range."""
+    values = steps.floats(used[:, None])
+    is_nines = np.isin(values, np.array(_NINES, np.float32))
+    rest = used[:, None] & ~is_nines
+    low, high = values.min(0, initial=1e37, where=rest), values.max(0, initial=-1e37, where=rest)
+    steps.refuse(
+        is_nines & (low < high) & ((values < 2 * low - high) | (values > 2 * high - low)),
+        "that is far from the other values, and may mark a gap. Fill it in, give a target a 0 in "
+        f"mask, or set @{setting}=real if it is data",
+    )
+
+
+def check_columns_are_steps(inputs: Any) -> None:
+    """Refuses a DataFrame of sequences, unless its columns are numbers, dates or steps in order."""
+    columns, times = list(getattr(inputs, "columns", ())), []
+    for column in columns:
+        name = str(column[-1] if isinstance(column, tuple) else column).lower().replace("_", " ")
+        sign = -1 if re.match(r"lag|\D*-", name) else 1
+        if not _STEP_WORDS.sub("", _NUMBERS.sub(" ", name)):
+            times.append(tuple(sign * float(number) for number in _NUMBERS.findall(name) or [0]))
+    # A date is year first, day first or month first.
+    orders = times, [time[::-1] for time in times], [time[-1:] + time[:-1] for time in times]
+    do_rise = len(times) == len(columns) and any(sorted(set(order)) == order for order in orders)
+    if len(columns) > 1 and not do_rise:
+        raise UserError(
+            f"The columns of inputs, such as {columns[0]!r} and {columns[1]!r}, may not be steps "
+            "in time, oldest first. If they are, pass its .to_numpy(); or give lengths if each "
+            "row is a step. To forecast from windows of rows, use dnc.tasks.Table."
+        )
+
+
+def target_kind(targets: Targets) -> str:
     """Returns "binary", "class" or "real"."""
     values = targets.steps.values[targets.counted]
     if values.dtype.kind == "U":
         return "class"
     if np.isin(values, (0, 1)).all():
         return "class" if len(targets.shape) == 1 and _is_one_hot(values) else "binary"
-    if values.shape[1] > 1 or not np.isfinite(values).all() or (values % 1).any():
-        return "real"
-    numbers = values[values != IGNORED_LABEL].astype(np.float64)
-    distinct, span = len(np.unique(numbers)), numbers.max(initial=0) + 1
-    peak = _peak(numbers) if distinct > 5 else None
-    are_floats = values.dtype.kind == "f"
-    do_repeat = len(numbers) >= (5 if are_floats else 2) * distinct
-    fills_span = do_repeat and distinct >= 0.9 * span
-    if not are_floats:
-        if span <= _FEW_CLASSES or fills_span or (has_tokens and not targets.per_sequence):
+    if values.shape[1] == 1 and np.isfinite(values).all() and not (values % 1).any():
+        steps = targets.steps.only(targets.counted & (targets.steps.values[:, 0] != IGNORED_LABEL))
+        labels, distinct = steps.values, len(np.unique(steps.values))
+        low, span = labels.min(initial=0), float(labels.max(initial=0)) + 1
+        fills_span = low >= 0 and distinct >= 0.9 * span and not _drifts(labels, steps.starts)
+        is_float = values.dtype.kind == "f"
+        if not is_float and (span <= _FEW_CLASSES or (fills_span and len(labels) >= 10 * span)):
             return "class"
-        if peak:  # labels that are numbered by their frequency peak in the first bin
-            return "real"
-    elif are_labels_with_gaps(values):
-        return "class"
-    else:
-        are_few = do_repeat and 1 < distinct <= _FEW_CLASSES
-        if peak is not None or not (are_few or (fills_span and numbers.min() >= 0)):
-            return "real"
-    raise SettingError(
-        f"targets holds {distinct:,} different whole numbers, as {values.dtype}, which may be "
-        "labels or amounts. Set @target_kind=class for labels, or @target_kind=real for amounts."
-    )
+        do_repeat = len(labels) >= (2 if targets.per_sequence else 10) * distinct
+        like_labels = do_repeat and (1 < distinct <= _FEW_CLASSES or fills_span)
+        if not is_float or like_labels or are_labels_with_gaps(values):
+            raise SettingError(
+                f"targets holds {distinct:,} different whole numbers, as {values.dtype}, which may "
+                "be amounts or labels. Set @target_kind=real for amounts. For labels, "
+                f"{'number them from 0 and ' * bool(low < 0)}set @target_kind=class."
+            )
+    _refuse_gaps(targets.steps, targets.counted, "target_kind")
+    return "real"
 
 
-def check_step_targets(given: np.ndarray) -> None:
-    """Refuses targets of [sequences, time] that may be a one-hot label for each sequence."""
-    if given.ndim == 2 and _is_one_hot(given):
+def check_step_targets(inputs: np.ndarray, given: np.ndarray, targets: Targets) -> None:
+    """Refuses targets as long as the padded `inputs` that may belong to each whole sequence."""
+    what = "a one-hot label of"
+    is_doubtful = targets.kind != "real" and given.ndim == 2 and _is_one_hot(given)
+    if targets.kind == "real" and targets.counted.sum() == len(inputs) * inputs.shape[1]:
+        values = targets.steps.values.reshape(*inputs.shape[:2], -1)
+        rows, channels = _base.spread(len(inputs), 1000), slice(_COMPARED_TARGET_CHANNELS)
+        ends = [(inputs[rows, i], values[rows, j, channels]) for i in (-1, 0) for j in (0, -1)]
+        # In a forecast, the last input and the first target are far more alike than other ends.
+        seam, *others = (1 - _correlations(*pair).max() for pair in ends)
+        what = "a forecast that continues"
+        is_doubtful = seam < min(0.75 * min(others) - 1e-6, 1 - 4 / len(rows) ** 0.5)
+    if is_doubtful:
         raise SettingError(
-            "targets has a single 1 in each row, and as many columns as there are steps. Set "
-            "@targets_per=sequence if each row is a one-hot label, or else @targets_per=step."
+            f"targets has an entry for each step, but each row looks like {what} its whole "
+            "sequence. If it is, set @targets_per=sequence; or else @targets_per=step."
         )
 
 
-def check_amounts(inputs: Steps, due: np.ndarray, targets: np.ndarray, kind: str) -> None:
-    """Refuses whole numbers that may be ids. `targets` are those at the steps that are `due`."""
-    if inputs.values.shape[1] > 1 or inputs.values.min() < 0 or (inputs.values % 1).any():
+def check_amounts(steps: Steps, used: np.ndarray, due: np.ndarray, targets: Targets) -> None:
+    """Refuses inputs that may be ids or mark gaps. The targets are at the steps that are `due`."""
+    _refuse_gaps(steps, used, "input_kind")
+    values, answers = (inputs := steps.only(used)).values, targets.steps.values[targets.counted]
+    if values.shape[1] > 1 or values.min() < 0 or values.max() < 2 or (values % 1).any():
         return
-    numbers, starts = inputs.values[:, 0].astype(np.float64), inputs.starts
-    low, high, positive = numbers.min(), numbers.max(), numbers[numbers > 0]
-    changes = np.delete(np.diff(numbers), starts[1:] - 1)
-    if high < 2 or not changes.any() or np.mean(changes[changes != 0] ** 2) < numbers.var():
-        return  # bits, or readings that stay near their neighbours
-    is_measured = _peak(numbers) is not None or (kind == "real" and low > 3)  # ids start near 0
-    # Words that are numbered by their frequency also thin out, but with a far longer tail.
-    if (is_measured and positive.std() < 1.2 * positive.mean()) or (
-        low and high <= _HIGHEST_RATING
-    ):
+    # Symbols may drift too, as a melody's do, but then the labels are the same symbols.
+    are_labels = targets.kind == "class" and answers.max() >= 0.9 * values.max()
+    if not are_labels and (_drifts(values, inputs.starts) or _drifts(values, inputs.starts[:1])):
         return
-    if len(targets) > _FEW_CLASSES and (kind != "class" or targets.max() < high):
-        sums = np.insert(np.cumsum(numbers - numbers.mean()), 0, 0)
-        so_far = sums[1:] - np.repeat(sums[starts], inputs.lengths)
-        if _correlations(np.stack([numbers, so_far], 1)[due], targets).max() > 0.6:
-            return  # the targets grow with them
+    if targets.kind == "real" and len(answers) > _FEW_CLASSES:
+        numbers = values[:, 0] - values.mean(dtype=np.float64)
+        sums = np.insert(np.cumsum(numbers), 0, 0)
+        so_far = sums[1:] - np.repeat(sums[inputs.starts], inputs.lengths)
+        if _correlations(np.stack([numbers, so_far], 1)[due[used]], answers).max() > 0.9:
+            return  # the targets are their sum or their mean
     raise SettingError(
         "inputs holds one whole number a step, which may be an id or an amount. Set "
         "@input_kind=token for ids of words or other symbols, or @input_kind=real for amounts."

@@ -6,12 +6,12 @@ import numbers
 import re
 import statistics
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dnc._checks import SettingError, UserError, literal
-from dnc.tasks import _array_encoding, _base, _sequences
+from dnc.tasks import _base, _sequences
 from dnc.tasks._array_encoding import Encoding
 
 MOST_CLASSES = 2**20
@@ -19,118 +19,103 @@ IGNORED_LABEL = -100  # as in PyTorch
 _MOST_COMMON_SHARE = 0.75  # of sequences that one constant answer may get right
 
 
-class Targets(NamedTuple):
+class Targets:
     """All targets, end to end.
 
     Attributes:
-        weights: Each one's weight in the loss.
+        weights: Each one's weight in the loss, from the mask.
         shape: The shape of one, and `dtype` its type, as it was given.
-        names: Each class's label, if the labels were text.
+        kind: What `take_as` took them as; and `names`, each class's label, if they were text.
     """
 
-    steps: _sequences.Steps
-    weights: np.ndarray
-    per_sequence: bool
-    shape: tuple[int, ...]
-    dtype: np.dtype
     names: tuple[str, ...] | None = None
+
+    def __init__(self, layout: _sequences.Layout, given: Any, mask: Any, per_sequence: bool):
+        read = layout.one_each if per_sequence else layout.steps
+        self.steps, self.per_sequence = read("targets", given), per_sequence
+        self.shape, self.dtype = self.steps.shape, self.steps.values.dtype
+        self.weights = np.ones(len(self.steps.values), np.float32)
+        if mask is None:
+            return
+        if per_sequence and _sequences.shape_of(mask) != layout.lengths.shape:
+            raise UserError(
+                "With one target for each sequence, mask needs one weight for each. To mark "
+                "padding, give lengths, such as mask.sum(1)."
+            )
+        weights = read("mask", mask)
+        if weights.values.shape[1] != 1:
+            raise UserError(f"mask has {weights.values.shape[1]} channels; it needs one a step.")
+        self.weights = weights.floats()[:, 0]
+        weights.refuse(self.weights[:, None] < 0, "a mask holds weights, of 0 or more")
 
     @property
     def counted(self) -> np.ndarray:
         return self.weights > 0
 
-    def _holding(self, values: np.ndarray, **changes: Any) -> "Targets":
-        return self._replace(steps=dataclasses.replace(self.steps, values=values), **changes)
-
-    def _numbered(self, names: tuple[str, ...] | None) -> "Targets":
-        texts = self.steps.values
-        known = np.array(names) if names else np.unique(texts[self.counted])
-        labels = np.searchsorted(known, texts).clip(max=len(known) - 1)
-        unknown = (known[labels] != texts) & self.counted[:, None]
-        self.steps.refuse(unknown, "the model was trained without that label")
-        return self._holding(labels, names=tuple(known.tolist()))
-
-    def _from_one_hot(self) -> "Targets":
-        values = self.steps.floats(self.counted[:, None])
-        rule = "class targets are one label, or a one-hot vector"
-        self.steps.refuse((values != 0) & (values != 1), rule)
-        self.steps.refuse(((values.sum(1) != 1) & self.counted)[:, None], rule + " with a single 1")
-        labels = _sequences.Steps("targets", values.argmax(1)[:, None], self.steps.lengths)
-        return self._replace(steps=labels)
-
-    def _as_labels(self, known: Encoding | None) -> "Targets":
+    def _labels(self, known: Encoding | None) -> _sequences.Steps:
         """Returns class targets as one number each, which means what it did in an earlier run."""
-        values, names = self.steps.values, known.class_names if known else None
-        is_text, width = values.dtype.kind == "U", values.shape[1]
+        steps, counted, names = self.steps, self.counted, known.class_names if known else None
+        values, is_text, width = steps.values, self.dtype.kind == "U", steps.values.shape[1]
         if known and is_text != bool(names):
             wanted = f"text, such as {names[0]!r}" if names else "numbers"
             raise UserError(f"The labels in targets must be {wanted}, as in training.")
         if is_text:
-            return self._numbered(names)
+            texts = np.array(names) if names else np.unique(values[counted])
+            self.names, unknown = tuple(texts.tolist()), ~np.isin(values, texts)
+            steps.refuse(unknown & counted[:, None], "the model was trained without that label")
+            return dataclasses.replace(steps, values=np.searchsorted(texts, values))
         if width == 1:
-            ignored = values[:, 0].astype(np.float64) == IGNORED_LABEL
-            return self._replace(weights=np.where(ignored, 0, self.weights))
+            self.weights[values[:, 0].astype(np.float64) == IGNORED_LABEL] = 0
+            return steps
         if known and width not in (known.output_size, math.prod(known.target_shape)):
             raise UserError(f"targets is one-hot of {width} classes, not {known.output_size}.")
-        return self._from_one_hot()
+        bits, rule = steps.floats(counted[:, None]), "class targets are a label or a one-hot vector"
+        steps.refuse((bits != 0) & (bits != 1), rule)
+        steps.refuse(((bits.sum(1) != 1) & counted)[:, None], rule + " with a single 1")
+        return _sequences.Steps("targets", bits.argmax(1)[:, None], steps.lengths)
 
-    def checked(self, kind: str, classes: int, known: Encoding | None) -> "Targets":
-        """Returns the targets as float64, with zeros where they do not count."""
+    def take_as(self, kind: str, classes: int, known: Encoding | None) -> None:
+        """Checks the targets, and makes them float64, with zeros where they do not count."""
         if self.dtype.kind == "U" and (kind != "class" or self.steps.values.shape[1] != 1):
             raise UserError("targets holds text, which can only be one class label each.")
-        targets = self._as_labels(known) if kind == "class" else self
-        steps, counted = targets.steps, targets.counted[:, None]
-        steps.floats(counted)
-        values = np.where(counted, steps.values, 0).astype(np.float64)
+        steps = self._labels(known) if kind == "class" else self.steps
+        steps.floats(self.counted[:, None])
+        values = np.where(self.counted[:, None], steps.values, 0).astype(np.float64)
         if kind == "binary":
             steps.refuse((values != 0) & (values != 1), "binary targets are 0 or 1")
         if kind == "class":
-            more = "" if known else "for amounts, set @target_kind=real; "
+            more = "" if known else "number them so; for amounts, set @target_kind=real; "
             steps.refuse(
                 (values < 0) | (values >= classes) | (values != np.round(values)),
                 f"class labels are whole numbers from 0 to {classes - 1} "
                 f"({more}to skip a label, give it a 0 in mask)",
             )
-        return targets._holding(values)
+        self.kind, self.steps = kind, dataclasses.replace(steps, values=values)
 
-    def learn(self, kind: str, num_classes: int | None, trained: np.ndarray) -> dict[str, Any]:
-        """Returns the fields of an `Encoding` that checked targets settle."""
-        values = self.steps.values
-        as_given = values[trained & self.counted].astype(
-            self.dtype if kind == "real" else np.float64
-        )
-        shift, scale = _array_encoding.standardising(as_given, keep_bits=False)
+    def output_size(self, num_classes: int | None) -> int:
         size = math.prod(self.shape)
-        if kind == "class":
-            size = num_classes or max(2, size, int(values.max()) + 1)
+        if self.kind == "class":
+            size = num_classes or max(2, size, int(self.steps.values.max()) + 1)
         if self.names and size != len(self.names):
             raise UserError(f"targets has {len(self.names)} different labels, but needs {size}.")
-        return {
-            "target_kind": kind,
-            "output_size": size,
-            "per_sequence": self.per_sequence,
-            "target_shift": shift,
-            "target_scale": scale,
-            "target_shape": self.shape,
-            "class_names": self.names,
-        }
+        return size
 
-    def rare_sequences(self, kind: str) -> np.ndarray:
+    def rare_sequences(self) -> np.ndarray:
         """Tells which sequences the commonest answer gets wrong, if those are few."""
         values, scored = self.steps.values, self.steps.any_in_each(self.counted)
-        if kind == "real":
+        if self.kind == "real":
             return np.zeros_like(scored)
-        if kind == "class":
+        if self.kind == "class":
             commonest = np.bincount(values[self.counted, 0].astype(np.int64)).argmax()
         else:
             commonest = values[self.counted].mean(0).round()
         differs = self.steps.any_in_each((values != commonest).any(1) & self.counted)
         return differs & (1 - differs[scored].mean() > _MOST_COMMON_SHARE)
 
-    def classes(self, kind: str, is_rare: np.ndarray) -> np.ndarray:
+    def classes(self, is_rare: np.ndarray) -> np.ndarray:
         """Returns each pair of a sequence and a class that it has. Bits are rare or common."""
         sequences = np.repeat(np.arange(len(self.steps.lengths)), self.steps.lengths)
-        is_label = kind != "real" and self.steps.values.shape[1] == 1
+        is_label = self.kind != "real" and self.steps.values.shape[1] == 1
         labels = self.steps.values[:, 0].astype(np.int64) if is_label else is_rare[sequences]
         pairs = np.unique((sequences * MOST_CLASSES + labels)[self.counted])
         return np.stack(np.divmod(pairs, MOST_CLASSES), 1)
@@ -159,31 +144,6 @@ def _stated_weights(text: str, names: tuple[str, ...]) -> np.ndarray:
             )
         weights[places[label]] = float(weight)
     return weights
-
-
-def _weights(steps: _sequences.Steps) -> np.ndarray:
-    if steps.values.shape[1] != 1:
-        raise UserError(f"mask has {steps.values.shape[1]} channels; it needs one a step.")
-    steps.refuse(steps.floats() < 0, "a mask holds weights, of 0 or more")
-    return steps.floats()[:, 0]
-
-
-def read(layout: _sequences.Layout, targets: Any, mask: Any, per_sequence: bool) -> Targets:
-    """Returns the targets of each step or of each sequence, with their weights from a mask."""
-    if per_sequence:
-        steps = layout.one_each("targets", targets)
-        if mask is not None and _sequences.shape_of(mask) != layout.lengths.shape:
-            raise UserError(
-                "With one target for each sequence, mask needs one weight for each. To mark "
-                "padding, give lengths, such as mask.sum(1)."
-            )
-        weights = None if mask is None else layout.one_each("mask", mask)
-    else:
-        steps = layout.steps("targets", targets)
-        weights = None if mask is None else layout.steps("mask", mask)
-    ones = np.ones(len(steps.values), np.float32)
-    each = ones if weights is None else _weights(weights)
-    return Targets(steps, each, per_sequence, steps.shape, steps.values.dtype)
 
 
 def are_labels_with_gaps(values: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from dnc import _machine
 from dnc._checks import SettingError
 from dnc.tasks import _array_targets, _base, _dataset, _sequences
-from dnc.tasks._array_data import Encoded, Sequences
+from dnc.tasks._array_data import Sequences
 from dnc.tasks._array_encoding import Encoding
 from dnc.tasks._dataset import DataSet, Stored
 from dnc.tasks._held_out import PARTS, TEST, TRAIN, VALIDATION, Record
@@ -76,10 +76,10 @@ class ArrayTask(DataSet):
         return self._data.splitter.order(self.trained_on, self.split_in_order)
 
     @functools.cached_property
-    def _steps(self) -> Encoded:
+    def _steps(self) -> dict[str, np.ndarray]:
         steps = self._data.encoded(self.encoding)
         if self.class_weights:
-            self._data.weigh(steps.mask, self.class_weights, self.encoding, self._train)
+            self._data.weigh(steps["mask"], self.class_weights, self.encoding, self._train)
         return steps
 
     @functools.cached_property
@@ -160,7 +160,7 @@ class ArrayTask(DataSet):
         batch = _base.blank(self, len(chosen), int(lengths.max()), tokens)
         rows, positions = _base.ragged(lengths)
         steps = self._data.starts[chosen][rows] + positions
-        for name, values in self._steps._asdict().items():
+        for name, values in self._steps.items():
             getattr(batch, name)[rows, positions] = values[steps]
         return batch
 

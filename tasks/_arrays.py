@@ -12,7 +12,6 @@ from dnc.tasks import _array_padding, _array_targets, _base, _npz
 from dnc.tasks._array_data import Sequences
 from dnc.tasks._array_encoding import Encoding
 from dnc.tasks._array_task import ArrayTask
-from dnc.tasks._sequences import Steps
 
 _WORDS = {"input_kind": ("real", "token"), "targets_per": ("step", "sequence")}
 
@@ -157,22 +156,9 @@ class ArrayFile(ArrayTask):
         names = {field.name for field in dataclasses.fields(cls)} & vars(arrays).keys()
         return cls(**{name: getattr(arrays, name) for name in names})
 
-    def refuse_others(self, names: list[str], inputs: Steps | None = None) -> None:
-        """Refuses arrays that may be a mask under another name, but not in a run's own data."""
-        if names and not self.ignore_other_arrays and not (inputs and self.encoding.is_of(inputs)):
-            raise SettingError(
-                f"The file has an array named {_checks.literal(names[0])}, which may be a mask, "
-                "weights or lengths. To use it, name it mask or lengths; or else set "
-                "@ignore_other_arrays."
-            )
-
     @functools.cached_property
     def _data(self) -> Sequences:  # type: ignore[override]
         if not (path := os.fspath(self.data)):
             raise SettingError("The arrays task needs @data: an .npz file with inputs and targets.")
-        arrays, others = _npz.read(path, ("inputs", "targets"))
-        if not self.encoding:
-            self.refuse_others(others)
-        data = Sequences(self, path, arrays)
-        self.refuse_others(others, data.layout.inputs)
-        return data
+        arrays = _npz.read(path, ("inputs", "targets"), self.ignore_other_arrays)
+        return Sequences(self, path, arrays)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnc import _machine
-from dnc._checks import UserError
+from dnc._checks import SettingError, UserError, literal
 from dnc.tasks import _base
 
 _KEYS = ("inputs", "targets", "mask", "lengths")
@@ -35,8 +35,8 @@ def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dty
     return shape, dtype
 
 
-def read(path: str, required: tuple[str, ...]) -> tuple[dict[str, Any], list[str]]:
-    """Returns a file's known arrays, and the names of others that may be masks or lengths."""
+def read(path: str, required: tuple[str, ...], ignore_others: bool) -> dict[str, Any]:
+    """Returns a file's known arrays. It refuses others that may be one of them, misnamed."""
     if not Path(path).is_file():
         raise UserError(f"{path} is not a file; expected an .npz with {' and '.join(required)}.")
     try:
@@ -58,11 +58,17 @@ def read(path: str, required: tuple[str, ...]) -> tuple[dict[str, Any], list[str
         needed = sum(math.prod(s) * (2.0 * dtype.itemsize + 8) for s, dtype in headers.values())
         _machine.require_memory(needed, path, "use fewer sequences, or write a Task that streams")
         inputs = headers["inputs"][0] or (1,)
-        sizes = {name: math.prod(s) for name, (s, dtype) in every.items() if dtype.kind in "biuf"}
-        small = [name for name, size in sizes.items() if 0 < size <= math.prod(inputs[:2])]
         with np.load(path, allow_pickle=False) as arrays:
-            doubtful = [n for n in small if n not in _KEYS and _may_mark(arrays[n], inputs)]
-            return {key: arrays[key] for key in headers}, doubtful
+            for name, (shape, dtype) in every.items():
+                is_small = dtype.kind in "biuf" and 0 < math.prod(shape) <= math.prod(inputs[:2])
+                is_other = is_small and name not in _KEYS and not ignore_others
+                if is_other and _may_mark(arrays[name], inputs):
+                    raise SettingError(
+                        f"The file has an array named {literal(name)}, which may be a mask, "
+                        "weights or lengths. To use it, name it mask or lengths; or else set "
+                        "@ignore_other_arrays."
+                    )
+            return {key: arrays[key] for key in headers}
     except UserError:
         raise
     except _base.NPZ_ERRORS as error:

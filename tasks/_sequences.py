@@ -1,10 +1,8 @@
 """Checking a user's arrays, and laying their sequences end to end."""
 
-import copy
 import dataclasses
 import operator
-import zlib
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -34,11 +32,6 @@ class Steps:
     @property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths
-
-    def checksum(self) -> int:
-        """Returns a checksum of the values, which is the same if they were saved in float32."""
-        with np.errstate(over="ignore"):
-            return zlib.crc32(np.ascontiguousarray(self.values, np.float32).data)
 
     def any_in_each(self, flags: np.ndarray) -> np.ndarray:
         """Tells for each sequence whether any of its steps has a flag."""
@@ -107,9 +100,17 @@ def _numeric(name: str, value: Any) -> np.ndarray:
     return array if np.ma.is_masked(array) else np.asarray(array)
 
 
-def holds_only(steps: np.ndarray, value: Any) -> np.ndarray:
-    """Tells for each step whether all its channels, on the last axis, are `value`."""
-    return ((steps == value) | (np.isnan(steps) & np.isnan(value))).all(-1)
+def check_index(value: Any, inputs: Any) -> None:
+    """Refuses pandas objects whose rows their labels would pair otherwise than their order does."""
+    if isinstance(value, list) and isinstance(inputs, list):
+        for pair in zip(value, inputs, strict=False):
+            check_index(*pair)
+    are_paired = hasattr(value, "loc") and hasattr(inputs, "loc") and len(value) == len(inputs)
+    if are_paired and not value.index.equals(inputs.index) and set(value.index) & set(inputs.index):
+        raise UserError(
+            "The arrays' indexes differ, but have labels in common. Select the same rows of each, "
+            "as with targets.loc[inputs.index], or pass .to_numpy() to pair them by position."
+        )
 
 
 def _checked_lengths(value: Any, count: int | None, most: int) -> np.ndarray:
@@ -142,14 +143,11 @@ def _is_list(value: Any) -> bool:
     return (boxed or isinstance(value, list | tuple)) and len(value) > 0 and np.ndim(value[0]) > 0
 
 
-def _is_ragged(rows: Any) -> bool:
-    return len({operator.length_hint(row) for row in rows}) > 1
-
-
 def shape_of(value: Any) -> tuple[int, ...]:
     """Returns an array's shape, in which the length of ragged rows is -1."""
     value = _plain(value)
-    return (len(value), -1) if _is_list(value) and _is_ragged(value) else np.shape(value)
+    is_ragged = _is_list(value) and len(set(map(operator.length_hint, value))) > 1
+    return (len(value), -1) if is_ragged else np.shape(value)
 
 
 class Layout:
@@ -165,10 +163,8 @@ class Layout:
         inputs: The steps that are left by `cut`; and `lengths`, those of each sequence.
     """
 
-    padding: str | None = None
-    pad_value: float | None = None
-
-    def __init__(self, inputs: Any, lengths: Any = None) -> None:
+    def __init__(self, inputs: Any, lengths: Any, padding: str | None, value: float | None) -> None:
+        self.padding, self.pad_value = padding, value
         names, inputs = getattr(inputs, "columns", ()), _plain(inputs)
         self.leading: tuple[int, ...] = ()
         if _is_list(inputs):
@@ -203,26 +199,11 @@ class Layout:
             raise UserError(f"lengths adds up to {lengths.sum()}, but inputs has {shape[0]} steps.")
         return Steps.of("inputs", array, lengths)
 
-    def cut(self, padding: str | None, lengths: np.ndarray, pad_value: float | None) -> Self:
-        """Returns the layout in which each sequence has so many steps, and the rest is padding."""
-        cut = copy.copy(self)
-        cut.padding, cut.lengths, cut.pad_value = padding, lengths, pad_value
-        if self.padded.size:
-            live = np.arange(self.padded.shape[1]) < lengths[:, None]
-            cut._live = (live[:, ::-1] if padding == "left" else live).ravel()
-            cut.inputs = self._whole.only(cut._live)
-        return cut
-
-    def padding_steps(self) -> np.ndarray:
-        """Returns what has been cut off, as [steps, channels]."""
-        return self._whole.values[~self._live]
-
-    def steps_before(self, mask: Any) -> np.ndarray | None:
-        """Returns the steps before each sequence's first target, if a mask is for padded steps."""
-        if shape_of(mask)[:2] != self.padded.shape[:2]:
-            return None
-        counted = self.steps("mask", mask).values[:, 0].reshape(self.padded.shape[:2])
-        return self.padded.shape[1] - _base.lengths_of(counted[:, ::-1])
+    def cut(self, lengths: np.ndarray) -> None:
+        """Leaves each of the padded sequences so many steps."""
+        live = np.arange(self.padded.shape[1]) < lengths[:, None]
+        self._live = (live[:, ::-1] if self.padding == "left" else live).ravel()
+        self.inputs, self.lengths = self._whole.only(self._live), lengths
 
     def is_per_sequence(self, value: Any, expected: tuple[int, ...] | None) -> bool:
         """Guesses whether an array holds one target for each sequence, and not for each step.

@@ -75,26 +75,18 @@ def test_predictions_are_padded_as_the_inputs_are(cli):
 
 
 @pytest.mark.parametrize("filler", [0, np.nan, [3, -4]])
-def test_lengths_or_a_mask_show_that_padding_is_on_the_left(filler):
+def test_lengths_or_a_mask_that_show_padding_on_the_left_need_its_side(filler):
     inputs, targets = padded(X, filler, "left"), padded(Y, 7, "left")
     wanted = held_out(Arrays(X, Y, lengths=LENGTHS))
     for marks in dict(lengths=LENGTHS), dict(mask=padded(LIVE, 0, "left")):
-        assert_same(held_out(Arrays(inputs, targets, **marks)), wanted)
+        with pytest.raises(ValueError, match="Set padding=left, or else padding=right"):
+            Arrays(inputs, targets, **marks)
+        assert_same(held_out(Arrays(inputs, targets, padding="left", **marks)), wanted)
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_the_side_or_the_value_of_plain_padding_gives_the_other(side):
-    wanted = held_out(Arrays(ROWS, LABELS))
-    for marks in dict(padding=side), dict(pad_value=-1):
-        assert_same(held_out(Arrays(padded(X, -1, side), LABELS, **marks)), wanted)
-
-
-def test_a_first_step_that_all_sequences_share_is_not_padding():
-    inputs, lengths = X * (np.arange(10) > 0)[:, None], 9 + LABELS % 2
-    stated = Arrays(inputs, Y, lengths=lengths, padding="right")
-    assert_same(held_out(Arrays(inputs, Y, lengths=lengths)), held_out(stated))
-
-
+WALKS = X.cumsum(1)
+LONG_WALKS = np.random.default_rng(1).normal(size=(60, 20)).cumsum(1)
+SCALES = IDS[:, :1] % 9 + np.arange(11)
 ZIPF = RNG.zipf(1.2, (60, 10)) % 1000
 # A refusal, the arrays that get it, and each setting that settles it.
 DOUBTS = [
@@ -116,13 +108,48 @@ DOUBTS = [
         [dict(pad_value=0, lengths=LENGTHS)],
     ),
     (
-        "padding=left takes the last",
+        "padding=left and pad_value=-1",
+        dict(inputs=padded(X, -1, "left"), pad_value=-1),
+        [dict(padding="left")],
+    ),
+    (
+        "Set padding=left",
+        dict(inputs=X * (np.arange(10) > 0)[:, None], lengths=9 + LABELS % 2),
+        [dict(padding="right")],
+    ),
+    (
+        "on the right, not on the left",
         dict(inputs=padded(X, 0), lengths=LENGTHS, padding="left"),
         [dict(padding="right")],
     ),
     *(
         ("input_kind=token", dict(inputs=ids), [dict(input_kind="token"), dict(input_kind="real")])
-        for ids in (IDS, IDS * 1.0, IDS % 4, ZIPF)
+        for ids in (IDS, IDS * 1.0, IDS % 4, 1 + IDS % 4, 1000 + IDS, ZIPF, IDS % 5 + IDS % 7)
+    ),
+    (
+        "input_kind=token",
+        dict(inputs=SCALES[:, :-1], targets=SCALES[:, 1:], split_as_is=True),
+        [dict(input_kind="token")],
+    ),
+    (
+        "is -999.0, but that is far.*input_kind=real",
+        dict(inputs=np.where(X > 2, -999, X)),
+        [dict(input_kind="real")],
+    ),
+    (
+        "is 9999.0, but that is far.*target_kind=real",
+        dict(targets=np.where(IDS == 3, 9999, Y)),
+        [dict(target_kind="real"), dict(mask=IDS != 3)],
+    ),
+    (
+        "a forecast that continues",
+        dict(inputs=LONG_WALKS[:, :10], targets=5 * LONG_WALKS[:, 10:]),
+        [dict(targets_per="sequence"), dict(targets_per="step")],
+    ),
+    (
+        "For labels, number them from 0",
+        dict(targets=LABELS % 2 * 2.0 - 1),
+        [dict(target_kind="real"), dict(targets=LABELS % 2 * 1.0, target_kind="class")],
     ),
     (
         "targets_per=sequence",
@@ -135,7 +162,10 @@ DOUBTS = [
             dict(targets=y),
             [dict(target_kind="class"), dict(target_kind="real")],
         )
-        for y in (LABELS + 1.0, IDS % 40.0, np.arange(60) * 10)
+        for y in (
+            *(LABELS + 1.0, IDS % 40.0, np.where(LIVE, IDS * 7, -100.0)),
+            *(np.arange(60) * 10, IDS + IDS[::-1], IDS[:, :1] % 21 + np.arange(9, -1, -1)),
+        )
     ),
 ]
 
@@ -155,13 +185,9 @@ def ordinary_inputs():
     return {
         "rainfall": rng.random(shape) * (rng.random(shape) < 0.3),
         "sparse events": rng.random((*shape, 3)) < 0.03,
-        "counts": rng.poisson(3, shape),
-        "rare counts": rng.poisson(0.3, shape),
-        "running totals": rng.poisson(0.5, shape).cumsum(1),
-        "ratings": rng.integers(1, 6, shape),
-        "prices": rng.integers(100, 1000, shape),
-        "a price index": 100 + (rng.normal(size=shape) * (rng.random(shape) < 0.3)).cumsum(1),
-        "a noisy sensor": rng.normal(500, 30, shape).astype(np.int16),
+        "counts in several channels": rng.poisson(3, (*shape, 2)),
+        "prices around 999": rng.integers(990, 1010, (*shape, 2)),
+        "running totals": rng.poisson(4, shape).cumsum(1),
         "a slow sensor": rng.integers(50, 900, (200, 1)) + rng.integers(-2, 3, shape).cumsum(1),
         "one-hot": np.eye(5)[rng.integers(0, 5, shape)],
         "images": ((rows >= 0) & (rows < 6))[..., None] * rng.integers(0, 256, (*shape, 8)),
@@ -175,6 +201,11 @@ def test_ordinary_inputs_are_read_as_they_are(name):
     assert_same(held_out(Arrays(inputs, targets)), held_out(stated))
 
 
+def test_floats_may_be_labels_with_few_examples_each():
+    with pytest.raises(ValueError, match="target_kind=class"):
+        Arrays(X, np.arange(60) % 20.0)
+
+
 def test_whole_numbers_that_the_targets_grow_with_are_amounts():
     assert Arrays(IDS, IDS.mean(1)).input_size == 1
 
@@ -185,11 +216,11 @@ def test_whole_numbers_that_the_targets_grow_with_are_amounts():
         (np.eye(3)[LABELS], "class", 3),
         (np.eye(4, dtype=bool)[IDS % 4], "class", 4),
         (IDS, "class", 50),
-        (np.where(LIVE, IDS % 40, -100.0), "class", 40),
+        (np.where(LIVE, IDS % 30, -100), "class", 30),
         (X > 0, "binary", 2),
         (np.round(Y[:, 0] * 100), "real", 1),
-        (np.random.default_rng(1).poisson(3, (60, 10)) * 1.0, "real", 1),
-        (np.random.default_rng(1).poisson(200, (60, 10)), "real", 1),
+        (IDS + 18.0, "real", 1),
+        (IDS[:, :1] % 31 + np.arange(9.0, -1, -1), "real", 1),
     ],
 )
 def test_the_kind_of_targets_is_found(targets, kind, size):
@@ -211,7 +242,6 @@ def bidirectional(task):
     return dataclasses.replace(run, config=config, params=random_params(config))
 
 
-WALKS = X.cumsum(1)
 TOKENS = dict(input_kind="token")
 
 
@@ -257,7 +287,7 @@ def test_a_run_that_was_not_causal_resumes():
     assert not dnc.train(run.config, Arrays(*arrays), short(0), "run", quiet=True).task.causal
 
 
-@pytest.mark.parametrize("marks", ["mask", "flat mask", "labels", "filler"])
+@pytest.mark.parametrize("marks", ["mask", "flat mask", "labels"])
 def test_a_bidirectional_model_predicts_without_the_padding(marks, cli):
     labels = IDS % 3
     run = bidirectional(Arrays(padded(X, -99), labels, LIVE))
@@ -266,7 +296,6 @@ def test_a_bidirectional_model_predicts_without_the_padding(marks, cli):
         "mask": dict(inputs=X, mask=LIVE),
         "flat mask": dict(inputs=X.reshape(-1, 2), mask=LIVE.ravel(), lengths=[10] * 60),
         "labels": dict(inputs=X, targets=padded(labels, -100)),
-        "filler": dict(inputs=padded(X, -99)),
     }
     np.savez("new.npz", **arrays[marks])
     flags = "--checkpoint_dir=model.npz", "--data=new.npz", "--predict=out.npz", "--probabilities"
@@ -276,15 +305,31 @@ def test_a_bidirectional_model_predicts_without_the_padding(marks, cli):
         np.testing.assert_allclose(file["predictions"].reshape(wanted.shape), wanted, atol=1e-6)
 
 
-def test_padding_that_training_did_not_have_is_found_or_refused():
+def test_padding_that_training_did_not_have_is_refused():
     run = untrained(Arrays(ROWS, Y[:, 0]))
     inputs, wanted = padded(X, 0, "left"), dnc.predict(run, ROWS)
     with pytest.raises(ValueError, match="padding=left and pad_value=0"):
         dnc.predict(run, inputs)
     with pytest.raises(ValueError, match="padding=left and pad_value=0"):
         Arrays(inputs, Y[:, 0], encoding=run.task.encoding)
-    for marks in dict(lengths=LENGTHS), dict(padding="left", pad_value=0):
-        assert_same(dnc.predict(run, inputs, **marks), wanted)
+    for marks in dict(lengths=LENGTHS), dict(pad_value=0):
+        assert_same(dnc.predict(run, inputs, padding="left", **marks), wanted)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("inputs, filler", [(X, 0), (X, -999), (1 + IDS % 4, 0)])
+def test_one_padded_step_of_one_sequence_is_not_predicted_from(inputs, filler, side):
+    task = Arrays(inputs, LABELS, lengths=LENGTHS, input_kind="real")
+    dnc.save(untrained(task), "model.npz")
+    run, one = dnc.load("model.npz"), padded(inputs, filler, side)[LENGTHS == 9][:1]
+    with pytest.raises(ValueError, match=f"padding={side} and pad_value={filler}"):
+        dnc.predict(run, one)
+    assert dnc.predict(run, one, padding="none").shape == dnc.predict(run, inputs[:1]).shape
+
+
+def test_a_runs_own_inputs_need_the_mask_that_marked_their_padding():
+    with pytest.raises(ValueError, match="padding=right and pad_value=7"):
+        dnc.predict(bidirectional(Arrays(padded(X, 7), Y, LIVE)), padded(X, 7))
 
 
 def test_a_runs_own_data_is_not_guessed_at_again():
@@ -368,11 +413,11 @@ def test_pandas_objects():
     frames = [pd.DataFrame(row, columns=["a", "b"]).convert_dtypes() for row in ROWS]
     for inputs in table["x"], frames:
         assert_same(held_out(Arrays(inputs, table["y"].astype("category"))), wanted)
-    assert_same(held_out(Arrays(table["x"], table["y"].sort_index())), wanted)
     assert_same(held_out(Arrays(table["x"], pd.Series(LABELS))), wanted)
-    repeated = table.set_index(LABELS)
-    with pytest.raises(ValueError, match="its labels repeat"):
-        Arrays(repeated["x"], repeated["y"].sort_index())
+    x, y = table["x"], table["y"]
+    for pair in (x, y.sort_index()), (x.drop(103), y.drop(150)):
+        with pytest.raises(ValueError, match="indexes differ"):
+            Arrays(*pair)
     with pytest.raises(ValueError, match="the columns of training: a, b"):
         dnc.predict(untrained(Arrays(frames, LABELS)), [frame[["b", "a"]] for frame in frames])
     weights = pd.Series({2.0: 5, 0.0: 3})
@@ -391,9 +436,22 @@ def test_the_columns_of_a_frame_are_steps_only_if_they_are_counted():
         ["lag_3", "lag_2", "lag_1"],
         days,
         days.astype(str),
+        ["t-2", "t-1", "t"],
+        ["12/30/20", "12/31/20", "1/1/21"],
+        ["30.12.2020", "31.12.2020", "01.01.2021"],
+        ["2020Q4", "2021Q1", "2021Q2"],
+        ["0.25", "0.5", "1"],
+        pd.MultiIndex.from_product([["sales"], days]),
     ):
         assert Arrays(pd.DataFrame(Y[:, :3], columns=names), LABELS).longest_length() == 3
-    for names in ["heat", "wind", "rain"], ["pm25", "no2", "co2"], ["pm1", "pm10", "pm25"]:
+    for names in (
+        ["heat", "wind", "rain"],
+        ["pm25", "no2", "co2"],
+        ["sensor1", "sensor2", "sensor3"],
+        ["lag_1", "lag_2", "lag_3"],
+        ["t", "t-1", "t-2"],
+        list(days.astype(str)[::-1]),
+    ):
         frame = pd.DataFrame(Y[:, :3], columns=names)
         with pytest.raises(ValueError, match=f"such as '{names[0]}'.*to_numpy"):
             Arrays(frame, LABELS)
@@ -524,7 +582,7 @@ def test_new_data_is_padded_as_the_first_was():
 
 def test_left_padding_that_data_may_hold_too_must_be_marked_for_predictions():
     inputs = padded(np.maximum(X, 0), 0, "left")
-    run = untrained(Arrays(inputs, LABELS, lengths=LENGTHS))
+    run = untrained(Arrays(inputs, LABELS, lengths=LENGTHS, padding="left"))
     with pytest.raises(ValueError, match="nothing marks any here"):
         dnc.predict(run, inputs[:1])
     assert dnc.predict(run, inputs[:1], padding="none").shape == (1,)

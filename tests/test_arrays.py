@@ -119,11 +119,11 @@ def test_an_array_that_may_be_a_mask_or_lengths_is_not_passed_over(other):
     np.savez("data.npz", inputs=X, targets=X, **{"@w": other})
     with pytest.raises(ValueError, match=r"named @w, .*set ignore_other_arrays"):
         ArrayFile(data="data.npz")
-    encoding = ArrayFile(data="data.npz", ignore_other_arrays=True).encoding
-    assert held_out(ArrayFile(data="data.npz", encoding=encoding)) == held_out(Arrays(X, X))
+    task = ArrayFile(data="data.npz", ignore_other_arrays=True)
+    assert held_out(task) == held_out(Arrays(X, X))
     np.savez("new.npz", inputs=-X, targets=X, w=other)
     with pytest.raises(ValueError, match="ignore_other_arrays"):
-        ArrayFile(data="new.npz", encoding=encoding).default_split()
+        ArrayFile(data="new.npz", encoding=task.encoding).default_split()
 
 
 def test_a_file_may_also_hold_ids_times_names_and_other_sequences():

@@ -20,7 +20,6 @@ from dnc.tasks import (
     _array_targets,
     _base,
     _forecasts,
-    _frames,
     _npz,
     _sequences,
 )
@@ -42,13 +41,20 @@ def outputs(run: Run, kernel: str, batch: np.ndarray, lengths: np.ndarray) -> np
 def _of_arrays(
     run: Run,
     encoding: Encoding,
-    layout: _sequences.Layout,
-    used: np.ndarray,
+    arrays: dict[str, Any],
+    padding: tuple[str | None, float | None],
     kernel: str,
     probabilities: bool = False,
     like_targets: bool = True,
 ) -> Any:
-    """Returns predictions from the steps `used`, for each sequence or arranged like the inputs."""
+    """Returns a prediction for each sequence, or for each step, arranged like the inputs."""
+    counted = _array_targets.counted_by(arrays.get("targets"), arrays.get("mask"))
+    marks_steps = counted.ndim > encoding.per_sequence
+    reads_end = encoding.per_sequence or causality.reads_ahead(run.config)
+    layout = _array_padding.laid_out(arrays, *padding, encoding, reads_end and not marks_steps)
+    used = np.ones(layout.lengths.sum(), bool)
+    if reads_end and marks_steps:  # as in training, a sequence ends at its last target
+        used = layout.inputs.up_to_last(layout.steps("mask", counted).values[:, 0])
     convert = functools.partial(
         encoding.predictions, probabilities=probabilities, like_targets=like_targets
     )
@@ -81,21 +87,11 @@ def _of_arrays(
 
 def of_file(run: Run, task: ArrayFile, **options: Any) -> tuple[bytes, list[int]]:
     """Returns an .npz file of predictions for the inputs in a task's file, and their shape."""
-    arrays, others = _npz.read(os.fspath(task.data), ("inputs",))
-    known, mask = task.encoding, arrays.get("mask")
-    counted = _array_targets.counted_by(arrays.get("targets"), mask)
-    marks_steps = counted.ndim > known.per_sequence
-    reads_end = known.per_sequence or causality.reads_ahead(run.config)
-    end_matters = reads_end and not marks_steps
-    layout = _array_padding.laid_out(arrays, task.padding, task.pad_value, known, end_matters)
-    task.refuse_others(others, layout.inputs)
-    used = np.ones(layout.lengths.sum(), bool)
-    if reads_end and marks_steps:  # as in training, a sequence ends at its last target
-        used = layout.inputs.up_to_last(layout.steps("mask", counted).values[:, 0])
-    predictions = _of_arrays(run, known, layout, used, **options)
+    arrays = _npz.read(os.fspath(task.data), ("inputs",), task.ignore_other_arrays)
+    predictions = _of_arrays(run, task.encoding, arrays, (task.padding, task.pad_value), **options)
     kept = {"lengths": arrays["lengths"]} if "lengths" in arrays else {}
-    if options.get("probabilities") and known.class_names:
-        kept["classes"] = np.array(known.class_names)
+    if options.get("probabilities") and task.encoding.class_names:
+        kept["classes"] = np.array(task.encoding.class_names)
     buffer = io.BytesIO()
     np.savez(buffer, predictions=predictions, **kept)  # type: ignore[arg-type]
     return buffer.getvalue(), list(predictions.shape)
@@ -147,9 +143,6 @@ def predict(
         )
     if padding is None and pad_value is None:
         padding, pad_value = (getattr(task, name, None) for name in ("padding", "pad_value"))
-    arrays = {"inputs": inputs, "lengths": _frames.aligned(lengths, inputs)}
+    arrays = {"inputs": inputs, "lengths": lengths}
     value = _array_padding.checked_value(padding, pad_value)
-    reads_end = encoding.per_sequence or causality.reads_ahead(run.config)
-    layout = _array_padding.laid_out(arrays, padding, value, encoding, reads_end)
-    used = np.ones(layout.lengths.sum(), bool)
-    return _of_arrays(run, encoding, layout, used, kernel, probabilities, like_targets)
+    return _of_arrays(run, encoding, arrays, (padding, value), kernel, probabilities, like_targets)

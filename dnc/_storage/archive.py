@@ -20,7 +20,7 @@ _ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "chec
     **{name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")},
     **{"target_shape": [int], "num_tokens": int, "class_names": [str], "trained_on": _RECORD},
     **{"columns": list | None, "padding": str, "pad_value": _NUMBER},
-    **{"filler": _NUMBER | None, "causal": bool, "has_rare_answers": bool},
+    **{"fillers": [_NUMBER], "causal": bool, "has_rare_answers": bool},
 }
 _ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories", "marks")} | {
     "spelling": str,
