@@ -16,8 +16,6 @@ _KEYS = ("inputs", "targets", "mask", "lengths")
 
 def _may_mark(array: np.ndarray, inputs: tuple[int, ...]) -> bool:
     """Tells whether an array may be a mask, weights or lengths, for inputs of a shape."""
-    if not (array >= 0).all():
-        return False
     if array.ndim == 1 and array.sum() == inputs[0]:
         return True
     is_distinct = array.ndim == 1 and len(np.unique(array)) == len(array)

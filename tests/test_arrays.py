@@ -114,7 +114,9 @@ def test_masked_targets_may_be_anything():
     assert task.output_size == 3
 
 
-@pytest.mark.parametrize("other", [LIVE, LIVE * 0.5, LENGTHS, RNG.random(200)])
+@pytest.mark.parametrize(
+    "other", [LIVE, LIVE * 0.5, np.where(LIVE, 0, -np.inf), LENGTHS, RNG.random(200)]
+)
 def test_an_array_that_may_be_a_mask_or_lengths_is_not_passed_over(other):
     np.savez("data.npz", inputs=X, targets=X, **{"@w": other})
     with pytest.raises(ValueError, match=r"named @w, .*set ignore_other_arrays"):
