@@ -5,7 +5,6 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +16,7 @@ _MOST_NAMED = 5
 _MOST_COMPARED = 200  # characters of a name: normalising and matching take quadratic time
 _FAINT = re.compile(r"[\0\xad\u200b-\u200f\u2060]|\.0*$")  # as in "Market." and "12.0"
 
-
-class Edge(NamedTuple):
-    """An edge, and its line in a file."""
-
-    line: int
-    source: str
-    name: str
-    target: str
+Edge = tuple[int, str, str, str]  # its line in a file, its source, its name and its target
 
 
 def clean(name: str) -> str:
@@ -86,12 +78,9 @@ class NamedGraph:
                 plain = unicodedata.normalize("NFKC", name[:_MOST_COMPARED]) + name[_MOST_COMPARED:]
                 plain = _FAINT.sub("", plain).casefold().replace("\u2019", "'")
                 if first.setdefault(plain, name) != name:
-                    raise SettingError(
-                        literal(
-                            f"{self.name} has {first[plain]!r} and {name!r}, which look alike. "
-                        )
-                        + "Spell them the same or, to count them as two, set @graph_as_is."
-                    )
+                    found = literal(f"{self.name} has {first[plain]!r} and {name!r}")
+                    advice = "Spell them the same or, to count them as two, set @graph_as_is"
+                    raise SettingError(f"{found}, which look alike. {advice}.")
 
 
 def numbered(file: str, edges: Iterable[Edge]) -> NamedGraph:

@@ -1,7 +1,6 @@
 """What the three graph tasks share: their settings, and how they draw graphs and episodes."""
 
 import abc
-import csv
 import dataclasses
 import functools
 import itertools
@@ -89,9 +88,6 @@ class GraphTask(_base.BaseTask, abc.ABC):
         _checks.chances(self, "loop_share", "rewired_share")
         _checks.choice("lessons", self.lessons, self._lessons)
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
-        self._check_reading()
-
-    def _check_reading(self) -> None:
         _checks.switches(self, "graph_as_is")
         if self.undirected is not None:
             _checks.switches(self, "undirected")
@@ -99,14 +95,6 @@ class GraphTask(_base.BaseTask, abc.ABC):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not re.fullmatch(r'[^"\r\n]', str(self.separator)):
             raise SettingError(f"@separator={self.separator!r} must be one character, or tab.")
-        if (columns := self.graph_columns) is not None:
-            is_line = isinstance(columns, str) and columns.isprintable()
-            names = next(csv.reader([columns], skipinitialspace=True)) if is_line else []
-            if len(names) not in (2, 3) or len(set(names) - {""}) < len(names):
-                raise SettingError(
-                    f"@graph_columns={_checks.literal(columns)} must be three columns or two, "
-                    "with commas between, as in from,line,to or 1,2."
-                )
 
     @abc.abstractmethod
     def _episodes_for(

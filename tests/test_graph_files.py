@@ -54,7 +54,11 @@ def test_a_file_as_people_save_it(data):
         ("a,b\nb,c\n", "line 1: this is an edge, not a header"),
         ("date,sales\n2024-01-01,3\n2024-01-02,4\n", "order open"),
         ("user,item,rating\nAl,tea,5\n", "order open"),
-        ("My map, zone 1, March\nfrom_stop,route,to_stop\na,x,b\n", "order open"),
+        ("root,a\nb,c\nc,b\n", "order open"),
+        ('node,neighbours\na,"b,c"\nb,c\n', "order open"),
+        ("name,parent1,parent2\na,b,c\nb,d,e\n", "order open"),
+        ("Next,Line,Station\nb,x,a\n", "order open"),
+        (",a,b,c\na,0,1,0\nb,0,0,1\nc,1,0,0\n", "this is an edge"),
         ("subject,predicate,object,source\na,x,b,a book\n", "order open"),
         ("Source,Target,Type,Label\na,b,bus,x\n", r"any of \['Type', 'Label'\] may name edges"),
         ('from,line,to,note\na,x,b,"\nb,x,c,ok\nc,x,a,"\n', "lines 2 to 4: quotes join rows"),
@@ -86,6 +90,11 @@ def test_a_file_that_is_unclear_is_refused(data, message):
         "FromStation,ToStation,LineName\na,b,x",
         "Metro map, zone 1, March\nfrom,line,to\na,x,b",
         "to_stop,minutes,from_stop,line\nb,3,a,x",
+        "My map, zone 1, March\nfrom_stop,route,to_stop\na,x,b",
+        "src,dest,label\na,b,x",
+        "head,tail,relation\na,b,x",
+        "from_stop,to_stop,from_lat,to_lat,line\na,b,1.5,2.5,x",
+        "station,line,next,start,end\na,x,b,8:00,8:02",
         "node1,node2,type\na,b,x",
         "Stop B,Stop A,line,minutes,start_time,end_time\nb,a,x,2,8:00,8:02",
         "Source,Target,Type,Id,Label,timeset,Weight\na,b,Directed,0,x,,1.0",
@@ -107,6 +116,8 @@ def test_columns_are_found_by_name_or_else_by_order(data):
         "Source;Target;Weight\na;b;2,5\nb;c;1",
         "Source,Target,Type,Label\na,b,Directed,\nb,c,Directed,",
         "source,target,edge_weight\na,b,5\nb,c,5",
+        ",source,target\n0,a,b\n1,b,c",
+        "from,to,distance\na,b,5 km\nb,c,2 km",
         "parent,child\na,b\nb,c",
         "u,v,key\na,b,0\nb,c,0",
         "# A graph\n# Nodes: 3 Edges: 2\n# FromNodeId\tToNodeId\na\tb\nb\tc",
@@ -123,10 +134,21 @@ def test_the_middle_of_three_columns_names_the_edges_even_in_numbers():
 def test_an_edge_goes_both_ways_if_its_row_or_a_setting_says_so():
     gephi = "Source,Target,Type\na,b,Undirected\nb,c,Directed"
     one_way, back = {("a", "to b", "b"), ("b", "to c", "c")}, ("b", "to a", "a")
-    assert read(gephi) == read("from,to,directed\na,b,False\nb,c,True") == one_way | {back}
+    assert read(gephi) == read("from,to,direction\na,b,both\nb,c,forward") == one_way | {back}
     assert read(gephi, undirected=True) == one_way | {back, ("c", "to b", "b")}
-    assert read(gephi, undirected=False) == {("a", "Undirected", "b"), ("b", "Directed", "c")}
+    assert read(gephi, undirected=False) == one_way
     assert read("from,line,to\na,x,b", undirected=True) == {("a", "x", "b"), ("b", "x", "a")}
+
+
+@pytest.mark.parametrize("columns", [None, "from,road,to"])
+@pytest.mark.parametrize(
+    "name, cell", [("one_way", "N"), ("is_directed", 0.0), ("way", "backward")]
+)
+def test_another_column_of_directions_is_asked_about(name, cell, columns):
+    data = f"from,to,road,{name}\na,b,x,{cell}"
+    with pytest.raises(ValueError, match=f"{name}.* direction. Set undirected"):
+        read(data, graph_columns=columns)
+    assert read(data, graph_columns=columns, undirected=True) == {("a", "x", "b"), ("b", "x", "a")}
 
 
 @pytest.mark.parametrize(
