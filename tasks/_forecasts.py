@@ -3,9 +3,10 @@
 import csv
 import dataclasses
 import io
+import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from dnc.tasks._table import Table
 
 _BATCH = 256
 _BYTES_A_FORECAST = 400  # with its text
-_ROWS_AT_A_TIME = 2**16
 # What makes a spreadsheet take a cell for a formula.
 _FORMULA = re.compile(r"[=@\t\r\uff1d\uff20\uff0b\uff0d]|[+-](?![\d.]+$)")
 
@@ -27,11 +27,6 @@ class Forecasts(NamedTuple):
 
     columns: dict[str, np.ndarray]
     in_utc: bool
-
-    def _cells(self, values: np.ndarray, rows: slice) -> Iterable[str]:
-        if values.dtype.kind == "f":
-            return ("" if np.isnan(value) else f"{value:.15g}" for value in values[rows].tolist())
-        return map(_as_text, map(str, values[rows].tolist()))
 
     def as_csv(self) -> bytes:
         """Returns the file. It has a byte-order mark only where a spreadsheet would need one."""
@@ -43,15 +38,15 @@ class Forecasts(NamedTuple):
         buffer = io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
         writer.writerow(map(_as_text, self.columns))
-        for start in range(0, len(columns[0]), _ROWS_AT_A_TIME):
-            rows = slice(start, start + _ROWS_AT_A_TIME)
-            writer.writerows(zip(*(self._cells(values, rows) for values in columns), strict=True))
+        writer.writerows(zip(*(map(_as_text, values) for values in columns), strict=True))
         text = buffer.getvalue()
         return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
-def _as_text(cell: str) -> str:
-    return "'" + cell if _FORMULA.match(cell) else cell
+def _as_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else f"{cell:.15g}"
+    return f"'{cell}" if _FORMULA.match(str(cell)) else str(cell)
 
 
 def _values(table: Table, origins: np.ndarray, model: Callable[..., np.ndarray]) -> np.ndarray:
@@ -88,9 +83,10 @@ def of(table: Table, path: str | os.PathLike[str], model: Callable[..., np.ndarr
     np.maximum.at(ends, rows.series[origins], windows.positions[origins])
     is_future = windows.positions[origins, None] + steps > ends[rows.series[origins], None]
 
-    shown = _table_clock.as_dates(times) if roles.clock.has_dates else times
-    if not rows.calendar.is_exact():
-        shown[~exists] = None
+    shown = _table_clock.as_dates(times) if roles.clock.has_dates else times.copy()
+    is_open, last = ~exists & (not rows.calendar.is_exact()), is_future[:, -1]
+    is_open[last] |= rows.calendar.in_doubt(origins[last], times[last]) & ~exists[last]
+    shown[is_open] = None
     columns = {" ".join(roles.time) or "row": shown}
     for place, name in enumerate(roles.groups):
         columns[name] = np.array(rows.groups, object)[rows.series[found], place]

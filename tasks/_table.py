@@ -134,10 +134,6 @@ class Table(DataSet):
         for name in "separator", "quote":
             if not re.fullmatch(r"[^\r\n]?", str(mark := getattr(self, name) or "")):
                 raise SettingError(f"@{name}={literal(mark)!r} must be one character.")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except (LookupError, TypeError):
-            raise SettingError(f"@encoding={self.encoding} is unknown; try cp1252.") from None
         if self.target == "":
             raise SettingError("The table task needs @data, and a @target: the column to forecast.")
         for name in "target", "test_from", "date_format", "missing_value", *_LISTS:

@@ -1,5 +1,6 @@
 """How a table's numbers and dates may be spelt, as DuckDB's expressions that read them."""
 
+import calendar
 import re
 
 import numpy as np
@@ -7,7 +8,12 @@ import numpy as np
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
 # For each decimal mark: itself, and what may stand between thousands.
 MARKS = {"point": (".", ", "), "comma": (",", ". ")}
-SIGN = r"%|[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|kr|zł|Kč|円|元"
+MONEY = r"[A-Z]{0,2}[$¢-¥฿₠-₿￥]|USD|EUR|GBP|CHF|JPY|CNY|INR|kr|zł|Kč|円|元"
+_SIGNS = f"(?:[+\u2212 %-]|{MONEY})*"
+_DIGITS = r"[.,]?\d+( \d{3}|[.,]\d{3}(?=[., ]))*([.,]\d*)?([eE][+-]?\d+)?"
+LIKE_A_NUMBER = f"^{_SIGNS}{_DIGITS}{_SIGNS}$"
+_NAMES = [name.lower() for name in (*calendar.month_name[1:], *calendar.day_name)]
+NAMES_OF_TIMES = [each for name in _NAMES for each in (name, name[:3])]
 SPELLINGS = [
     *("ISO", "%Y.%m.%d", "%Y%m%d", "%Y %m %d", "%Y %m %d %H", "%Y-%m-%d %H"),
     *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%G-W%V", "%GW%V"),
@@ -24,15 +30,7 @@ LIKE_A_DATE = (
 _TIME = r"(:\d\d(?:[.]\d+)?(?: [AP]M)?) ?"
 ZONE = _TIME + r"(?:(?:GMT|UTC)?[+-]\d[\d:]*|Z|UTC|\w+/[\w/]+)$"
 _TIMES_OF_DAY = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-# Spellings that could well be amounts, with the only form in which they are dates.
-_YEAR = r"(1[789]|20)\d\d"
-_LIKE_AMOUNTS = {
-    "%Y%m%d": rf"{_YEAR}\d{{4}}([.]0| \d+:.*)?",
-    **{"%Y%m%d%H" + rest: rf"(19|20)\d{{{8 + len(rest)}}}" for rest in ("", "%M", "%M%S")},
-    "%Y%m": rf"{_YEAR}\d\d([.]0)?",
-    "%Y.%m": rf"{_YEAR}[.]\d\d",
-    "%m.%Y": rf"\d\d[.]{_YEAR}",
-}
+_LIKE_AMOUNTS = r"%Y(%[mdHMS])+|%Y[.]%m|%m[.]%Y"
 _LAST_OF_TWO_DIGITS = 2039
 
 
@@ -64,9 +62,10 @@ def _as_timestamp(cell: str, spelling: str) -> str:
         return rf"if(regexp_full_match({cell}, '\d{{4}}([- ]|[- ]?[Qq])[1-4]'), {date}, NULL)"
     endings = [""] if re.search("%[HI]", spelling) else _TIMES_OF_DAY
     formats = ", ".join(literal(spelling + ending) for ending in endings)
-    if spelling in _LIKE_AMOUNTS:
+    if re.fullmatch(_LIKE_AMOUNTS, spelling):  # a date only if it is recent, and has every digit
         date = f"try_strptime(regexp_replace({cell}, '[.]0$', ''), [{formats}])"
-        return f"CASE WHEN regexp_full_match({cell}, '{_LIKE_AMOUNTS[spelling]}') THEN {date} END"
+        is_whole = f"starts_with({cell}, strftime({date}, '{spelling}'))"
+        return f"CASE WHEN {is_whole} AND year({date}) BETWEEN 1700 AND 2099 THEN {date} END"
     date = f"try_strptime({cell}, [{formats}])"
     if "%y" in spelling:  # DuckDB takes 50 for 2050
         return f"({date} - to_years(if(year({date}) > {_LAST_OF_TWO_DIGITS}, 100, 0)))"

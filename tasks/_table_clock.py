@@ -153,32 +153,38 @@ class Calendar:
         slots = laps * cycle + self._opens[self._firsts[series] + place] % cycle
         return self.clock.after(self._times[rows], slots - self._slots[rows])
 
+    def _misses(self, steps: np.ndarray) -> np.ndarray:
+        """Tells for each row whether its time is not so many steps after that of the row before."""
+        errors = abs(self.after(np.arange(len(steps)) - 1, steps) - self._times)
+        step = self.clock.after(self._times, np.array(1)) - self._times
+        limit = np.minimum(step / 50, HOUR if self.clock.has_dates else np.inf)
+        return (self.steps > 0) & (errors > limit)
+
     def is_exact(self) -> bool:
         """Tells whether `after` gives the rows' own times, and so can be trusted for others."""
-        rows = np.flatnonzero(self.steps)
-        errors = abs(self.after(rows - 1, self.steps[rows]) - self._times[rows])
-        step = self.clock.after(self._times[rows], np.array(1)) - self._times[rows]
-        limit = np.minimum(step / 50, HOUR if self.clock.has_dates else np.inf)
-        return bool((errors > limit).sum() <= _STRAY * len(rows))
+        return bool(self._misses(self.steps).sum() <= _STRAY * np.count_nonzero(self.steps))
+
+    def in_doubt(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Marks dates after rows, from one at which the last two weeks, or years, had no step."""
+        misses = self._misses(np.ones_like(self.steps))
+        keys, series = self._series + 1j * self._times, self._series[rows, None]  # sorted by both
+        doubts = np.zeros(times.shape, bool)
+        for lag in {WEEK, YEAR} & {*self.clock.periods(np.inf)}:
+            lags = np.array([1, 2])[:, None, None] * (lag // WEEK * WEEK)
+            then = keys.searchsorted(series + 1j * (times - lags)).clip(max=rows[:, None])
+            missed = misses[then] | misses[(then - 1).clip(0)]
+            doubts |= missed[0] & (missed[1] | (self.steps[then[1]] == 0))
+        return np.logical_or.accumulate(doubts, 1)
 
 
-def _candidates(times: np.ndarray, series: np.ndarray, unit: str) -> list[tuple[Clock, float]]:
-    """Returns the clocks to try, each with the most steps that it may take from row to row."""
-    gaps = changes(Clock(unit, 1).ticks(times), series)
-    if not len(gaps := gaps[gaps > 0]):
-        return []
+def _steps(gaps: np.ndarray, unit: str) -> list[float]:
+    """Returns the usual gap and, as most steps may be missing, the shortest that is common."""
     lengths, counts = np.unique(gaps, return_counts=True)
-    common = lengths[(counts > _STRAY * len(gaps)) & (lengths < 2**60)]
     usual = float(np.quantile(gaps, 0.5, method="lower"))
     if unit == "microseconds" and (gaps == usual).mean() < 0.5:  # a sensor's 3,601 s are an hour
         whole = (size * round(usual / size) for size in _NAMES.values())
         usual = next((step for step in whole if abs(step - usual) < usual / 100), usual)
-    # Where most steps are missing, the usual gap is several.
-    steps = dict.fromkeys([usual, *common[:1].tolist()], np.inf)
-    # Mondays, Wednesdays and Fridays are days with closures, if those explain the gaps.
-    if (divisor := float(np.gcd.reduce(common.astype(np.int64)))) and divisor not in steps:
-        steps = {divisor: 1.25} | steps
-    return [(Clock(unit, step, finds_closures=True), most) for step, most in steps.items()]
+    return [usual, *lengths[counts > _STRAY * len(gaps)][:1].tolist()]
 
 
 def find(times: np.ndarray, local: np.ndarray, series: np.ndarray, are_dates: bool) -> Clock:
@@ -189,9 +195,11 @@ def find(times: np.ndarray, local: np.ndarray, series: np.ndarray, are_dates: bo
     units = [plain]
     if are_dates and gaps.min() >= 25 * DAY and (gaps % WEEK).any():
         units.insert(0, "month ends" if (months(times + DAY) > months(times)).all() else "months")
-    for clock, most in (each for unit in units for each in _candidates(times, series, unit)):
-        calendar = Calendar(clock, times, local, series)
-        if calendar.fits and calendar.steps.sum() < most * len(gaps):
-            shares = np.average(calendar.is_open, 0, np.bincount(series))
-            return dataclasses.replace(clock, schedule="".join(np.where(shares < 0.5, "0", "1")))
+    for unit in units:
+        ticks = changes(Clock(unit, 1).ticks(times), series)
+        for step in _steps(ticks[ticks > 0], unit) if ticks.any() else ():
+            clock = Clock(unit, step, finds_closures=True)
+            if (calendar := Calendar(clock, times, local, series)).fits:
+                shares = np.average(calendar.is_open, 0, np.bincount(series))
+                return Clock(unit, step, True, "".join(np.where(shares < 0.5, "0", "1")), True)
     return Clock(plain, float(np.median(gaps)), is_regular=False)

@@ -27,10 +27,8 @@ MOST_COLUMNS = 1000
 _ROWS_FOR_A_HEADER = 100
 _HEAD = 130_000  # characters, which is within the limit of `csv` for one cell
 _SEPARATORS = "\t,;|"  # A lone column gets the first, and so keeps its decimal commas.
-_DATUM = re.compile(r"\W*\d.*|.*\d{4}.*")
 # DuckDB drops the rows after a quote that is never closed, so a last line closes it.
 _LAST_LINE = '(end)"'
-_TEXT_ERRORS = UnicodeError, EOFError, gzip.BadGzipFile, zlib.error
 _READ = """FROM read_csv(
     {0}, sep = {1}, quote = {2}, escape = {2}, columns = {columns}, header = false,
     auto_detect = false, null_padding = true, parallel = false, allow_quoted_nulls = false)"""
@@ -58,16 +56,22 @@ def opened(task: "Table") -> Iterator[Sheet]:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             if path.suffix.lower() in (".parquet", ".pq"):
                 file = database.read_parquet(glob.escape(str(path)))
-                yield _load(Sheet(database, task, file.columns, file.types), file, len(file))
+                sheet = Sheet(database, task, file.columns)
+                sheet.types = dict(zip(sheet.names, map(str, file.types), strict=True))
+                yield _load(sheet, file, len(file))
             else:
                 yield _load_text(database, task)
     except duckdb.OutOfMemoryException:
         raise UserError(f"{path} does not fit in memory; use fewer rows or columns.") from None
-    except (duckdb.Error, *_TEXT_ERRORS) as error:
+    except (UnicodeError, LookupError):
+        found = literal(f"{path} is not {task.encoding or 'UTF-8'} text")
+        raise SettingError(f"{found}; set @encoding, as in cp1252 or utf-16.") from None
+    except (duckdb.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
         cause = " ".join(line[:100] for line in str(error).splitlines()[:3])
         raise SettingError(
-            f"{literal(path)} cannot be read ({literal(cause)}). It must be Parquet, or text in "
-            "UTF-8 with standard quotes; or set @encoding, as in cp1252, @separator or @quote=''."
+            f"{literal(path)} cannot be read ({literal(cause)}). No row may have more cells than "
+            "the header has names: name each column, put one @separator between cells, and quote "
+            "a cell that holds it, doubling any quote in it. For plain quotes, set @quote=''."
         ) from error
 
 
@@ -81,18 +85,11 @@ def _header(head: str, task: "Table", quote: str) -> tuple[str, list[str], int]:
         rows = [([" ".join(cell.split()) for cell in cells], reader.line_num) for cells in first]
         usual = statistics.median([len(cells) for cells, _ in rows if cells] or [0])
         # The header names the target, is as wide as the other rows, and has the most words.
-        for place, (cells, _) in enumerate(rows):
+        for cells, end in rows:
             fit = min(len(cells), usual), -abs(len(cells) - usual)
             likeness = target in map(folded, cells), fit, sum(c[:1].isalpha() for c in cells)
-            candidates.append((likeness, mark, rows[place:]))
-    _, separator, ((names, end), *below) = max(candidates, key=lambda each: each[0])
-    # Rows without a number or a date are more of the header, if they have words above numbers.
-    data = next((n for n, row in enumerate(below) if any(map(_DATUM.fullmatch, row[0]))), 0)
-    pairs = (pair for row in below[:data] for pair in zip(row[0], below[data][0], strict=False))
-    words = {word.lower() for word, cell in pairs if _DATUM.fullmatch(cell) and word[:1] != "#"}
-    gaps = {"", *_table_cells.MISSING, *task._markers} - {"-"}  # which says "no unit"
-    if len(names) > 1 and words - gaps:
-        end = below[data - 1][1]
+            candidates.append((likeness, mark, cells, end))
+    _, separator, names, end = max(candidates, key=lambda each: each[0])
     width = max((place for place, name in enumerate(names, 1) if name), default=0)
     return separator, names[:width], end
 
@@ -109,7 +106,7 @@ def _load_text(database: Any, task: "Table") -> Sheet:
         ):
             head = text.read(_HEAD).removeprefix("\ufeff")
             separator, names, above = _header(head, task, quote)
-            sheet = Sheet(database, task, names)
+            sheet = Sheet(database, task, names, separator)
             copy.write("\n" * above + "".join(head.split("\n", above)[above:]))
             lines = head.count("\n") - above
             while part := text.read(2**22):
@@ -120,7 +117,7 @@ def _load_text(database: Any, task: "Table") -> Sheet:
         columns = {f"c{place}": "VARCHAR" for place in range(len(names))}
         given = map(_table_cells.literal, (glob.escape(str(path)), separator, quote))
         _load(sheet, database.sql(_READ.format(*given, columns=columns)), lines)
-    _refuse_stray_quotes(sheet, separator)
+    _refuse_stray_quotes(sheet)
     return sheet
 
 
@@ -129,9 +126,7 @@ def _load(sheet: Sheet, file: Any, length: int) -> Sheet:
     if width > MOST_COLUMNS or length > MOST_ROWS:
         limits = f"{MOST_ROWS:,} rows or {MOST_COLUMNS:,} columns"
         raise UserError(f"{sheet.path} has more than {limits}; keep fewer.")
-    texts = [f"#{place + 1}::VARCHAR" for place in range(width)]
-    for space in "'\u00a0'", "'\u202f'", "chr(9)":
-        texts = [f"replace({text}, {space}, ' ')" for text in texts]
+    texts = (f"translate(#{n + 1}::VARCHAR, '\u00a0\u202f\t', '   ')" for n in range(width))
     cells = [f"nullif(trim({text}), '') AS c{place}" for place, text in enumerate(texts)]
     # In a lone column, nothing else marks a gap.
     cells.append(f"{width} = 1 AND (#1::VARCHAR = '' OR {not is_text}) AS is_gap")
@@ -146,12 +141,12 @@ def _load(sheet: Sheet, file: Any, length: int) -> Sheet:
     return sheet
 
 
-def _refuse_stray_quotes(sheet: Sheet, separator: str) -> None:
+def _refuse_stray_quotes(sheet: Sheet) -> None:
     """Two ditto marks are standard quoting too, of one cell that holds all the rows between."""
-    width, mark = len(sheet.names), re.escape(separator)
-    cells = f"SELECT rowid, unnest([{', '.join(f'c{n}' for n in range(width))}]) AS cell FROM sheet"
+    width, mark = len(sheet.names), re.escape(sheet.separator)
+    cells = "SELECT rowid, unnest([*COLUMNS('^c')]) AS cell FROM sheet"
     for row, cell in sheet.fetch(f"FROM ({cells}) WHERE contains(cell, chr(10))"):
-        has_row = cell.count(separator) >= width - 1 and re.search(rf"\d{mark}|{mark}-?\d", cell)
+        has_row = len(re.split(mark, cell)) >= width and re.search(rf"\d{mark}|{mark}-?\d", cell)
         if cell.endswith(_LAST_LINE[:-1]) or (sheet.task.quote is None and (has_row or width == 1)):
             raise sheet.doubt(
                 f"a quote in row {row + 1:,} below the header takes in the rows that follow",

@@ -22,11 +22,9 @@ MOST_SERIES = 50_000
 _MOST_CATEGORIES = 1000
 _MOST_UNASKED = 100
 _LONG_GAP = 20  # a few longer ones are no sign of a misreading
+_CODES = r"-?(99+(\.9+)?|255|3276[78]|65535|214748364[78]|4294967295)"  # nines, or a type's limit
 _BYTES_A_ROW = 160
 _BYTES_A_CELL = 48
-
-# Each row's number among a column's texts, and those texts.
-Categories = tuple[np.ndarray, list[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Rows(NamedTuple):
     Attributes:
         series: Each row's number among `keys`, which name the series.
         times: Each row's time or, with no column for it, its number in its series, from 1.
+        categories: For each such column, each row's number among its texts, and those texts.
         groups: Each series' cells in the columns of groups.
         test_from: The time that the setting of that name stands for.
     """
@@ -63,7 +62,7 @@ class Rows(NamedTuple):
     calendar: Calendar
     target: np.ndarray
     numbers: list[np.ndarray]
-    categories: list[Categories]
+    categories: list[tuple[np.ndarray, list[str]]]
     groups: list[list[str]]
     in_utc: bool
     test_from: float | None
@@ -88,7 +87,8 @@ def _inputs(sheet: Sheet, free: list[str], groups: list[str]) -> tuple[list[str]
             continue
         is_number = name not in (*stated, *groups) and sheet.holds_numbers(name)
         # Where a file's numbers have a type, digits that it stores as text may be codes.
-        is_text = not is_number or sheet.types.get(name) == "VARCHAR" != sheet.types[sheet.target]
+        is_code = sheet.types.get(name) == "VARCHAR" != sheet.types[sheet.target]
+        is_text = not is_number or (is_code and sheet.mostly_matches(r"^\d+$", name))
         distinct, filled = sheet.count_texts(name) if is_text else (0, 0)
         if 0 < distinct <= (_MOST_CATEGORIES if asked else min(_MOST_UNASKED, filled / 2)):
             categories.append(name)
@@ -108,21 +108,19 @@ def _inputs(sheet: Sheet, free: list[str], groups: list[str]) -> tuple[list[str]
 
 
 def _filler(values: np.ndarray) -> float | None:
-    """Returns a value that is repeated or all nines, and with a few such lies far from the rest."""
-    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    for inwards in range(min(3, len(levels) - 2)), range(-1, -min(4, len(levels) - 2), -1):
-        for place in inwards:
-            value = float(levels[place])
-            is_nines = bool(re.fullmatch(r"-?99+(\.9+)?", f"{value:.10g}"))
-            if not is_nines and counts[place] < 2:
+    """Returns a value that is repeated or a code, and with a few such lies far from the rest."""
+    for side in values, -values:
+        levels, counts = np.unique(side[~np.isnan(side)], return_counts=True)
+        for place in range(min(3, len(levels) - 2)):
+            value, rest = float(values[side == levels[place]][0]), levels[place + 1 :]
+            is_code = bool(re.fullmatch(_CODES, f"{value:.10g}"))
+            if counts[place] == 1 and (not is_code or value == 99):
                 break
-            if place < 0:
-                is_far = value > (3 if is_nines else 10) * abs(levels[:place]).max()
-            else:
-                rest = levels[place + 1 :]
-                usual = max(values[values > value].std() / 2, 3 * np.median(np.diff(rest)))
-                is_far = value < 2 * min(rest[0], 0) and (is_nines or rest[0] - value > usual)
-            if is_far:
+            gap = rest[0] - levels[place]
+            spread = max(side[side >= rest[0]].std() / 2, 3 * np.median(np.diff(rest)))
+            # Spikes, and zeros, are far more often real than a value far below zero is.
+            is_low = value < 0 and (is_code or value < 2 * rest[0]) and side is values
+            if value and gap > spread * (1 if is_low else 4 if is_code else 1e3):
                 return value
     return None
 

@@ -2,6 +2,8 @@
 
 import functools
 import re
+import statistics
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,13 +12,12 @@ import numpy as np
 
 from dnc._checks import SettingError, UserError, literal
 from dnc.tasks import _table_cells
-from dnc.tasks._table_cells import MARKS, SPELLINGS, ZONE, as_date, as_number
+from dnc.tasks._table_cells import MARKS, MONEY, SPELLINGS, as_date, as_number
 
 if TYPE_CHECKING:
     from dnc.tasks._table import Table
 
-_MOST_NAMED = 12
-_MAJORITY = 0.5  # the share of a column's first cells that settles its kind
+_SAMPLE = 200  # a column's first cells, most of which settle its kind
 
 
 def folded(name: str) -> str:
@@ -39,13 +40,17 @@ class Sheet:
         marks: The decimal mark that each column of numbers has shown. It settles later doubts.
     """
 
-    def __init__(self, database: Any, task: "Table", header: list[str], types: Sequence[Any] = ()):
+    def __init__(self, database: Any, task: "Table", header: list[str], separator: str = ""):
         self._database, self.task, self.path = database, task, str(task.data)
+        self.separator = separator
         self.unnamed = {f"column {n}" for n, name in enumerate(header, 1) if not name}
         self.names = [name or f"column {n}" for n, name in enumerate(header, 1)]
-        self.types = dict(zip(self.names, map(str, types), strict=False))
+        self.types: dict[str, str] = {}
         self.marks: dict[str, str] = {}
         self.date_spellings = functools.cache(self._date_spellings)
+        self._sample = functools.cache(self._first_texts)
+        gaps = map(_table_cells.literal, [*_table_cells.MISSING, *task._markers])
+        self._gaps = f"({', '.join(gaps)})"
         self._keys = [(name, folded(name)) for name in self.names]
         self.target = self.find(task.target, "target")
 
@@ -57,7 +62,8 @@ class Sheet:
     def count(self) -> int:
         return self.fetch("SELECT count(*) FROM sheet")[0][0]
 
-    def _floats(self, expression: str) -> np.ndarray:
+    def floats(self, expression: str) -> np.ndarray:
+        """Returns an expression's value in each row, with NaN for NULL."""
         # DuckDB may plan even a plain expression as a join, which keeps no order.
         value = f"coalesce(({expression})::DOUBLE, 'NaN'::DOUBLE)"
         query = f"SELECT {value} AS x FROM sheet ORDER BY rowid"
@@ -65,16 +71,18 @@ class Sheet:
 
     def cell(self, *names: str) -> str:
         """Returns the SQL for the text of a column, or of several with spaces between."""
-        return "(" + " || ' ' || ".join(f"c{self.names.index(name)}" for name in names) + ")"
+        cells = [f"c{self.names.index(name)}" for name in names]
+        joined = " || ' ' || ".join(rf"regexp_replace({c}, '^(\d+)[.]0$', '\1')" for c in cells)
+        return f"({joined})" if len(cells) > 1 else cells[0]
 
-    def _share(self, cell: str, *tests: str) -> list[float]:
-        """Returns the share of the first 200 texts, each called `cell`, that pass each test."""
-        shares = ", ".join(f"coalesce(count_if({test}) / count(*), 0)" for test in tests)
-        return self.fetch(f"SELECT {shares} FROM {_sample(cell)}")[0]
+    def _first_texts(self, *names: str) -> list[str]:
+        query = f"SELECT {self.cell(*names)} AS x FROM sheet WHERE lower(x) NOT IN {self._gaps}"
+        return [text for (text,) in self.fetch(f"{query} ORDER BY rowid", _SAMPLE)]
 
     def mostly_matches(self, pattern: str, *names: str) -> bool:
-        """Tells whether most of a column's first cells hold a pattern."""
-        return self._share(self.cell(*names), f"regexp_matches(cell, '{pattern}')")[0] > _MAJORITY
+        """Tells whether most of a column's first cells that are no gaps hold a pattern."""
+        texts = self._sample(*names)
+        return 2 * sum(bool(re.search(pattern, text[:100])) for text in texts) > len(texts)
 
     def doubt(self, finding: str, advice: str) -> SettingError:
         """Returns a refusal. Its finding may hold the user's text, and its advice settings."""
@@ -87,6 +95,8 @@ class Sheet:
             [(text,)] = self.fetch(f"SELECT {self.cell(*names)} FROM sheet WHERE rowid = {row}")
             found = f"{' and '.join(names)} is {repr(text[:40]) if text else 'empty'}"
             where = f"{self.path}: in row {row + 1:,} below the header"
+            if row == 0 and not bad[3:].any():
+                rule += ". If the header has several rows, keep only that of the names"
             raise SettingError(f"{literal(where)}, {literal(found)}, but {rule}.")
 
     def find(self, given: str, setting: str) -> str:
@@ -97,11 +107,8 @@ class Sheet:
         if len(alike) > 1:
             raise UserError(f"{self.path} has two columns named {given}; rename one.")
         if not alike:
-            some = ", ".join(name[:40] for name in self.names[:_MOST_NAMED])
-            some += ", ..." if len(self.names) > _MOST_NAMED else ""
-            advice = f"Check @{setting}" + (
-                ", @separator and @quote" if len(self.names) < 2 else ""
-            )
+            some = textwrap.shorten(", ".join(name[:40] for name in self.names), 300)
+            advice = f"Check @{setting}" + ", @separator and @quote" * (len(self.names) < 2)
             raise self.doubt(f"there is no column {given!r}. Its columns are: {some}", advice)
         return alike[0]
 
@@ -112,32 +119,26 @@ class Sheet:
             parts = [given]
         return list(dict.fromkeys(self.find(part, setting) for part in parts if part.strip()))
 
-    def _amount(self, name: str) -> str:
-        """Returns the SQL for a cell without its column's usual sign, or NULL for a gap."""
-        gaps = ", ".join(map(_table_cells.literal, [*_table_cells.MISSING, *self.task._markers]))
-        cell = f"if(list_contains([{gaps}], lower({self.cell(name)})), NULL, {self.cell(name)})"
-        usual = f"SELECT mode(regexp_extract(cell, '{_table_cells.SIGN}')) FROM {_sample(cell)}"
-        [(sign,)] = self.fetch(usual)
-        return f"trim(replace({cell}, '{sign}', ''))" if sign else cell
-
     def holds_numbers(self, name: str) -> bool:
         """Tells whether most of a column's first cells are numbers."""
-        readings = ", ".join(as_number("cell", mark) for mark in MARKS)
-        return self._share(self._amount(name), f"coalesce({readings}) NOTNULL")[0] > _MAJORITY
+        return self.mostly_matches(_table_cells.LIKE_A_NUMBER, name)
 
     def sort_keys(self, name: str) -> np.ndarray:
-        """Returns each cell's number or, for a text, the number that its digits make."""
+        """Returns each cell's number or, for a text, that of its digits, its month or its day."""
         readings = ", ".join(as_number(self.cell(name), mark) for mark in MARKS)
         digits = rf"try_cast(regexp_replace({self.cell(name)}, '\D', '', 'g')[:15] AS DOUBLE)"
-        return self._floats(f"coalesce({readings}, {digits})").clip(-1e30, 1e30)
+        named = f"list_position({_table_cells.NAMES_OF_TIMES}, lower({self.cell(name)}))"
+        return self.floats(f"coalesce({readings}, {digits}, {named})").clip(-1e30, 1e30)
 
     def numbers(self, name: str, advice: str = "") -> np.ndarray:
         """Returns a column's numbers, with NaN for those that are missing."""
-        cell = self._amount(name)
+        signs = [re.findall(f"%|{MONEY}|$", text)[0] for text in self._sample(name)]
+        bare = f"trim(replace({self.cell(name)}, '{statistics.mode(signs or [''])}', ''))"
+        cell = f"if(lower({self.cell(name)}) IN {self._gaps}, NULL, {bare})"
         unread = f"if({cell} IS NULL, NULL, 'inf'::DOUBLE)"
         readings = {
-            mark: self._floats(f"coalesce({as_number(cell, mark)}, {unread})")
-            for mark in self._possible_marks(name, cell)
+            mark: self.floats(f"coalesce({as_number(cell, mark)}, {unread})")
+            for mark in self._possible_marks(name)
         }
         fewest = min(readings.values(), key=lambda values: np.isinf(values).sum())
         self.refuse([name], np.isinf(fewest), f"it must be a number{advice}")
@@ -151,36 +152,29 @@ class Sheet:
             self.marks[name] = whole[0]
         return values
 
-    def _possible_marks(self, name: str, cell: str) -> list[str]:
-        """1.234 is a fraction, unless the table has decimal commas, or its column has 950 too."""
+    def _possible_marks(self, name: str) -> list[str]:
+        """1.234 is a fraction, unless it is money, beside 950, or in a table of decimal commas."""
         if self.types.get(name, "VARCHAR") != "VARCHAR":
             return ["point"]
         if self.task.decimal_mark:
             return [self.task.decimal_mark]
-        signs = rf"contains({cell}, ',') OR regexp_full_match({cell}, '-?\d{{3}}|.*[.].*[.].*')"
+        signs = rf"regexp_matches({self.cell(name)}, ',|^-?\d{{3}}$|[.].*[.]|{MONEY}')"
         is_open = self.marks.get(name) == "comma" or self._has_decimal_commas
         return list(MARKS) if is_open or self.fetch(f"FROM sheet WHERE {signs}", 1) else ["point"]
 
     @functools.cached_property
     def _has_decimal_commas(self) -> bool:
-        cells = (f"c{place}" for place in range(len(self.names)))
-        tests = (rf"(contains({c}, ',') AND regexp_full_match({c}, '-?\d+,\d\d?'))" for c in cells)
-        return bool(self.fetch(f"FROM sheet WHERE {' OR '.join(tests)}", 1))
+        found = r"list_bool_or([regexp_full_match(c, '-?\d+,\d\d?') FOR c IN [*COLUMNS('^c')]])"
+        return self.separator == ";" or bool(self.fetch(f"FROM sheet WHERE {found}", 1))
 
     def _date_spellings(self, *names: str) -> list[str]:
         """Returns the ways in which most of a column's first cells can be read as dates."""
         if not self.mostly_matches(f"^(?:{_table_cells.LIKE_A_DATE})$", *names):
             return []
-        tests = (f"({as_date('cell', spelling)}) NOTNULL" for spelling in SPELLINGS)
-        shares = self._share(self.cell(*names), *tests)
-        return [each for each, share in zip(SPELLINGS, shares, strict=True) if share > _MAJORITY]
-
-    def dates(self, names: Sequence[str], spelling: str, without_zones: bool = False) -> np.ndarray:
-        """Returns microseconds from 1970, with NaN where a cell is not a date of this spelling."""
-        cell = self.cell(*names)
-        if without_zones:
-            cell, spelling = rf"regexp_replace({cell}, '{ZONE}', '\1')", spelling.removesuffix("%z")
-        return self._floats(as_date(cell, spelling))
+        cells = f"unnest([{', '.join(map(_table_cells.literal, self._sample(*names)))}]) t(cell)"
+        tests = (f"count({as_date('cell', spelling)}) / count(*)" for spelling in SPELLINGS)
+        [shares] = self.fetch(f"SELECT {', '.join(tests)} FROM {cells}")
+        return [each for each, share in zip(SPELLINGS, shares, strict=True) if share > 0.5]
 
     def categories(self, *names: str) -> tuple[np.ndarray, list[str]]:
         """Returns each row's number among some columns' texts, in order, and those texts.
@@ -194,14 +188,10 @@ class Sheet:
         texts, firsts = zip(*self.fetch(f"{query} ORDER BY first"), strict=True)
         keys = np.array(list(map(key, texts)), object)
         _, chosen, numbers = np.unique(keys, return_index=True, return_inverse=True)
-        rows = self._floats(f"SELECT first FROM ({query}) WHERE text = {cell}")
+        rows = self.floats(f"SELECT first FROM ({query}) WHERE text = {cell}")
         return numbers[np.searchsorted(firsts, rows)], [texts[place] for place in chosen]
 
     def count_texts(self, name: str) -> tuple[int, int]:
         """Returns how many different texts a column has, and how many cells with any."""
         cell = self.cell(name)
         return self.fetch(f"SELECT count(DISTINCT lower({cell})), count({cell}) FROM sheet")[0]
-
-
-def _sample(cell: str) -> str:
-    return f"(SELECT {cell} AS cell FROM sheet WHERE cell IS NOT NULL ORDER BY rowid LIMIT 200)"

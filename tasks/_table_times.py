@@ -8,22 +8,23 @@ import numpy as np
 
 from dnc._checks import SettingError, literal
 from dnc.tasks import _table_cells, _table_clock
+from dnc.tasks._table_cells import ZONE, as_date
 from dnc.tasks._table_clock import DAY, HOUR, YEAR, changes
 from dnc.tasks._table_sheet import Sheet, folded
 
 # A column of such a name is the time, or is refused: its rows may not be in order.
 _NAMES_OF_DATES = ("date", "datetime", "timestamp", "ds", "year")
+_CYCLES = ("second", "minute", "hour", "day", "week", "month", "quarter")
 # A column of such a name is the time only if it rises or falls throughout.
-_NAMES_OF_STEPS = (
-    *("time", "period", "step", "t", "unix", "epoch", "second", "minute", "hour", "day", "week"),
-    *("month", "quarter"),
-)
+_NAMES_OF_STEPS = ("time", "period", "step", "t", "unix", "epoch", *_CYCLES)
 _PARTS_OF_DATES = (
     *(("year", "month", "day", "hour"), ("year", "month", "day")),
     *(("year", "month"), ("year", "quarter")),
 )
-_PARTS_OF_DAYS = ("time", "hour")
-_LIKE_A_TIME = r"(?i)\d:\d\d|(19|20)\d\d|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_LIKE_A_NAME = "|".join((*_CYCLES, "time|date|year|yr|wk|elapsed|period|step|epoch|^ts?$"))
+_LIKE_A_TIME = rf"(?i)\d[:/]\d\d|(19|20)\d\d|\b({'|'.join(_table_cells.NAMES_OF_TIMES)})\b"
+# Years, and the seconds from 1970 to recent ones, or their thousandths and so on.
+_RANGES = ((1800, 2100), *((9e8 * unit, 22e8 * unit) for unit in (1, 1e3, 1e6, 1e9)))
 
 
 class Times(NamedTuple):
@@ -48,40 +49,60 @@ def find(sheet: Sheet, free: list[str], series: np.ndarray) -> list[str]:
     if len(dated) > 1:
         raise sheet.doubt(f"there are dates in {' and '.join(dated)}", "Pick a @time_column")
     if dated:
-        joined = ([*dated, named[key]] for key in _PARTS_OF_DAYS if key in named)
-        parts = next((each for each in joined if sheet.date_spellings(*each)), dated)
-        return (
-            dated if parts == dated or _gaps(sheet.categories(*dated)[0], series).all() else parts
-        )
+        joined = [[*dated, named[key]] for key in ("time", "hour") if key in named]
+        is_repeated = joined and not _gaps(sheet.categories(*dated)[0], series).all()
+        return next((each for each in joined if is_repeated and sheet.date_spellings(*each)), dated)
     for keys in _PARTS_OF_DATES:
         if set(keys) <= named.keys() and sheet.date_spellings(*(parts := [named[k] for k in keys])):
             return parts
-    for name in (named[key] for key in _NAMES_OF_STEPS if key in named):
-        moves = _gaps(sheet.sort_keys(name), series, sort=False)
-        if sheet.holds_numbers(name) and ((moves > 0).all() or (moves < 0).all()):
-            return [name]
-    if found := [named[key] for key in _NAMES_OF_DATES if key in named]:
+    steps = filter(sheet.holds_numbers, (named[key] for key in _NAMES_OF_STEPS if key in named))
+    moves = {name: _gaps(sheet.sort_keys(name), series, sort=False) for name in steps}
+    time = [name for name, each in moves.items() if (each > 0).all() or (each < 0).all()][:1]
+    if not time and (found := [named[key] for key in _NAMES_OF_DATES if key in named]):
         return found[:1]
-    for name in free:
-        if _contradicts_the_order(sheet, name, series):
-            advice = "Name it as @time_column, or set @time_column='' to go by the rows' order"
-            raise sheet.doubt(f"{name} may be the time, but the rows are not in its order", advice)
-    return []
+    doubts = [name for name in free if _is_out_of_order(sheet, name, time, series)]
+    if doubts := doubts or ([] if time else _stalled(sheet, free, moves, series)):
+        raise sheet.doubt(
+            f"{doubts[0]} may be the time, but it does not rise from row to row",
+            "Set @time_column='' if the rows run from the oldest to the newest. If not, sort them, "
+            "or name the @time_column, and for several series the @group_column",
+        )
+    return time
 
 
-def _contradicts_the_order(sheet: Sheet, name: str, series: np.ndarray) -> bool:
-    """Tells whether a column may hold the time, by its name or its values, and is out of order."""
-    keys = sheet.sort_keys(name)
-    known = ~np.isnan(keys)
-    moves, gaps = (_gaps(keys[known], series[known], sort) for sort in (False, True))
-    falls, rises = (moves < 0).sum(), (moves > 0).sum()
-    if not falls or known.mean() < 0.5:
+def _stalled(sheet: Sheet, free: list[str], moves: dict, series: np.ndarray) -> list[str]:
+    """Returns the counts of time if at some row none rises, unless a cycle just starts again."""
+    counts = [name for name, each in moves.items() if (each > 0).sum() > 2 * (each < 0).sum()]
+    stalls = np.all([moves[name] <= 0 for name in counts], 0)
+    wraps = np.any([moves[name] < 0 for name in counts if folded(name) in _CYCLES], 0)
+    # A column that changes at just those rows names the series, unless it is the year.
+    others = (name for name in free if not sheet.mostly_matches(_LIKE_A_TIME, name))
+    ids = (sheet.floats(f"hash({sheet.cell(name)})") for name in others)
+    is_panel = (np.array_equal(_gaps(each, series, sort=False) != 0, stalls) for each in ids)
+    return counts if counts and stalls.any() and ((stalls & ~wraps).any() or any(is_panel)) else []
+
+
+def _is_out_of_order(sheet: Sheet, name: str, time: list[str], series: np.ndarray) -> bool:
+    """Tells whether a column looks like a time, and goes against `time` or else the rows' order."""
+    keys, rows = sheet.sort_keys(name), np.lexsort((*map(sheet.sort_keys, time), series))
+    rows = rows[~np.isnan(keys[rows])]
+    keys, series = keys[rows], series[rows]
+    moves, gaps = changes(keys, series), _gaps(keys, series)
+    falls, rises, plain = (moves < 0).sum(), (moves > 0).sum(), folded(name)
+    if not falls or 2 * len(rows) < sheet.count:
         return False
-    is_like = folded(name) in {*_NAMES_OF_STEPS} - {"t"}  # which may be a temperature
-    is_like |= sheet.mostly_matches(_LIKE_A_TIME, name) and not sheet.holds_numbers(name)
-    if gaps.all() and (is_like or np.isclose(gaps, np.median(gaps)).mean() > 0.5):
-        return True  # it tells the rows apart, and is named or spaced as times are
-    return bool(falls > 2 * rises if is_like else falls > 2 and not rises)
+    is_text = not sheet.holds_numbers(name)
+    if not is_text and any(low <= keys.min() and keys.max() <= high for low, high in _RANGES):
+        return True
+    if time:  # t may be a temperature
+        return falls > 2 * rises and plain in _NAMES_OF_STEPS and plain != "t"
+    if plain in _CYCLES or (is_text and sheet.mostly_matches(_LIKE_A_TIME, name)):
+        return 3 * falls > 2 * rises  # a cycle falls only as it starts again
+    is_even = np.isclose(gaps, np.median(gaps)).mean() > (0.95 if (keys % 1).any() else 0.5)
+    # A lap's time stays near its mean, and a clock's runs on from near 0.
+    if gaps.all() and (is_even or (plain == "time" and np.ptp(keys) > keys.min())):
+        return True
+    return falls > 2 * rises + 1 and (is_text or bool(re.search(_LIKE_A_NAME, plain)))
 
 
 def _without_gaps(
@@ -133,15 +154,16 @@ def read(sheet: Sheet, names: Sequence[str], series: np.ndarray, known: Any) -> 
         if stated is None and not known:
             _refuse_dates_of_digits(sheet, names[0], series, numbers)
         return Times(numbers, numbers)
-    readings = {spelling: sheet.dates(names, spelling) for spelling in dict.fromkeys(spellings)}
+    readings = {each: sheet.floats(as_date(sheet.cell(*names), each)) for each in spellings}
     fewest = min(readings.values(), key=lambda times: np.isnan(times).sum())
     sheet.refuse(names, np.isnan(fewest), f"it must be a date, spelt like the others; {advice}")
     whole = {spelling: times for spelling, times in readings.items() if not np.isnan(times).any()}
     best = stated or (earlier if earlier in whole else _without_gaps(sheet, names, series, whole))
-    if not sheet.mostly_matches(_table_cells.ZONE, *names):
+    if not sheet.mostly_matches(ZONE, *names):
         return Times(whole[best], whole[best], best)
     # Days and months go by the local calendar: Berlin's Monday begins on a Sunday in UTC.
-    local = sheet.dates(names, best, without_zones=True)
+    without_zones = rf"regexp_replace({sheet.cell(*names)}, '{ZONE}', '\1')"
+    local = sheet.floats(as_date(without_zones, best.removesuffix("%z")))
     local = np.where(np.isnan(local), whole[best], local)
     is_daily = np.ptp(local % DAY) == 0
     return Times(local if is_daily else whole[best], local, best, in_utc=not is_daily)
@@ -156,9 +178,11 @@ def order(sheet: Sheet, names: Sequence[str], series: np.ndarray, times: Times) 
         return rows
     is_allowed, gaps = np.zeros_like(repeats), _gaps(values, series)
     if times.spelling and not times.in_utc and ((gaps > 0) & (gaps <= HOUR)).any():
-        # Clocks go back between 23:00 on a Saturday and 04:00, in either hemisphere's autumn.
-        is_night = (values + HOUR - 3 * DAY) % (7 * DAY) < 5 * HOUR
-        is_allowed = is_night & np.isin(_table_clock.months(values) % 12 + 1, (3, 4, 9, 10, 11))
+        # Clocks go back once a year, between 23:00 and 04:00, in either hemisphere's autumn.
+        is_autumn = np.isin(_table_clock.months(values) % 12 + 1, (3, 4, 9, 10, 11))
+        is_night = (values + HOUR) % DAY < 5 * HOUR
+        apart = _gaps(values[repeats] // HOUR, series[repeats]) * HOUR
+        is_allowed = is_autumn & is_night & all(apart[apart > 0] > YEAR / 2)
         is_allowed[rows[1:]] &= ~repeats[rows[:-1]]
     sheet.refuse(
         names,
@@ -178,7 +202,7 @@ def of_setting(sheet: Sheet, text: str | None, spelling: str | None) -> float | 
     date = text + "-01-01" if re.fullmatch(r"\d{4}", text) else text
     for each in (spelling, "ISO", "%Y-%m") if spelling else ():
         each = "ISO" if re.match(r"\d{4}-\d\d-", date) else each
-        [(time,)] = sheet.fetch(f"SELECT {_table_cells.as_date(_table_cells.literal(date), each)}")
+        [(time,)] = sheet.fetch(f"SELECT {as_date(_table_cells.literal(date), each)}")
         if time is not None:
             return time
     wanted = "a date, as in 2001-01-31" if spelling else "a number, as the table has no dates"

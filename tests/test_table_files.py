@@ -46,9 +46,6 @@ OTHER_TEXTS = {
     "padded title": lambda text: "Sales,,\n,,\n" + text + ",,\n",
     "title with commas": lambda text: 'Sales, by day, in "euros, net\n' + text.replace(",", ";"),
     "title with the target": lambda text: "Sales, by day, by sky, in euros\n" + text,
-    "units": lambda text: text.replace("sales\n", "sales\n,,(EUR)\n"),
-    "no units": lambda text: text.replace("sales\n", "sales\n,,-\n"),
-    "tickers": lambda text: text.replace("sales\n", "sales\nTicker,AB,AB\nDate,,\n"),
     "empty rows": lambda text: text.replace("\n", "\n\n", 9).replace("\n", "\n  \n", 1),
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n", 30),
     "header": lambda text: text.replace("date,sky,sales", ", Sky ,SALES"),
@@ -86,6 +83,9 @@ REFUSED = {
     r"row 2 .* sales is '1.050'.* set decimal_mark": dict(sales=["950", "1.050"] * 30),
     r"sales is '1,200'.* set decimal_mark": dict(sales=["1,200"] * 60),
     r"sales is '1.200'.* set decimal_mark": dict(sales=["1.200"] * 60, rain=["0,5"] * 60),
+    r"sales is '5.589 €'.* set decimal_mark": dict(sales=["5.589 €"] * 60),
+    r"sales is '5.589'.* set decimal_mark": dict(sales=["5.589"] * 60, separator=";"),
+    r"row 1 .* sales is 'EUR'.* header has several rows": dict(sales=changed(SALES, 0, "EUR")),
     r"row 60 .* date is 'Total'": dict(date=changed(DAYS, 59, "Total")),
     r"date is '2021w00'.*date_format": spelt("%Yw%U"),
     r"row 6 .* '2021-01-01'.*group_column": dict(date=changed(DAYS, 5, DAYS[0])),
@@ -107,14 +107,17 @@ def test_what_cannot_be_read_is_refused_by_column_and_row(message):
         (dict(target="@sales"), "no column '@sales'"),
         (dict(separator=";;"), "must be one character"),
         (dict(separator=";"), "Its columns are: date,sales. Check .* separator"),
-        (dict(encoding="morse"), "encoding=morse is unknown"),
+        (dict(encoding="morse"), "not morse text; set encoding"),
         (dict(window=48), "at most 48 steps in a series, too few for window=48"),
         (dict(test_from="soon"), "must be a date"),
         (dict(test_from=1999), "No rows .* are left to train on"),
         (dict(time_column="sales"), "must differ"),
         (dict(data="absent.csv"), "not a file"),
-        (dict(data="latin.csv"), "cannot be read .* set encoding"),
-        (dict(data="long.csv"), "Line: 30002 .* 1,1,234.5 .* Found: 3"),
+        (dict(data="latin.csv"), "not UTF-8 text; set encoding, as in cp1252 or utf-16"),
+        (
+            dict(data="long.csv"),
+            "Line: 30002 .* 1,1,234.5 .* Found: 3.* more cells than the header",
+        ),
     ],
 )
 def test_bad_settings_and_files_are_refused(settings, message):
@@ -182,10 +185,11 @@ def test_a_parquet_file_keeps_its_types():
     write(separator=";", **spelt("%d.%m.%Y"), sales=list(map(in_german, SALES / 1000)))
     task = table(decimal_mark="comma", date_format="%d.%m.%Y")
     typed = "DATE '2021-01-01' + range::INT AS date, 1.600 AS sales, '0' || range % 3 AS shop"
+    typed += ", (range % 3 + 0.5)::VARCHAR AS price"
     duckdb.sql(f"SELECT {typed} FROM range(60)").write_parquet("table.parquet")
     found = forecasts(dataclasses.replace(task, data="table.parquet"))
     assert set(found["prediction"]) == {1.6} and found["date"][0] == np.datetime64("2021-01-02")
-    assert "shop (categories)" in table("table.parquet").describe()
+    assert "price, shop (categories)" in table("table.parquet").describe()
 
 
 @pytest.mark.parametrize("filler, count", [(-999, 1), (-200, 3), (-1, 3), (9999.9, 1), (65535, 2)])
@@ -198,6 +202,15 @@ def test_a_filler_is_not_taken_for_a_measurement(filler, count, column):
     for marker, gaps in (filler, count), ("nan", 0):
         rows = table(missing_value=marker)._rows
         assert np.isnan([rows.target, *rows.numbers]).sum() == gaps
+
+
+@pytest.mark.parametrize(
+    "filler, count, mean, deviation",
+    [(999.9, 4, 380, 5), (99, 4, 15, 8), (-99, 4, 0, 20), (65535, 4, 1e4, 1e3), (-32768, 1, 50, 5)],
+)
+def test_a_code_is_far_by_the_spread_of_the_other_values(filler, count, mean, deviation):
+    with pytest.raises(ValueError, match=f"missing_value={filler} if"):
+        table(write(sales=[*(SALES - 1200) / 9 * deviation + mean, *[filler] * count]))
 
 
 def test_two_fillers_do_not_hide_each_other():
@@ -218,6 +231,9 @@ ORDINARY = {
     "one spike": changed(SALES, 9, 90_000),
     "one refund": changed(SALES, 9, -300),
     "small counts from -1": np.arange(60) % 6 - 1,
+    "a salary among debits": np.where(np.arange(60) % 30, SALES - 1250, 2500),
+    "promotions": [0, 1, 2, 3, 5, 100] * 10,
+    "one count of 99": changed(np.arange(60) % 20, 9, 99),
     "on or off": np.arange(60) % 2 * 500,
     "prices with an offer": [9.99, 10.49, 9.49, 9.79, 4.99] * 12,
 }

@@ -39,6 +39,10 @@ TIMES = {
         dict(year=2000 + np.arange(60) // 4, quarter=[1, 2, 3, 4] * 15),
         "2013-07-01",
     ),
+    "year, quarter as floats": (
+        dict(year=2000.0 + np.arange(60) // 4, quarter=[1.0, 2.0, 3.0, 4.0] * 15),
+        "2013-07-01",
+    ),
     "year, month": (
         dict(month=[m.month for m in MONTHS], year=[m.year for m in MONTHS]),
         "1964-07-01",
@@ -108,6 +112,13 @@ OUT_OF_ORDER = {
     "shuffled": dict(x=SHUFFLED * 3600),
     "shuffled and uneven": dict(time=SHUFFLED**2),
     "falling within each year": dict(month=[*range(12, 0, -1)] * 5),
+    "two years": dict(yr=np.repeat([2021, 2020], 30), wk=[*range(30, 0, -1)] * 2),
+    "names of months": dict(x=[f"{month:%B}" for month in MONTHS[::-1]]),
+    "uneven seconds from 1970": dict(x=1_600_000_000 + SHUFFLED**2),
+    "against a step": dict(step=range(60), unix=1_600_000_000 - 3600 * np.arange(60)),
+    "series in turn": dict(week=np.arange(60) // 2),
+    "one series after another": dict(t=np.arange(60) % 30),
+    "a year of each series": dict(shop=np.arange(60) // 12, month=np.arange(60) % 12),
     "unknown dates": dict(x=[f"{day:%a %d of %b %Y}" for day in DAYS[::-1]]),
 }
 
@@ -120,11 +131,23 @@ def test_the_rows_order_is_not_the_time_against_a_column_that_may_be(name):
     assert_same(table(input_columns="", time_column="")._rows.target, SALES)
 
 
-def test_columns_that_do_not_speak_against_the_rows_order_are_inputs():
-    columns = dict(
-        id=range(60), hour=np.arange(60) % 24, lap_time=SALES[::-1], old=np.arange(60) < 9
-    )
-    assert "order of the rows" in table(write(**columns, sales=SALES)).describe()
+IN_ORDER = {
+    "counts": dict(id=range(60), hour=np.arange(60) % 24, old=np.arange(60) < 9),
+    "a falling stock": dict(stock=np.sort(SALES)[::-1]),
+    "laps": dict(time=SALES[::-1] + np.arange(60) / 1e4),
+    "months and days": dict(month=[day.month for day in DAYS], day=[day.day for day in DAYS]),
+    "months of years": dict(jahr=2000 + np.arange(60) // 12, month=np.arange(60) % 12),
+    "days without a year": dict(x=spelt("%d/%m")["date"]),
+    "across midnight": dict(
+        time=[f"{(23 + n // 30) % 24:02}:{2 * n % 60:02}:00" for n in range(60)]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IN_ORDER)
+def test_the_rows_order_stands_if_no_column_speaks_against_it(name):
+    task = table(write(**IN_ORDER[name], sales=SALES), input_columns="")
+    assert "order of the rows" in task.describe()
 
 
 @pytest.mark.parametrize("spelling, frequency", [("%G%V", "W-MON"), ("%y%m%d", "D"), ("%Y%j", "D")])
@@ -153,8 +176,7 @@ def open_on(days):
 CLOSURES = {
     "Sundays": open_on("Mon Tue Wed Thu Fri Sat"),
     "Fridays and Saturdays": open_on("Sun Mon Tue Wed Thu"),
-    "all but three days": open_on("Mon Wed Fri"),
-    "all but two days": open_on("Mon Thu"),
+    "all but three days": open_on("Mon Tue Thu"),
     "nights": HOURS[(HOURS.hour >= 8) & (HOURS.hour <= 21)][:71],
     "nights and weekends": OFFICE_HOURS[:121],
     "into summer time": OFFICE_HOURS.tz_localize("America/New_York")[:121],
@@ -211,17 +233,23 @@ def test_times_of_which_most_are_missing_are_asked_about():
     assert f"with {np.ptp(times) - 59} missing" in table(time_column="step").describe()
 
 
+YEARS = pd.date_range("2020-01-01", "2022-12-31")
 UNFIXED = {
     **{each: pd.date_range("2015-01-01", periods=60, freq=each) for each in ("SMS", "BME", "BYS")},
     "uneven": np.arange(60) ** 1.5,
+    "every other weekday": open_on("Mon Wed Fri"),
+    "closed each August": YEARS[YEARS.month != 8][:-122],
+    "every eighth day of a year": YEARS[YEARS.day_of_year % 8 == 1],
+    "lately open on Sundays": YEARS[(YEARS.day_of_week < 6) | (YEARS > "2022-09")],
 }
 
 
 @pytest.mark.parametrize("name", UNFIXED)
 def test_a_time_that_the_data_does_not_fix_is_left_empty(name):
     found = forecasts(rising(UNFIXED[name], "time"))
-    assert np.isnan(found["time"]).tolist() == [False] * 59 + [True]
-    assert _forecasts.Forecasts(found, False).as_csv().endswith(b"\n,1,future,,59\n")
+    last = len(UNFIXED[name]) - 1
+    assert np.isnan(found["time"]).tolist() == [False] * last + [True]
+    assert _forecasts.Forecasts(found, False).as_csv().endswith(b"\n,1,future,,%d\n" % last)
 
 
 @pytest.mark.parametrize("zone, hour", [("BST", 12), ("IST", 12), ("UTC", 12), ("Asia/Tokyo", 3)])
@@ -236,8 +264,11 @@ def test_local_time_has_an_hour_twice_when_clocks_go_back(frequency, direction):
     task = table(write(date=times.tz_localize(None)[::direction], sales=SALES[::direction]))
     assert "with 0 missing" in task.describe()
     assert_same(task._rows.target, SALES)
-    with pytest.raises(ValueError, match="another row has that time"):
-        rising(times.tz_localize(None) + pd.Timedelta(days=2))
+    local = times.tz_localize(None)
+    assert "with 0 missing" in rising(local - pd.Timedelta("2D 3h")).describe()  # as in Cairo
+    for other in local + pd.Timedelta("60D"), local.append(local + pd.Timedelta("7D")):
+        with pytest.raises(ValueError, match="another row has that time"):
+            rising(other)
 
 
 def test_a_stored_clock_of_weekdays_means_what_it_meant():
