@@ -100,6 +100,7 @@ def test_the_gru_is_flaxs():
 
 
 @each_parallel
+@pytest.mark.slow
 def test_a_sequence_at_once_agrees_with_its_steps_in_outputs_states_and_gradients(config):
     """The stream is longer than the Transformer's cache, and than two of DeltaNet's chunks."""
     config = dataclasses.replace(config, num_layers=1)

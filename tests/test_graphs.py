@@ -218,6 +218,7 @@ def played(task, training):
 
 
 @pytest.mark.parametrize("shape", [None, "tree"])
+@pytest.mark.slow
 def test_journeys_follow_the_models_policy_and_are_scored_by_their_length(shape):
     task = ShortestPath(
         graph=shape and shaped(shape), min_nodes=6, max_nodes=8, min_degree=1, max_length=3
@@ -256,6 +257,7 @@ def test_journeys_follow_the_models_policy_and_are_scored_by_their_length(shape)
 
 
 @pytest.mark.parametrize("planning_steps", [0, 2, 10])
+@pytest.mark.slow
 def test_hints_point_at_the_rings_of_a_search_from_the_goal(planning_steps):
     plain = ShortestPath(
         min_nodes=8, max_nodes=12, min_degree=1, rewired_share=0.3, planning_steps=planning_steps
@@ -361,6 +363,7 @@ def test_the_shipped_model_rides_the_underground():
 @pytest.mark.parametrize(
     "name, graph, least", [("inference", "family", 0.86), ("shortest_path", "underground", 0.56)]
 )
+@pytest.mark.slow
 def test_the_other_shipped_models_keep_their_scores_at_four_steps(name, graph, least):
     file = SHIPPED / f"dnc_{name}.npz"
     run = dnc.load(file)

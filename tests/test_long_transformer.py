@@ -31,6 +31,7 @@ def test_generating():
     assert whole == wide
 
 
+@pytest.mark.slow
 def test_feeding_back():
     task, params = Echoes(), random_params(WHOLE)
     batch = task.sample(np.random.default_rng(0), 4)

@@ -30,6 +30,7 @@ STEADY = dict(optimizer_epsilon=0.01)
 
 
 @pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
+@pytest.mark.slow
 def test_the_training_step_lowers_for_cuda(config):
     one = plan.make(config, TINY_TASK, short(1), 1).update
     objective = dataclasses.replace(one.objective, model=Runner(config, "auto", "gpu", (4, 5)))
@@ -83,6 +84,7 @@ def alone():
     ]
 
 
+@pytest.mark.slow
 def test_seeds_equal_separate_runs_and_resume_from_different_steps(alone, engine, device):
     dnc.train(
         TINY_LSTM, TINY_TASK, short(13, seed=4, device=device, **STEADY), "run/seed_4", quiet=True

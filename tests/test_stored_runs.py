@@ -118,6 +118,7 @@ def checkpoints(folder):
     return {file: file.read_bytes() for file in folder.rglob("*.npz")}
 
 
+@pytest.mark.slow
 def test_a_comparison_goes_on_without_training_again(tmp_path):
     folder = shutil.copytree(cases.FOLDER / "comparison", tmp_path / "comparison")
     before = checkpoints(folder)

@@ -55,6 +55,7 @@ OTHER_TEXTS = {
 
 
 @pytest.mark.parametrize("change", [*OTHER_CELLS, *OTHER_TEXTS, "parquet", "gzip"])
+@pytest.mark.slow
 def test_a_file_as_people_save_it_gives_the_same_windows(change):
     columns = dict(date=DAYS, sky=SKIES, sales=SALES)
     clean, name = table(write(**columns)), "table [1].csv"
@@ -194,6 +195,7 @@ def test_a_parquet_file_keeps_its_types():
 
 @pytest.mark.parametrize("filler, count", [(-999, 1), (-200, 3), (-1, 3), (9999.9, 1), (65535, 2)])
 @pytest.mark.parametrize("column", ["sales", "heat"])
+@pytest.mark.slow
 def test_a_filler_is_not_taken_for_a_measurement(filler, count, column):
     cells = [*SALES[:9], *[filler] * count, *SALES[9 + count :]]
     write(**dict(date=DAYS, sales=SALES) | {column: cells})

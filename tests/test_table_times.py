@@ -53,6 +53,7 @@ TIMES = {
 
 
 @pytest.mark.parametrize("name", TIMES)
+@pytest.mark.slow
 def test_the_time_is_found_unasked(name):
     columns, test_from = TIMES[name]
     task = table(write(**{key: cells[::-1] for key, cells in columns.items()}, sales=SALES[::-1]))
@@ -245,6 +246,7 @@ UNFIXED = {
 
 
 @pytest.mark.parametrize("name", UNFIXED)
+@pytest.mark.slow
 def test_a_time_that_the_data_does_not_fix_is_left_empty(name):
     found = forecasts(rising(UNFIXED[name], "time"))
     last = len(UNFIXED[name]) - 1

@@ -205,6 +205,7 @@ CALLS = {
     "name",
     ["step", "apply", *(pytest.param(n, marks=pytest.mark.slow) for n in ("unroll", "trace"))],
 )
+@pytest.mark.slow
 def test_every_change_is_seen_at_once(name, monkeypatch):
     params, factor = params_of(SMALL), [0.0]
 
@@ -283,6 +284,7 @@ def define(name, base=dnc.NTMConfig, factor=2):
 
 
 @pytest.mark.parametrize("name", ["Doubled", "NTMConfig", "ntm"])
+@pytest.mark.slow
 def test_a_checkpoint_needs_its_class_and_imports_nothing(name, cli, monkeypatch):
     config = define(name)
     save(config)
@@ -324,6 +326,7 @@ def test_a_checkpoint_with_only_a_name_gets_the_class_defined_last():
     assert provenance.find_class({"name": "Redefined"}) is kinds[-1]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_replaced_equations_is_refused(cli, monkeypatch):
     save(SMALL, "stock")
     with monkeypatch.context() as patch:

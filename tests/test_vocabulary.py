@@ -62,6 +62,7 @@ def scores_of_an_update_made_both_ways(config, params, task, skipping):
 
 
 @pytest.mark.parametrize("labels", [(), pytest.param((2,), marks=pytest.mark.slow)], ids=len)
+@pytest.mark.slow
 def test_an_update_and_its_scores_are_those_of_all_the_outputs(labels, skipping):
     scores = scores_of_an_update_made_both_ways(MODEL, guessing(), Scattered(labels), skipping)
     assert 0.05 < scores["accuracy"] < 0.95
