@@ -134,9 +134,11 @@ class Record:
         validated = _joined(self.validated, digests[parts == VALIDATION])
         return dataclasses.replace(self, trained=trained, validated=validated, **changes)
 
-    def cut_at(self, cuts: Cuts) -> tuple[Cuts, ...]:
-        """Returns all the cuts, with these as the present ones."""
-        return (*(each for each in self.cuts if each != cuts), cuts)
+    def cut_at(self, cuts: Cuts, digests: np.ndarray, ends: np.ndarray, count: int) -> "Record":
+        """Returns the record after a run on `count` items, with marks that end at these places."""
+        made = (*(each for each in self.cuts if each != cuts), cuts)
+        stride = self.stride_for(count)
+        return self.adding(digests, cuts.parts(ends), stride=stride, cuts=made, format_1=None)
 
     def __or__(self, later: "Record") -> "Record":
         """Returns all that either has met. The present split is that of `later`."""

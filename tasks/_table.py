@@ -225,13 +225,7 @@ class Table(DataSet):
         test_from = max([test_from, *following[met < TEST][-1:].tolist()])
         cuts = Cuts(float(times[0]), start, test_from, self._checksum(test_from))
         marks = self._marks(earlier)
-        return earlier.adding(
-            marks.digests,
-            cuts.parts(rows.times[marks.lasts]),
-            stride=earlier.stride_for(len(times)),
-            cuts=earlier.cut_at(cuts),
-            format_1=None,
-        )
+        return earlier.cut_at(cuts, marks.digests, rows.times[marks.lasts], len(times))
 
     def _part(self, name: str) -> np.ndarray:
         """Tells for each row whether the run's cuts put it in "train", "validation" or "test"."""

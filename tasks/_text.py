@@ -87,7 +87,7 @@ class Text(DataSet):
     target_kind = "class"
     goal = None
     causal = True
-    _kept = ("_tokens",)
+    _kept = "_tokens", "_marks_by_stride"
     length_settings: ClassVar[tuple[str, ...]] = ("passage_length",)
     presets: ClassVar[_base.Presets] = {
         "default": {
@@ -190,9 +190,14 @@ class Text(DataSet):
             raise _dataset.unknown_split(self.data)
         return made
 
+    @functools.cached_property
+    def _marks_by_stride(self) -> dict[int, tuple[Marks, Marks]]:
+        return {}
+
     def _marks(self, record: Record) -> tuple[Marks, Marks]:
-        stride = record.stride_for(len(self._tokens))
-        return _text_marks.of(self._tokens, self.vocabulary, stride)
+        if (stride := record.stride_for(len(self._tokens))) not in self._marks_by_stride:
+            self._marks_by_stride[stride] = _text_marks.of(self._tokens, self.vocabulary, stride)
+        return self._marks_by_stride[stride]
 
     def _recorded(self, earlier: Record) -> Record:
         """Returns the record after a run on this text. No cut moves back into an earlier part."""
@@ -207,13 +212,7 @@ class Text(DataSet):
             test_from = max(test_from, each.test_from, validation_from)
         cuts = Cuts(0, validation_from, test_from, self._checksum(test_from))
         marks = Marks(*map(np.concatenate, zip(*self._marks(earlier), strict=True)))
-        return earlier.adding(
-            marks.digests,
-            cuts.parts(marks.lasts),
-            stride=earlier.stride_for(count),
-            cuts=earlier.cut_at(cuts),
-            format_1=None,
-        )
+        return earlier.cut_at(cuts, marks.digests, marks.lasts, count)
 
     def resuming(self, stored: Stored) -> Self:
         kept = stored["vocabulary"]
@@ -221,7 +220,7 @@ class Text(DataSet):
 
     def for_training(self, earlier: Record) -> Self:
         task = self.with_record(self._recorded(earlier))
-        task._scored("validation")  # which refuses now, and not at the first report
+        task._validation  # noqa: B018 (it refuses now, and not at the first report)
         return task
 
     @functools.cached_property
@@ -280,14 +279,23 @@ class Text(DataSet):
         tokens = self._tokens[places].astype(np.int32)
         return _base.Batch(tokens[:, :-1], tokens[:, 1:], (places[:, 1:] > 0).astype(np.float32))
 
-    def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
-        """Yields passages in which each character of "validation" or "test" is a target once."""
+    def _laid_out(self, split: str) -> tuple[np.ndarray, np.ndarray, int]:
+        """Returns which characters are scored, where their passages start, and where they end."""
         scored = self._scored(split)
-        if split == "test":
-            _dataset.note_left_out(self._asked[1:] == TEST, scored, "characters")
         first, end = int(scored.argmax()), len(scored) - int(scored[::-1].argmax())
         starts = np.arange(first, end, self.passage_length)
-        starts = starts[np.logical_or.reduceat(scored[:end], starts)]
+        return scored, starts[np.logical_or.reduceat(scored[:end], starts)], end
+
+    @functools.cached_property
+    def _validation(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """Kept, or every report would pass over the whole text."""
+        return self._laid_out("validation")
+
+    def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
+        """Yields passages in which each character of "validation" or "test" is a target once."""
+        scored, starts, end = self._validation if split == "validation" else self._laid_out(split)
+        if split == "test":
+            _dataset.note_left_out(self._asked[1:] == TEST, scored, "characters")
         starts = starts[_base.spread(len(starts), limit)]
         passages = functools.partial(self._passages, scored=scored, end=end)
         for start in range(0, len(starts), _HELD_OUT_BATCH):

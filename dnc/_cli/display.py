@@ -77,10 +77,11 @@ def ending(run: Run) -> str:
     hows = {"finished": f"Reached --{limit}", "stalled": f"Ran out of --patience={train.patience}"}
     how = hows.get(run.outcome, run.outcome.capitalize())
     scores = callbacks.summary({k: v for k, v in run.scores.items() if k not in ("loss", "stage")})
-    where = f"the curriculum's stage {run.scores['stage']} alone" if "stage" in run.scores else ""
-    where = f"validation of {where}" if where else "validation"
-    held_out = f" This last checkpoint, on {where}: {scores}."
-    held_out = held_out if scores and run.outcome != "diverged" else ""
+    where = "validation"
+    if "stage" in run.scores:
+        where += f" of the curriculum's stage {run.scores['stage']} alone"
+    is_scored = scores and run.outcome != "diverged"
+    held_out = f" This last checkpoint, on {where}: {scores}." if is_scored else ""
     cost = f"{run.sequences:,} sequences and {run.seconds:.1f} s"
     return f"{how} at step {run.step}, after {cost}.{held_out}"
 
