@@ -12,7 +12,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES = Path("dnc/_kernel/src")
+SOURCES = Path("dnc/_kernel/cpu")
 # No -ffast-math: a NaN must pass through, and the process's floating-point mode must stay.
 FLAGS = ["-std=c++17", "-O2", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
 # One library for each instruction set, so that no wide instruction leaks into a narrower build.
@@ -41,7 +41,7 @@ def kernels() -> list[Extension]:
         Extension(
             f"dnc._kernel._{name}",
             [(SOURCES / "kernel.cc").as_posix()],
-            depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+            depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
             define_macros=[("DNC_SOURCES", digest)],
             extra_compile_args=[*FLAGS, *flags, "-pthread", "-isystem", str(include)],
             extra_link_args=["-pthread"],

@@ -21,9 +21,9 @@ import common
 from absl import app, flags
 
 import dnc
+from dnc._checkpoints.log import Row
 from dnc._cli.compare import SUITE
-from dnc._comparing import report
-from dnc._storage.log import Row
+from dnc._compare import report
 
 _FOLDER = flags.DEFINE_string("folder", "runs/comparison", "Where runs and scores are kept.")
 _DOCS = common.ROOT / "docs"

@@ -19,8 +19,8 @@ import yardstick
 from absl import app, flags
 
 import dnc
-from dnc._checks import UserError
-from dnc._scoring import devices
+from dnc._runtime import devices
+from dnc._util.checks import UserError
 
 _DEVICE = flags.DEFINE_string("device", "gpu", "The device to check: gpu, gpu:N or cpu.")
 _BATCHES = flags.DEFINE_list("batches", ["16", "256", "2048"], "The batch sizes to time.")

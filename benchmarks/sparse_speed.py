@@ -12,7 +12,7 @@ import yardstick
 from matplotlib.figure import Figure
 
 import dnc
-from dnc._models import shapes
+from dnc._runtime import shapes
 
 # The paper's controller, heads and words.
 SIZE = yardstick.Size(

@@ -20,10 +20,11 @@ import numpy as np
 from absl import app
 
 import dnc
-from dnc import _machine, _trees
-from dnc._scoring.scorer import Scorer
-from dnc._training import plan, recipes
+from dnc._evaluation.scorer import Scorer
+from dnc._recipes import recipes
+from dnc._training import plan
 from dnc._training.schedule import Position
+from dnc._util import machine, trees
 
 _CORES = 1, 4, 8, 16, 32
 _SEEDS = range(5)
@@ -51,7 +52,7 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
     """Takes the workers in turn, so that every other one lands an update while each computes."""
     update, feed, cores = made.update, made.feed, made.placement.threads
     params = dnc.init(update.objective.model.config, jax.random.key(seed))
-    shared, first = np.array(_trees.ravel(params)), update.optimizer.init(params)
+    shared, first = np.array(trees.ravel(params)), update.optimizer.init(params)
     streams = [feed.stream(seed, worker, 0) for worker in range(cores)]
     carries = [update.start(first, seed, worker, 0, batch=0) for worker in range(cores)]
     in_flight: collections.deque[tuple[Any, Any]] = collections.deque()
@@ -59,7 +60,7 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
 
     def score(stage: int, limit: int | None) -> dict[str, Any]:
         task = feed.stages[stage]
-        weights = _trees.unravel(shared.copy(), update.shapes)
+        weights = trees.unravel(shared.copy(), update.shapes)
         return scorer(weights, task, task.scored("validation", limit), "validation")
 
     for turn in itertools.count():
@@ -124,7 +125,7 @@ def main(_: Sequence[str]) -> None:
     trials = [Trial(task, "dnc", cores) for task in _TASKS for cores in _CORES]
     trials += [Trial(task, "ntm", cores) for task in _TASKS for cores in (1, _CORES[-1])]
     context = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(_machine.usable_cores(), context) as pool:
+    with concurrent.futures.ProcessPoolExecutor(machine.usable_cores(), context) as pool:
         results = dict(zip(trials, pool.map(simulate, trials), strict=True))
     header = "Task", "Model", "Cores", "Batch", "ms an update", "Solved", "Updates", "Sooner"
     table = common.table(header, _rows(results))

@@ -11,8 +11,14 @@ import importlib
 from types import ModuleType
 
 from dnc import addressing, losses, tasks
-from dnc._compare import compare
-from dnc._comparing.report import Comparison
+from dnc._checkpoints.files import load, save
+from dnc._checkpoints.run import Run
+from dnc._checkpoints.sonnet import from_sonnet
+from dnc._compare.compare import compare
+from dnc._compare.report import Comparison
+from dnc._evaluation.evaluation import evaluate, play
+from dnc._evaluation.generation import generate
+from dnc._evaluation.prediction import predict
 from dnc._models import (
     DeltaNetConfig,
     DNCConfig,
@@ -25,16 +31,10 @@ from dnc._models import (
     SDNCConfig,
     TransformerConfig,
 )
-from dnc._models.sonnet import from_sonnet
-from dnc._models.sparse import SparseWeights
-from dnc._running import apply, apply_with_state, init, initial_state, step, trace, unroll
-from dnc._scoring.evaluation import evaluate, play
-from dnc._scoring.generation import generate
-from dnc._scoring.prediction import predict
-from dnc._storage.files import load, save
-from dnc._storage.run import Run
-from dnc._storage.settings import TrainConfig
-from dnc._training.recipes import recipe
+from dnc._models.memory.sparse import SparseWeights
+from dnc._recipes.recipes import recipe
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime.running import apply, apply_with_state, init, initial_state, step, trace, unroll
 from dnc._training.train import train, train_seeds
 
 __version__ = "0.3.0"

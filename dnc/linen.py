@@ -5,8 +5,8 @@ from typing import Any
 from flax import linen
 from jax.typing import ArrayLike
 
-from dnc import _layer
 from dnc._models.base import ModelConfig, State
+from dnc._runtime import flax_layer
 
 __all__ = ["Layer"]
 
@@ -47,7 +47,7 @@ class Layer(linen.Module):
 
     def initialize_carry(self, rng: object, input_shape: tuple[int, ...]) -> State:
         """Returns the initial state for one step's inputs, [*batch, input]. It needs no key."""
-        return _layer.first_carry(self.config, self.weights, input_shape)
+        return flax_layer.first_carry(self.config, self.weights, input_shape)
 
     def __call__(
         self,
@@ -71,8 +71,8 @@ class Layer(linen.Module):
         """
         config = self.config
         deterministic = self.deterministic if deterministic is None else deterministic
-        drops = not deterministic and _layer.needs_key(config, self.weights)
-        return _layer.run(
+        drops = not deterministic and flax_layer.needs_key(config, self.weights)
+        return flax_layer.run(
             config,
             self.weights,
             inputs,

@@ -17,7 +17,7 @@ import optax
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from dnc._checks import UserError
+from dnc._util.checks import UserError
 from dnc.tasks import Batch, Task, _base
 from dnc.tasks._adapter import Adapted
 

@@ -7,8 +7,8 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc import _arguments, _layer, _running
 from dnc._models.base import ModelConfig, Params, State
+from dnc._runtime import arguments, flax_layer, running
 
 __all__ = ["Cell", "Layer"]
 
@@ -22,8 +22,8 @@ class _Model(nnx.Module):
             if rngs is None:
                 raise ValueError(f"{missing} parameters.")
             params = config.init(rngs.params())
-        params = _arguments.params(config, params)
-        drops = _layer.needs_key(config, params)
+        params = arguments.params(config, params)
+        drops = flax_layer.needs_key(config, params)
         if drops and rngs is None:
             raise ValueError(f"{missing} dropout.")
         self.config, self.deterministic = config, False
@@ -53,7 +53,7 @@ class _Model(nnx.Module):
         """Returns the initial state for one step's inputs, of shape [*batch, input]."""
         if carry_init is not None:
             raise ValueError("The model sets its own initial state; pass initial_carry instead.")
-        return _layer.first_carry(self.config, self.params, input_shape)
+        return flax_layer.first_carry(self.config, self.params, input_shape)
 
 
 class Layer(_Model):
@@ -113,7 +113,7 @@ class Layer(_Model):
         `dnc.apply_with_state`. The other arguments override the layer's own, for this call.
         """
         deterministic = self.deterministic if deterministic is None else deterministic
-        return _layer.run(
+        return flax_layer.run(
             self.config,
             self.params,
             inputs,
@@ -174,7 +174,7 @@ class Cell(_Model, nnx.RNNCellBase):
         params, batch = self.params, inputs.shape[:-1]
 
         def step(state: State, x: Array, key: Array | None) -> tuple[State, Array]:
-            return _running.step(self.config, params, state, x, key=key)
+            return running.step(self.config, params, state, x, key=key)
 
         batched = step
         for _ in batch:

@@ -1,15 +1,20 @@
 """Training data, in NumPy. Any class that meets `Task` trains like those here."""
 
-from dnc.tasks._arrays import ArrayFile, Arrays
-from dnc.tasks._babi import Babi
 from dnc.tasks._base import BaseTask, Batch, Task
-from dnc.tasks._context_free import (
+from dnc.tasks.algorithmic.associative_recall import AssociativeRecall
+from dnc.tasks.algorithmic.copy import Copy
+from dnc.tasks.algorithmic.mqar import MQAR
+from dnc.tasks.algorithmic.ngrams import NGrams
+from dnc.tasks.algorithmic.priority_sort import PrioritySort
+from dnc.tasks.algorithmic.repeat_copy import RepeatCopy
+from dnc.tasks.babi.task import Babi
+from dnc.tasks.chomsky.context_free import (
     BracketedArithmetic,
     ReverseString,
     SolveEquation,
     StackManipulation,
 )
-from dnc.tasks._context_sensitive import (
+from dnc.tasks.chomsky.context_sensitive import (
     BinaryAddition,
     BinaryMultiplication,
     BucketSort,
@@ -18,18 +23,13 @@ from dnc.tasks._context_sensitive import (
     OddsFirst,
     SquareRoot,
 )
-from dnc.tasks._copy import Copy
-from dnc.tasks._inference import Inference
-from dnc.tasks._mqar import MQAR
-from dnc.tasks._ngrams import NGrams
-from dnc.tasks._recall import AssociativeRecall
-from dnc.tasks._regular import CycleNavigation, EvenPairs, ModularArithmetic, Parity
-from dnc.tasks._repeat_copy import RepeatCopy
-from dnc.tasks._shortest_path import ShortestPath
-from dnc.tasks._sort import PrioritySort
-from dnc.tasks._table import Table
-from dnc.tasks._text import Text
-from dnc.tasks._traversal import Traversal
+from dnc.tasks.chomsky.regular import CycleNavigation, EvenPairs, ModularArithmetic, Parity
+from dnc.tasks.data.arrays.task import ArrayFile, Arrays
+from dnc.tasks.data.table.task import Table
+from dnc.tasks.data.text.task import Text
+from dnc.tasks.graphs.inference import Inference
+from dnc.tasks.graphs.shortest_path import ShortestPath
+from dnc.tasks.graphs.traversal import Traversal
 
 __all__ = [
     "MQAR",

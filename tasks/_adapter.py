@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dnc import _checks, _machine
-from dnc._checks import UserError
+from dnc._util import checks, machine
+from dnc._util.checks import UserError
 from dnc.tasks import _base
 from dnc.tasks._base import BaseTask, Batch, Task
 
@@ -36,8 +36,8 @@ class Adapted(BaseTask):
         for name in _OPTIONAL:
             if hasattr(task, name):
                 setattr(self, name, getattr(task, name))
-        _checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
-        _checks.integers(self, "feedback_steps", "least_slots", least=0)
+        checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
+        checks.integers(self, "feedback_steps", "least_slots", least=0)
         self.length_flag = _base.length_flag(task)
         feeds_back = getattr(self.feed_back, "__func__", None) is not BaseTask.feed_back
         owners = (task, *(kind for kind in type(task).__mro__ if kind is not BaseTask))
@@ -88,7 +88,7 @@ class Adapted(BaseTask):
 
     def sample_in_parts(self, rng: np.random.Generator, count: int) -> Iterator[Batch]:
         """Yields so many sequences: in one batch, if there is room for that."""
-        return _machine.in_parts(lambda rows: self.sample(rng, len(rows)), range(count))
+        return machine.in_parts(lambda rows: self.sample(rng, len(rows)), range(count))
 
     def _check_masked(self, batch: Batch) -> None:
         """NumPy's masked arrays may hide padding and targets that do not count, but no more."""

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dnc import _checks, _machine
-from dnc._checks import UserError
+from dnc._util import checks, machine
+from dnc._util.checks import UserError
 
 # Preset -> "all", a model or an optimizer -> settings. See `dnc.recipe`.
 Presets = dict[str, dict[str, dict[str, Any]]]
@@ -202,7 +202,7 @@ def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> B
     channels = (1 if tokens else task.input_size) + task.output_size + 1
     needed = 12.0 * batch_size * time * channels
     advice = f"lower {length_flag(task)}" + (" or @batch_size" if batch_size > 1 else "")
-    _machine.require_memory(needed, f"A batch of {time:,} steps", advice)
+    machine.require_memory(needed, f"A batch of {time:,} steps", advice)
     labels = task.target_kind == "class"
     return Batch(
         inputs=(
@@ -261,7 +261,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
     """Returns a data path that a checkpoint can use from any folder. An empty one stays empty."""
     if not isinstance(path, str | os.PathLike | None):
         raise UserError(f"The data must be the path of a file, not a {type(path).__name__}.")
-    return str(_checks.path(path).absolute()) if path else ""
+    return str(checks.path(path).absolute()) if path else ""
 
 
 def errors(batch: Batch, outputs: np.ndarray, scale: ArrayLike = 1.0) -> dict[str, float]:

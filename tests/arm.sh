@@ -18,4 +18,4 @@ arm_python() { qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu python/bi
 
 CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ arm_python setup.py --quiet build_ext --inplace
 # qemu cannot start a second Python, and the `c++` that a test calls would build for the host.
-arm_python -m pytest -n 0 tests/test_parity.py tests/test_kernel.py -k "not floating_point_mode" "$@"
+arm_python -m pytest -n 0 tests/kernel/test_parity.py tests/kernel/test_kernel.py -k "not floating_point_mode" "$@"

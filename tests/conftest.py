@@ -16,9 +16,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 
-from dnc._cli import compare, evaluate, runtime, train
+from dnc._cli import compare, evaluate, startup, train
 from dnc._kernel import library
-from dnc._scoring import devices
+from dnc._runtime import devices
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -63,7 +63,7 @@ def own_folders(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs a command in this process, and returns its exit code, its output and its errors."""
-    monkeypatch.setattr(runtime, "start", lambda *_: None)
+    monkeypatch.setattr(startup, "start", lambda *_: None)
 
     def run(command, *arguments):
         capsys.readouterr()

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 import dnc
-from dnc import _trees
-from dnc._models import shapes, sparse
+from dnc._models.memory import sparse
+from dnc._runtime import shapes
+from dnc._util import trees
 from dnc.tasks import Batch
 
 ROOT = Path(__file__).parent.parent
@@ -118,7 +119,7 @@ def normal(*shape, seed=1, dtype=np.float32):
 
 def assert_close(actual, expected, tolerance):
     """Compares pytrees, leaf by leaf, relative to each expected leaf's largest value."""
-    have, need = _trees.named_leaves(actual), _trees.named_leaves(expected)
+    have, need = trees.named_leaves(actual), trees.named_leaves(expected)
     assert have.keys() == need.keys()
     for name, leaf in need.items():
         leaf = np.asarray(leaf)

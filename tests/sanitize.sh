@@ -14,7 +14,7 @@ digest=$(python dnc/_kernel/sources.py)
 build() {
   g++ -std=c++17 -O1 -g1 -fPIC -shared -pthread -fsanitize=address,undefined -fno-sanitize-recover=all \
     -Wall -Wextra -Werror -Wno-psabi -isystem "$include" -DDNC_SOURCES="$digest" \
-    dnc/_kernel/src/kernel.cc -o "dnc/_kernel/_$1.sanitized.so" "${@:2}"
+    dnc/_kernel/cpu/kernel.cc -o "dnc/_kernel/_$1.sanitized.so" "${@:2}"
 }
 # Plain vector code stands in for the wide builds, whose masked loads the sanitizer cannot see.
 builds=()
@@ -27,6 +27,6 @@ for pid in "${builds[@]}"; do wait "$pid"; done
 # takes memory of its own.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 DNC_REQUIRE_KERNEL=1 PYTHONPATH="$copy" \
-  python -m pytest tests/test_parity.py tests/test_kernel.py -q --capture=sys -m "" \
-  tests/test_sparse.py::test_the_kernel_takes_a_state_that_names_slots_that_are_not_there \
+  python -m pytest tests/kernel/test_parity.py tests/kernel/test_kernel.py -q --capture=sys -m "" \
+  tests/models/test_sparse.py::test_the_kernel_takes_a_state_that_names_slots_that_are_not_there \
   -k "not (failed_allocation or agrees_with_the_core or saturation or links_are_not)" "$@"

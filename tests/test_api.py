@@ -54,9 +54,9 @@ def test_the_api_and_the_flags_match_the_snapshot():
         "dnc.addressing",
         "dnc.nnx",
         "dnc.linen",
-        "dnc._running",
-        "dnc._models.sparse",
-        "dnc._training.recipes",
+        "dnc._runtime.running",
+        "dnc._models.memory.sparse",
+        "dnc._recipes.recipes",
         "dnc.losses",
     ],
 )

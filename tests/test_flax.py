@@ -20,9 +20,9 @@ from helpers import (
     random_params,
     random_state,
 )
-from test_baselines import DELTANET, GRU, TRANSFORMER
-from test_composites import Wrapped
-from test_variants import Register
+from models.test_baselines import DELTANET, GRU, TRANSFORMER
+from models.test_composites import Wrapped
+from runtime.test_variants import Register
 
 import dnc
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA, MODELS, SHIPPED, normal, random_params, write_graph
 
 import dnc
-from dnc.tasks import _episodes, _graph_questions
+from dnc.tasks.graphs import episodes, questions
 
 plot = pytest.importorskip("dnc.plot", exc_type=ImportError)
 matplotlib = pytest.importorskip("matplotlib")
@@ -175,13 +175,13 @@ def ring_question():
     ring = write_graph([(f"${i}$", "on", f"${(i + 1) % 6}$") for i in range(6)])
     question = dnc.tasks.Traversal(graph=ring).ask("$4$", "on", "on")
     steps = question.named(question.expected)
-    return question, _graph_questions.Answer(steps, True, steps)
+    return question, questions.Answer(steps, True, steps)
 
 
 def reading_the_walk():
     """A model that writes step t into slot t, and reads the query and the walk's edges."""
     question, _ = ring_question()
-    shown = _episodes.decode(question.batch.inputs[0]).tolist()
+    shown = episodes.decode(question.batch.inputs[0]).tolist()
     writes, reads = np.eye(11)[:, None], np.zeros((11, 2, 11))
     reads[[9, 10], 1, list(map(shown.index, question.expected.tolist()))] = 1
     reads[[8, 9], 0, [7, 8]] = 1
@@ -212,7 +212,7 @@ def test_a_ring_is_drawn_as_a_ring_with_its_route():
 
 def test_a_graph_of_one_node_is_drawn():
     question = dnc.tasks.Traversal(graph=write_graph([("a", "x", "a")])).ask("a", "x")
-    (axes,) = plot.route(question, _graph_questions.Answer([("a", "x", "a")] * 2, True, [])).axes
+    (axes,) = plot.route(question, questions.Answer([("a", "x", "a")] * 2, True, [])).axes
     assert [text.get_text() for text in axes.texts] == ["a", "", "1, 2"]
 
 
@@ -279,7 +279,7 @@ ODD_PLOTS = {
     "comparison": (lambda _: [dnc.Comparison([COMPARED.rows[0] | dict(task=ODD, model=ODD)])], 2),
     "reading": (lambda history: [history, [ODD, *"bcde?-"], ["no", "yes"]], 2),
     "sentences": (lambda history: [history, [ODD, *"b.de?-"], ["no", "yes"]], 1),
-    "route": (lambda _: [odd_walk()[1], _graph_questions.Answer([], False, [])], 1),
+    "route": (lambda _: [odd_walk()[1], questions.Answer([], False, [])], 1),
     "edges_read": (lambda _: odd_walk(), 2),
 }
 

@@ -14,12 +14,14 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import dnc
-from dnc._checks import UserError
+from dnc._checkpoints import checkpoint
+from dnc._checkpoints.run import Snapshot
 from dnc._cli import evaluate, pictures, train
-from dnc._scoring import scorer
-from dnc._storage import checkpoint
-from dnc._storage.run import Snapshot
-from dnc.tasks import TASKS, _stories, _text_files
+from dnc._evaluation import scorer
+from dnc._util.checks import UserError
+from dnc.tasks import TASKS
+from dnc.tasks.babi import stories as _stories
+from dnc.tasks.data import text_files
 
 seeded = settings(
     max_examples=150,
@@ -138,7 +140,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=10).map
 @example(b"9" * 5000 + b" Mary went home.")
 def test_any_babi_file_is_read_or_refused(data):
     try:
-        stories = _stories.parse(_text_files.decode(data, "qa1"), "qa1")
+        stories = _stories.parse(text_files.decode(data, "qa1"), "qa1")
     except UserError as refusal:
         assert str(refusal).startswith("qa1")
     else:

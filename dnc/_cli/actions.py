@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from dnc._checks import SettingError, literal
-from dnc._cli import display, terminal, trying
+from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints.run import Run, Snapshot
+from dnc._cli import display, dry_run, terminal
 from dnc._cli.pictures import Pictures, trace
+from dnc._evaluation import evaluation, generation, prediction
 from dnc._models import MemoryConfig
-from dnc._scoring import evaluation, generation, prediction
-from dnc._storage import checkpoint, files
-from dnc._storage.run import Run, Snapshot
-from dnc._training import recipes
-from dnc.tasks import ArrayFile, Babi, Table, Text, _stories, _text_files
+from dnc._recipes import recipes
+from dnc._util.checks import SettingError, literal
+from dnc.tasks import ArrayFile, Babi, Table, Text
 from dnc.tasks._adapter import Adapted
-from dnc.tasks._dataset import DataSet
-from dnc.tasks._graphs import GraphTask
+from dnc.tasks.babi import stories as _stories
+from dnc.tasks.data import text_files
+from dnc.tasks.data.dataset import DataSet
+from dnc.tasks.graphs.base import GraphTask
 
 Result = tuple[dict[str, Any], str]
 _MOST_SLOTS_UNASKED = 1024  # with temporal links, a question's time grows as the cube of its steps
@@ -68,9 +70,9 @@ def _story_text(story: str) -> str:
     if story == "-":
         if sys.stdin.isatty():
             terminal.note("Type a story with questions, then Ctrl-D (Ctrl-Z on Windows).")
-        return _text_files.decode(sys.stdin.buffer.read(), "The story")
+        return text_files.decode(sys.stdin.buffer.read(), "The story")
     if os.path.isfile(story):  # noqa: PTH113 (Path.is_file raises for text as long as a story)
-        return _text_files.read(Path(story))
+        return text_files.read(Path(story))
     if "?" not in story:
         said = literal(repr(story))
         raise SettingError(f"@story={said} is neither a file nor a story with a question mark.")
@@ -119,8 +121,8 @@ def ask(
                 f"part of the graph, or set @memory_size={steps}."
             )
         run = _with_slots(run, steps)
-    played = trying.play(run, question.task, question.batch, kernel)
-    answer = question.answer(played, trying.outputs(run, played.inputs, kernel))
+    played = dry_run.play(run, question.task, question.batch, kernel)
+    answer = question.answer(played, dry_run.outputs(run, played.inputs, kernel))
     lines = display.route(answer.steps)
     if answer.correct:
         lines.append("That is right.")

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from dnc import _checks
 from dnc._cli import command, slurm, terminal
+from dnc._util import checks
 
 _HEARTBEAT_SECONDS = 20
 _JOIN_SECONDS = 120
@@ -32,16 +32,16 @@ class Cluster:
 
     def __post_init__(self) -> None:
         if self.num_processes is not None:
-            _checks.integers(self, "num_processes")
+            checks.integers(self, "num_processes")
         missing = [name for name, value in vars(self).items() if value is None]
         needs_all = not (self.is_from_slurm or self.num_processes == 1)
         if needs_all and 0 < len(missing) < len(vars(self)):
-            raise _checks.SettingError(f"Several hosts need @{missing[0]} too.")
+            raise checks.SettingError(f"Several hosts need @{missing[0]} too.")
         if self.process_id is not None:
-            _checks.integers(self, "process_id", least=0, most=self.size - 1)
+            checks.integers(self, "process_id", least=0, most=self.size - 1)
         host, _, port = (self.coordinator_address or "host:1").rpartition(":")
         if not (host and port.isdecimal() and len(port) < 6 and 0 < int(port) < 2**16):
-            raise _checks.SettingError(
+            raise checks.SettingError(
                 f"@coordinator_address={self.coordinator_address} must be HOST:PORT."
             )
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from absl import flags
 
-from dnc._checks import SettingError, SettingWarning, UserError
 from dnc._cli import terminal
-from dnc._training import recipes
+from dnc._recipes import recipes
+from dnc._util.checks import SettingError, SettingWarning, UserError
 from dnc.tasks import TASKS, _adapter
 
 Settings = dict[str, Any]

@@ -12,13 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dnc import _checks, _compare
-from dnc._checks import SettingError
-from dnc._cli import command, runtime, terminal
+from dnc._cli import command, startup, terminal
+from dnc._compare import compare
 from dnc._models import MODELS
-from dnc._storage.settings import TrainConfig, check_device
+from dnc._recipes.train_config import TrainConfig, check_device
+from dnc._util import checks
+from dnc._util.checks import SettingError
 from dnc.tasks import TASKS
-from dnc.tasks._formal import FormalTask
+from dnc.tasks.chomsky.base import FormalTask
 
 SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
 
@@ -77,7 +78,7 @@ def _numbers(name: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
         return list(map(kind, _entries(text)))
     except ValueError:
         raise SettingError(
-            f"@{name}={_checks.literal(text)} must be numbers, with commas between."
+            f"@{name}={checks.literal(text)} must be numbers, with commas between."
         ) from None
 
 
@@ -87,12 +88,12 @@ def _from_file(path: Path, name: str) -> Any:
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, path)
         if not (spec and spec.loader and path.is_file()):
-            raise _checks.UserError(f"There is no Python file {path}.")
+            raise checks.UserError(f"There is no Python file {path}.")
         sys.path.append(str(path.resolve().parent))  # it may import the files beside it
         sys.modules[module_name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[module_name])
     if not hasattr(sys.modules[module_name], name):
-        raise _checks.UserError(f"{path} defines no {name!r}.")
+        raise checks.UserError(f"{path} defines no {name!r}.")
     return getattr(sys.modules[module_name], name)
 
 
@@ -104,7 +105,7 @@ def _named(flag: str, text: str) -> dict[str, Any]:
         if entry.endswith(".py"):
             raise SettingError(f"@{flag} names only the file {entry}; write {entry}:NAME.")
         if colon:
-            pairs.append((name, _from_file(_checks.path(file), name)))
+            pairs.append((name, _from_file(checks.path(file), name)))
         elif flag == "tasks" and entry.lower() == "chomsky":
             pairs += [(task, task) for task in SUITE]
         else:
@@ -126,10 +127,10 @@ def _main(given: command.Settings) -> None:
     if request.lengths is not None:
         given["lengths"] = _numbers("lengths", request.lengths.lower().replace("none", ""), int)
     check_device(device := given.get("device", "auto"))
-    runtime.start(device, given.get("workers", 1) if given.get("strategy") == "sync" else 1)
+    startup.start(device, given.get("workers", 1) if given.get("strategy") == "sync" else 1)
     models, tasks = _named("models", request.models), _named("tasks", request.tasks)
     try:
-        _compare.compare(models, tasks, request.folder, **given)
+        compare.compare(models, tasks, request.folder, **given)
     except (KeyboardInterrupt, SystemExit):  # the trainer turns SIGTERM into the second
         terminal.note("Interrupted. Run the same command to go on.")
         raise

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dnc._cli import trying
-from dnc._machine import NoRoomError
-from dnc._storage.run import Run
+from dnc._checkpoints.run import Run
+from dnc._cli import dry_run
 from dnc._training import callbacks
+from dnc._util.machine import NoRoomError
 from dnc.tasks import Task, _base
 from dnc.tasks._adapter import Adapted
-from dnc.tasks._dataset import DataSet
+from dnc.tasks.data.dataset import DataSet
 
 _WIDTH = 36
 _CHANNELS = 12
@@ -27,7 +27,7 @@ def sample(run: Run, task: Task) -> str:
     row = int(batch.mask.sum(1).argmax())
     inputs = batch.inputs[row, None, : _base.lengths_of(batch.mask)[row]]
     try:
-        outputs = trying.outputs(run, inputs, run.train_config.kernel)
+        outputs = dry_run.outputs(run, inputs, run.train_config.kernel)
     except NoRoomError:  # the run has ended well, and this is only a glimpse of it
         return ""
     steps = np.flatnonzero(batch.mask[row])[:_WIDTH]

@@ -13,15 +13,15 @@ from typing import Any
 
 import jax
 
-from dnc import _checks
-from dnc._cli import actions, command, runtime, terminal
+from dnc._checkpoints import checkpoint, files, log
+from dnc._checkpoints.run import Run
+from dnc._cli import actions, command, startup, terminal
 from dnc._cli.pictures import Pictures
 from dnc._models import MemoryConfig, TransformerConfig
-from dnc._scoring import devices
-from dnc._storage import checkpoint, files, log
-from dnc._storage.run import Run
-from dnc._storage.settings import check_device
-from dnc._training import recipes
+from dnc._recipes import recipes
+from dnc._runtime import devices
+from dnc._runtime.devices import check_device
+from dnc._util import checks
 from dnc.tasks import TASKS
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
@@ -91,27 +91,25 @@ class Request:
 
     def __post_init__(self) -> None:
         if not self.checkpoint_dir:
-            raise _checks.SettingError(
+            raise checks.SettingError(
                 "@checkpoint_dir is needed: a run's folder or a checkpoint file."
             )
         check_device(self.device)
         if self.plot_format and not self.plots:
-            raise _checks.SettingError("@plot_format needs @plots, a folder to write into.")
+            raise checks.SettingError("@plot_format needs @plots, a folder to write into.")
         for action in _OPTIONS:
             if getattr(self, action) is None and (idle := list(self.options_of(action))):
-                raise _checks.SettingError(f"@{idle[0]} needs @{action}.")
+                raise checks.SettingError(f"@{idle[0]} needs @{action}.")
         names = "lengths", "story", "question", "predict", "generate", "export"
         asked = [name for name in names if getattr(self, name) is not None]
         if self.plots and (self.predict or self.export or self.generate is not None):
             asked.append("plots")
         if len(asked) > 1:
-            raise _checks.SettingError(
+            raise checks.SettingError(
                 f"@{asked[0]} does not go with @{asked[1]}; run them in turn."
             )
         if self.lengths is not None and not re.fullmatch(_NUMBERS, self.lengths):
-            raise _checks.SettingError(
-                f"@lengths={self.lengths} must be numbers, such as 20,40,80."
-            )
+            raise checks.SettingError(f"@lengths={self.lengths} must be numbers, such as 20,40,80.")
 
     def options_of(self, action: str) -> dict[str, Any]:
         """Returns those of an action's own flags that were given."""
@@ -135,19 +133,19 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
     if not request.other_equations:
         stored.check_equations(config, files.OTHER_EQUATIONS)
     if name not in TASKS:
-        raise _checks.UserError(
+        raise checks.UserError(
             f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
         )
     if request.task not in (None, name):
-        raise _checks.SettingError(
+        raise checks.SettingError(
             f"@task={request.task} contradicts the checkpoint, which is for {name}."
         )
     recipes.refuse_others(given, name, model, TASKS[name])
     if given.get("graph") and (idle := [n for n in given if n.endswith(("_nodes", "_degree"))]):
-        raise _checks.SettingError(f"@{idle[0]} is for random graphs; drop it, or drop @graph.")
+        raise checks.SettingError(f"@{idle[0]} is for random graphs; drop it, or drop @graph.")
     if request.memory_size is not None:
         if not isinstance(config, MemoryConfig | TransformerConfig):
-            raise _checks.SettingError(f"@memory_size does not apply to the model {model}.")
+            raise checks.SettingError(f"@memory_size does not apply to the model {model}.")
         config = dataclasses.replace(config, memory_size=request.memory_size)
     return stored.logged_run(config, stored.changed_task(given))
 
@@ -189,7 +187,7 @@ def _perform(request: Request, given: command.Settings) -> actions.Result:
 
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
-    runtime.start(request.device)
+    startup.start(request.device)
     with jax.default_device(devices.find(request.device)[0]):
         result, text = _perform(request, given)
     terminal.say(json.dumps(log.finite(result)) if request.json else text)

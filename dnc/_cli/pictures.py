@@ -7,15 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _checks, _encoding, _running, _trees
-from dnc._checks import SettingError
-from dnc._cli import trying
-from dnc._models import MemoryConfig, SAMConfig, equations
-from dnc._scoring import footprint, runner
-from dnc._storage.run import Run
+from dnc._checkpoints.run import Run
+from dnc._cli import dry_run
+from dnc._models import MemoryConfig, SAMConfig
+from dnc._objective import footprint, runner
+from dnc._runtime import encoding, equations, running
+from dnc._util import checks, trees
+from dnc._util.checks import SettingError
 from dnc.tasks import Babi, Batch, Text, _base
 from dnc.tasks._adapter import Adapted
-from dnc.tasks._graph_questions import Answer, Question
+from dnc.tasks.graphs.questions import Answer, Question
 
 # What matplotlib takes: for its canvases, and for each value in an image.
 _CANVAS_BYTES = 100e6
@@ -23,14 +24,14 @@ _BYTES_A_VALUE = 48
 _CHARACTERS_DRAWN = 200
 
 
-def trace(run: Run, inputs: np.ndarray) -> _running.History:
+def trace(run: Run, inputs: np.ndarray) -> running.History:
     """Returns every step of a sequence, unless that and its pictures would not fit."""
     config = run.config
     if isinstance(config, SAMConfig) and equations.is_stock(config):  # it uses a slot a step
         config = runner.with_at_most(config, len(inputs))
-    function = functools.partial(_running.trace, config)
-    inputs = np.asarray(_encoding.for_model(run.config, inputs[None])[0])
-    parts = _trees.named_leaves(jax.eval_shape(function, run.params, inputs))
+    function = functools.partial(running.trace, config)
+    inputs = np.asarray(encoding.for_model(run.config, inputs[None])[0])
+    parts = trees.named_leaves(jax.eval_shape(function, run.params, inputs))
     drawn = sum(part.size for name, part in parts.items() if not re.search("link|memory$", name))
     if isinstance(config, SAMConfig):  # its weights are drawn over all slots
         drawn += len(inputs) * config.memory_size * (1 + config.num_read_heads)
@@ -47,18 +48,18 @@ class Pictures:
     def __init__(self, location: str, formats: str) -> None:
         self._formats = dict.fromkeys(name.strip(" .").lower() for name in formats.split(","))
         for name in self._formats:
-            _checks.choice("plot_format", name, ("png", "pdf", "svg"))
+            checks.choice("plot_format", name, ("png", "pdf", "svg"))
         try:
             from dnc import plot
         except ImportError:
             raise SettingError("@plots needs matplotlib: pip install '.[plot]'.") from None
-        self._plot, self._folder = plot, _checks.path(location)
+        self._plot, self._folder = plot, checks.path(location)
         self._figures: dict[str, Any] = {}
 
     def of_run(self, run: Run, batch: Batch) -> None:
         """Draws the learning curve, and what the model does with a batch's longest sequence."""
         plot, figures, task = self._plot, self._figures, Adapted(run.task)  # type: ignore[arg-type]
-        batch = jax.tree.map(np.asarray, trying.play(run, task, batch))
+        batch = jax.tree.map(np.asarray, dry_run.play(run, task, batch))
         lengths = _base.lengths_of(batch.mask)
         if isinstance(run.task, Text):  # a whole passage could not be made out
             lengths = lengths.clip(max=_CHARACTERS_DRAWN)
@@ -81,7 +82,7 @@ class Pictures:
             scores = [name for name in names if name and run.metrics[-1].get(name) is not None]
             figures["learning"] = plot.learning_curves({"training": run}, ["loss", *scores[:1]])
 
-    def of_reading(self, history: _running.History, inputs: np.ndarray, task: Babi) -> None:
+    def of_reading(self, history: running.History, inputs: np.ndarray, task: Babi) -> None:
         """Draws where a bAbI model reads when it answers."""
         symbols = [task.vocabulary[channel] for channel in inputs.argmax(-1)]
         self._figures["reading"] = self._plot.reading(history, symbols, task.vocabulary)

@@ -3,7 +3,7 @@
 import os
 import re
 
-from dnc._checks import SettingError
+from dnc._util.checks import SettingError
 
 # JAX finds the coordinator and this process's number only if all of these are set.
 _OF_A_STEP = "SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID"

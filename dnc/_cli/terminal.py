@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
-from dnc._checks import printable
+from dnc._util.checks import printable
 
 # A pipe or a socket that was closed, a terminal that hung up, and Windows' word for a closed pipe.
 _NO_READER = errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EINVAL

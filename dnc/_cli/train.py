@@ -13,16 +13,17 @@ from pathlib import Path
 
 import jax
 
-from dnc import _checks
-from dnc._cli import command, display, runtime, terminal
+from dnc._checkpoints import checkpoint, files
+from dnc._cli import command, display, startup, terminal
 from dnc._cli.cluster import Cluster, joined
 from dnc._models import MODELS
 from dnc._models.base import Params
-from dnc._scoring import devices
-from dnc._storage import checkpoint, files
-from dnc._storage.settings import TrainConfig
-from dnc._training import hosts, recipes
+from dnc._recipes import recipes
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime import devices
+from dnc._training import hosts
 from dnc._training.train import MOST_SEEDS, train, train_seeds
+from dnc._util import checks
 from dnc.tasks import TASKS
 
 
@@ -59,7 +60,7 @@ class Request:
 
     def __post_init__(self) -> None:
         if self.seeds is not None:
-            _checks.integers(self, "seeds", most=MOST_SEEDS)
+            checks.integers(self, "seeds", most=MOST_SEEDS)
 
 
 def make_command() -> command.Command:
@@ -77,17 +78,17 @@ def _earlier(request: Request) -> checkpoint.Stored | None:
     """Returns the checkpoint to resume from: the folder's own, or its first seed's."""
     if not request.checkpoint_dir:
         return None
-    folder = _checks.path(request.checkpoint_dir)
+    folder = checks.path(request.checkpoint_dir)
     single, several = (
         list(folder.glob(checkpoint.FILE)),
         list(folder.glob(f"seed_*/{checkpoint.FILE}")),
     )
     if single and request.seeds:
-        raise _checks.SettingError(
+        raise checks.SettingError(
             f"{folder} holds a single run; drop @seeds, or use another folder."
         )
     if several and not single and not request.seeds:
-        raise _checks.SettingError(
+        raise checks.SettingError(
             f"{folder} holds several seeds; pass @seeds={len(several)} to resume."
         )
     if not single + several:
@@ -101,11 +102,11 @@ def _fine_tuned(
 ) -> recipes.Recipe:
     """Returns the recipe of a new run. Its source's model and task keep their settings."""
     if source.model["name"] not in MODELS:
-        raise _checks.UserError(
+        raise checks.UserError(
             f"{source.path} has a model of your own; fine-tune it with dnc.train(params=...)."
         )
     if not request.task and source.task["name"] not in TASKS:
-        raise _checks.SettingError(f"{source.path} has a task of your own; name a @task.")
+        raise checks.SettingError(f"{source.path} has a task of your own; name a @task.")
     task, model = request.task or source.task["name"], request.model or source.model["name"]
     kept: command.Settings = {}
     if task == source.task["name"] and task in TASKS:
@@ -137,7 +138,7 @@ def _resumed(
     stored.refuse_change("task", request.task or task, task)
     stored.refuse_change("model", request.model or model, model)
     if task not in TASKS or model not in MODELS:
-        raise _checks.UserError(
+        raise checks.UserError(
             f"{stored.path} has a task or model of your own; resume it in Python."
         )
     recipes.refuse_others(given, task, model, TASKS[task], MODELS[model], TrainConfig)
@@ -187,7 +188,7 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
 def _main(given: command.Settings) -> None:
     request, cluster = command.take(Request, given), command.take(Cluster, given)
     if request.list_devices:
-        runtime.list_devices()
+        startup.list_devices()
         return
     if given.get("data"):
         terminal.say(f"Reading {given['data']}.")
@@ -212,7 +213,7 @@ def _main(given: command.Settings) -> None:
 
     shards = (settings.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
     workers = settings.workers or 1
-    runtime.start(settings.device, workers if shards else 1, cluster.size)
+    startup.start(settings.device, workers if shards else 1, cluster.size)
     with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
         devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:

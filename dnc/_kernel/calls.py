@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dnc import _machine
 from dnc._kernel import library
+from dnc._util import machine
 
 # Multiplications that repay the waking of another thread.
 _WORK_FOR_A_THREAD = 2**20
 # It is part of the key of JAX's caches, so that a function is traced again when it changes.
 _most_cores = jax.make_user_context(None)
-_usable_cores = functools.cache(_machine.usable_cores)
+_usable_cores = functools.cache(machine.usable_cores)
 
 
 def at_most(count: int | None) -> contextlib.AbstractContextManager[Any]:

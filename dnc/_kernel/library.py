@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dnc._checks import UserError
 from dnc._kernel import sources
+from dnc._util.checks import UserError
 
 # Each build, by the floats in its vectors. setup.py makes those that suit the platform.
 BUILDS = {"avx512": 16, "avx2": 8, "portable": 4}

@@ -24,8 +24,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import ad, batching, mlir
 
-from dnc import _trees
 from dnc._kernel import calls, links
+from dnc._util import trees
 
 Program = calls.Program | links.Program
 Operands = Any  # those of the program
@@ -298,7 +298,7 @@ def run(
         demanded: Raise an error, where the definition would take over.
         operands: The arrays.
     """
-    leaves, tree = jax.tree.flatten(_trees.vary_together(operands))
+    leaves, tree = jax.tree.flatten(trees.vary_together(operands))
     return _results.bind(*leaves, model=_Model(program, definition, demanded, tree))
 
 

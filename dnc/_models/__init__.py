@@ -1,16 +1,16 @@
-"""The models, one to a file, and what they are made of."""
+"""The equations of the models, in pure JAX for one sequence."""
 
 from dnc._models.base import ModelConfig
-from dnc._models.deltanet import DeltaNetConfig
-from dnc._models.dnc import DNCConfig
-from dnc._models.gru import GRUConfig
-from dnc._models.lstm import LSTMConfig
-from dnc._models.memory import MemoryConfig
+from dnc._models.baselines.deltanet import DeltaNetConfig
+from dnc._models.baselines.gru import GRUConfig
+from dnc._models.baselines.lstm import LSTMConfig
+from dnc._models.baselines.transformer import TransformerConfig
+from dnc._models.memory.base import MemoryConfig
+from dnc._models.memory.dnc import DNCConfig
+from dnc._models.memory.ntm import NTMConfig
+from dnc._models.memory.sam import SAMConfig
+from dnc._models.memory.sdnc import SDNCConfig
 from dnc._models.network import NetworkConfig
-from dnc._models.ntm import NTMConfig
-from dnc._models.sam import SAMConfig
-from dnc._models.sdnc import SDNCConfig
-from dnc._models.transformer import TransformerConfig
 
 __all__ = [
     "MODELS",

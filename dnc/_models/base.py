@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from jax import Array
 
-from dnc import _checks
-from dnc._models import backends, scan
+from dnc._runtime import backends, scan
+from dnc._util import checks
 
 Params: TypeAlias = Any  # a pytree of arrays
 State: TypeAlias = Any  # a pytree of arrays
@@ -21,7 +21,7 @@ def _refuse_lost_defaults(model: Any) -> None:
         if field.default is dataclasses.MISSING or inspect.ismemberdescriptor(value):  # a slot
             continue
         if value not in [field.default]:
-            raise _checks.UserError(
+            raise checks.UserError(
                 f"{model.__name__}.{field.name} = {value!r} would have no effect, as a field has "
                 "that name. To change the field's default, give it a type annotation, and the "
                 "class @dataclasses.dataclass(frozen=True, kw_only=True). Otherwise, rename it."
@@ -34,7 +34,7 @@ def _refuse_hidden_methods(config: object) -> None:
         for name, member in vars(kind).items():
             is_method = inspect.isfunction(member) and name not in fields and name[:2] != "__"
             if is_method and not callable(value := getattr(config, name)):
-                raise _checks.UserError(
+                raise checks.UserError(
                     f"{type(config).__name__}.{name} = {value!r} hides the method "
                     f"{kind.__name__}.{name}; give it another name."
                 )
@@ -53,7 +53,7 @@ class ModelConfig(abc.ABC):
     output_size: int = 5
 
     def __post_init__(self) -> None:
-        _checks.integers(self, "input_size", "output_size")
+        checks.integers(self, "input_size", "output_size")
         _refuse_lost_defaults(type(self))
         _refuse_hidden_methods(self)
 
@@ -73,7 +73,7 @@ class ModelConfig(abc.ABC):
         `key` is a fresh random key in training, and None otherwise. A model that works on whole
         sequences may leave this out, and override `apply_with_state`.
         """
-        raise _checks.UserError(
+        raise checks.UserError(
             f"{type(self).__name__} has no step method, so it cannot run one step at a time. "
             "Write one, or write apply_with_state and call dnc.apply."
         )

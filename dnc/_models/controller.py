@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from dnc import _checks, _trees
 from dnc._models import layers
 from dnc._models.base import Params, State
 from dnc._models.network import NetworkConfig
+from dnc._util import checks, trees
 
 # Sonnet adds this on every step, so that a new LSTM starts out remembering.
 _FORGET_BIAS = 1.0
@@ -54,8 +54,8 @@ class ControllerConfig(NetworkConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.signed_number(self, "forget_gate_offset")
-        _checks.number(self, "controller_init_scale")
+        checks.signed_number(self, "forget_gate_offset")
+        checks.number(self, "controller_init_scale")
 
     @property
     def _recurrent(self) -> bool:
@@ -87,7 +87,7 @@ class ControllerConfig(NetworkConfig):
 
     def initial_controller(self, params: Params) -> State:
         """Returns zeros for each layer, from its weights. A feed-forward layer has no state."""
-        zeros = jnp.zeros(self.hidden_size, _trees.float_type(params))
+        zeros = jnp.zeros(self.hidden_size, trees.float_type(params))
         state = LSTMState(hidden=zeros, cell=zeros) if self._recurrent else None
         return (state,) * self.num_layers
 

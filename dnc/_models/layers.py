@@ -11,7 +11,7 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
 
-from dnc._models import deferring
+from dnc._runtime.fast_scan import deferring
 
 Layer = dict[str, Array]
 # The parts of an interface vector, in order: name -> (shape, activation).

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from dnc import _checks
 from dnc._models import layers
 from dnc._models.base import ModelConfig, Params
+from dnc._util import checks
 
 # Layers, heads and shifts are Python loops, and compile time grows with them.
 MOST_UNROLLED = 256
@@ -41,11 +41,11 @@ class NetworkConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _checks.integers(self, "hidden_size")
-        _checks.integers(self, "num_layers", most=MOST_UNROLLED)
+        checks.integers(self, "hidden_size")
+        checks.integers(self, "num_layers", most=MOST_UNROLLED)
         if self.clip_value is not None:
-            _checks.number(self, "clip_value", zero=True)
-        _checks.integers(self, "token_embedding_size", "backward_size", least=0)
+            checks.number(self, "clip_value", zero=True)
+        checks.integers(self, "token_embedding_size", "backward_size", least=0)
 
     @property
     def step_input_size(self) -> int:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from dnc._checks import SettingError, UserError
-from dnc._scoring.packing import Packing, round_up
-from dnc._storage.settings import TrainConfig
+from dnc._objective.packing import Packing, round_up
+from dnc._recipes.train_config import TrainConfig
+from dnc._util.checks import SettingError, UserError
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
-from dnc.tasks._array_encoding import Encoding
+from dnc.tasks.data.arrays.encoding import Encoding
 
 _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3

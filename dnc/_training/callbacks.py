@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from dnc._checks import SettingError, UserError, printable
-from dnc._storage.checkpoint import BEST_FILE
-from dnc._storage.folder import Folder
-from dnc._storage.log import Row
-from dnc._storage.run import Run, Snapshot, on_device
+from dnc._checkpoints.checkpoint import BEST_FILE
+from dnc._checkpoints.folder import Folder
+from dnc._checkpoints.log import Row
+from dnc._checkpoints.run import Run, Snapshot, on_device
+from dnc._util.checks import SettingError, UserError, printable
 
 _SHOWN = {
     "held_out_loss": "held out {:.4g}",

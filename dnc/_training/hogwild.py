@@ -14,14 +14,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from dnc import _machine, _trees
 from dnc._kernel import race
-from dnc._models import backends
-from dnc._scoring.compiling import OncePerShape
+from dnc._runtime import backends
 from dnc._training.batches import Feed
 from dnc._training.monitor import Monitor
 from dnc._training.placement import Placement
 from dnc._training.update import Carry, Update
+from dnc._util import machine, trees
+from dnc._util.compiling import OncePerShape
 
 _MOST_COPIES_WAITING = 4
 # Others may be waiting for a turn to end, for a shape that it compiled.
@@ -42,7 +42,7 @@ class Turns:
         is_pooled = options["jax_cpu_enable_async_dispatch"]
         self.seconds = _LONGEST_POOLED_TURN_SECONDS if is_pooled else _LONGEST_TURN_SECONDS
         # Workers that queued for the pool would read the parameters late, and so would not race.
-        would_queue = is_pooled and placement.threads > _machine.usable_cores()
+        would_queue = is_pooled and placement.threads > machine.usable_cores()
         is_debugged = any(options[name] for name in _DEBUGGING)
         self._build = None if isinstance(build, str) or would_queue or is_debugged else build
         size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
@@ -85,13 +85,13 @@ class Race:
     def __init__(self, turns: Turns, feed: Feed, monitor: Monitor) -> None:
         self.turns, self.update, self.feed, self.monitor = turns, turns.update, feed, monitor
         self.train, self.first = monitor.run.train_config, monitor.run.step
-        self.board = race.Board(_trees.ravel(monitor.run.params), self.first, monitor.intervals)
+        self.board = race.Board(trees.ravel(monitor.run.params), self.first, monitor.intervals)
         self.optimizer: Sequence[Any] = monitor.start.optimizer
         self.pauses: dict[int, tuple[Any, float]] = {}  # by step: any weights, and the time
         self.halt, self.wake = threading.Event(), threading.Event()
 
     def _copy(self) -> Any:
-        params = _trees.unravel(self.board.parameters.copy(), self.update.shapes)
+        params = trees.unravel(self.board.parameters.copy(), self.update.shapes)
         return params, list(map(np.asarray, self.optimizer)), []  # a resume draws new batches
 
     def _work(self, worker: int) -> None:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from dnc._checks import UserError
+from dnc._util.checks import UserError
 
 
 def is_leader() -> bool:

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dnc._storage import log
-from dnc._storage.files import HeldOpenError
-from dnc._storage.run import Run, Snapshot
+from dnc._checkpoints import log
+from dnc._checkpoints.files import HeldOpenError
+from dnc._checkpoints.run import Run, Snapshot
 from dnc._training import hosts
 from dnc._training.callbacks import Callback, Report
 from dnc._training.clock import Clock

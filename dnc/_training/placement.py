@@ -4,10 +4,10 @@ import dataclasses
 
 import jax
 
-from dnc import _machine
-from dnc._checks import SettingError, UserError
-from dnc._scoring.devices import broken_gpu, find
-from dnc._storage.settings import TrainConfig
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime.devices import broken_gpu, find
+from dnc._util import machine
+from dnc._util.checks import SettingError, UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Placement:
 
 def place(train: TrainConfig, seeds: int) -> Placement:
     """Returns the placement for a run of so many seeds."""
-    hosts, cores = jax.process_count(), _machine.usable_cores()
+    hosts, cores = jax.process_count(), machine.usable_cores()
     if train.strategy == "hogwild" and (seeds > 1 or hosts > 1):
         raise SettingError("@strategy=hogwild is for one seed on one host; use sync.")
     if seeds > 1 and hosts > 1:

@@ -8,21 +8,24 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from dnc import _encoding, losses
-from dnc._checks import SettingError
-from dnc._models import MemoryConfig, ModelConfig, NetworkConfig, shapes
-from dnc._scoring import devices, evaluation, footprint
-from dnc._scoring.feedback import Feedback
-from dnc._scoring.footprint import Footprint
-from dnc._scoring.objective import Objective
-from dnc._scoring.runner import Runner
-from dnc._storage import checkpoint
-from dnc._storage.settings import TrainConfig
-from dnc._training import callbacks, hosts, optimizers
+from dnc import losses
+from dnc._checkpoints import checkpoint
+from dnc._evaluation import evaluation
+from dnc._models import MemoryConfig, ModelConfig, NetworkConfig
+from dnc._objective import footprint
+from dnc._objective.feedback import Feedback
+from dnc._objective.footprint import Footprint
+from dnc._objective.objective import Objective
+from dnc._objective.runner import Runner
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime import devices, encoding, shapes
+from dnc._training import callbacks, hosts
 from dnc._training.batches import Feed
+from dnc._training.optimizers import optimizers
 from dnc._training.placement import Placement, place
 from dnc._training.schedule import Schedule
 from dnc._training.update import AXIS, Update
+from dnc._util.checks import SettingError
 from dnc.tasks import Task
 
 # Settings in which the hosts of one run may differ.
@@ -68,7 +71,7 @@ def make(
     if train.grow_memory and not isinstance(config, MemoryConfig):
         raise SettingError("@grow_memory needs a model with a memory_size.")
     if train.chunk_length:
-        _encoding.refuse_streaming(config)
+        encoding.refuse_streaming(config)
         if whole.feedback_steps:
             raise SettingError("@chunk_length does not apply to a task that feeds outputs back.")
     placement = place(train, seeds)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dnc._checks import UserError
-from dnc._storage.run import Record
-from dnc._storage.settings import TrainConfig
+from dnc._checkpoints.run import Record
+from dnc._recipes.train_config import TrainConfig
+from dnc._util.checks import UserError
 
 MOST_DROPPED_IN_A_ROW = 50
 # However rare the reports, a run that has diverged is noticed within this many updates.

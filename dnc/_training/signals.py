@@ -5,7 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from dnc._storage.run import Run
+from dnc._checkpoints.run import Run
 
 _REQUESTS = signal.SIGINT, signal.SIGTERM
 _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none

@@ -15,18 +15,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dnc import _arguments, _checks, _trees
-from dnc._checks import UserError
+from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints.folder import Folder
+from dnc._checkpoints.run import Record, Run, Snapshot
 from dnc._models.base import ModelConfig, Params
-from dnc._scoring import devices
-from dnc._storage import checkpoint, files
-from dnc._storage.folder import Folder
-from dnc._storage.run import Record, Run, Snapshot
+from dnc._runtime import arguments, devices
 from dnc._training import hosts
-from dnc._training.optimizers import Optimizer
+from dnc._training.optimizers.optimizers import Optimizer
 from dnc._training.schedule import Schedule, is_same_rank
-from dnc.tasks import TASKS, Task, _held_out
-from dnc.tasks._dataset import DataSet
+from dnc._util import checks, trees
+from dnc._util.checks import UserError
+from dnc.tasks import TASKS, Task
+from dnc.tasks.data import held_out
+from dnc.tasks.data.dataset import DataSet
 
 _LEVEL = "xla_backend_optimization_level"
 
@@ -61,18 +62,18 @@ def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_ne
         return task
     devices.find(device)  # JAX's first start must be here, where a failure is named
     name, resumed = checkpoint.describe(task)["name"], []
-    earlier = _held_out.Record() if is_new else task.trained_on
+    earlier = held_out.Record() if is_new else task.trained_on
     for path in (folder / checkpoint.FILE for folder in folders if folder):
         if data := hosts.from_leader(functools.partial(_bytes_of, path)):
             stored = checkpoint.Stored(data, path).task
             if stored["name"] == name and name not in TASKS:
-                resumed.append(_held_out.Record.of(stored["settings"].get("trained_on")))
+                resumed.append(held_out.Record.of(stored["settings"].get("trained_on")))
             elif stored["name"] == name:
                 task = task.resuming(stored["settings"])
                 resumed.append(task.trained_on)
     task = task.for_training(functools.reduce(operator.or_, resumed, earlier))
     if any(each != task.trained_on for each in resumed if each.trained and not each.format_1):
-        _checks.warn(
+        checks.warn(
             "The data or its split has changed since this run was last trained. What it was "
             "trained on is still not held out, but later scores may be of other data than earlier."
         )
@@ -90,11 +91,11 @@ def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Calla
     if isinstance(given, Run | str | os.PathLike):
         kind = type(given).__name__
         raise UserError(f"params must be a pytree, such as dnc.load(path).params, not a {kind}.")
-    params = jax.tree.map(lambda x: np.array(x, np.float32), _arguments.params(config, given))
-    named = _trees.named_leaves(params)
+    params = jax.tree.map(lambda x: np.array(x, np.float32), arguments.params(config, given))
+    named = trees.named_leaves(params)
     if bad := [name for name, leaf in named.items() if not np.isfinite(leaf).all()]:
         raise UserError(f"These starting parameters are not finite: {', '.join(bad)}.")
-    hosts.require_same(str(zlib.crc32(_trees.ravel(params))))
+    hosts.require_same(str(zlib.crc32(trees.ravel(params))))
     return lambda seed: params
 
 

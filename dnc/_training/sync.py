@@ -13,12 +13,12 @@ import optax
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from dnc import _trees
-from dnc._scoring.compiling import OncePerShape
 from dnc._training.batches import Feed, Stream
 from dnc._training.monitor import Monitor
 from dnc._training.placement import Placement
 from dnc._training.update import AXIS, Carry, Update
+from dnc._util import trees
+from dnc._util.compiling import OncePerShape
 
 # Updates in one dispatch to an accelerator. On a CPU, a dispatch costs too little to share.
 _UPDATES_A_DISPATCH = 10
@@ -119,7 +119,7 @@ class Lockstep:
             carry = self.start(
                 monitor.start.optimizer, seed, 0, run.step, run.step, monitor.start.chunk
             )
-            starts.append((_trees.ravel(run.params), carry))
+            starts.append((trees.ravel(run.params), carry))
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
 
         def upcoming() -> tuple[_Stretch, ...]:
@@ -158,7 +158,7 @@ class Lockstep:
                 fetched = [np.asarray(sent.losses)[seed, : sent.updates] for sent in waiting[seed]]
                 sequences = sum(sent.sequences for sent in waiting[seed])
                 weights = (
-                    _trees.unravel(flat[seed], self.shapes),
+                    trees.unravel(flat[seed], self.shapes),
                     [x[seed] for x in carry.optimizer],
                     [x[seed] for x in jax.tree.leaves(carry.chunk)],
                 )

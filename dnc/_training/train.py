@@ -12,20 +12,20 @@ from typing import Any
 
 import optax
 
-from dnc import _checks
+from dnc._checkpoints import history
+from dnc._checkpoints.run import Run, on_device
+from dnc._evaluation.scorer import Scorer, Scores
 from dnc._models import ModelConfig
 from dnc._models.base import Params
-from dnc._scoring.scorer import Scorer, Scores
-from dnc._storage import history
-from dnc._storage.run import Run, on_device
-from dnc._storage.settings import TrainConfig
+from dnc._recipes.train_config import TrainConfig
 from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
 from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
+from dnc._util import checks
 from dnc.losses import Loss
 from dnc.tasks import Task
-from dnc.tasks._dataset import DataSet
+from dnc.tasks.data.dataset import DataSet
 
 MOST_SEEDS = 256
 Location = str | os.PathLike[str] | None
@@ -44,7 +44,7 @@ def _train(
     callbacks: Callbacks,
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
-        raise _checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
+        raise checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
     ask = of_user(callbacks)
     given, task = task, history.informed(task, params)
     task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
@@ -115,7 +115,7 @@ def _own_settings(config: ModelConfig) -> TrainConfig:
 
 
 def _path(location: Location, *below: str) -> Path | None:
-    return None if location is None else _checks.path(location).joinpath(*below)
+    return None if location is None else checks.path(location).joinpath(*below)
 
 
 def train(
@@ -186,7 +186,7 @@ def train_seeds(
     own. One that diverges, or that a callback stops, ends alone with that `outcome`. The rest is as
     `train`.
     """
-    _checks.integers(types.SimpleNamespace(seeds=seeds), "seeds", most=MOST_SEEDS)
+    checks.integers(types.SimpleNamespace(seeds=seeds), "seeds", most=MOST_SEEDS)
     settings = train_config or _own_settings(config)
     numbers = range(settings.seed, settings.seed + seeds)
     paths = {seed: _path(checkpoint_dir, f"seed_{seed}") for seed in numbers}

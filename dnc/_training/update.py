@@ -13,12 +13,12 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from dnc import _trees
-from dnc._models import shapes
 from dnc._models.base import Params, State
-from dnc._scoring import footprint
-from dnc._scoring.objective import Objective
-from dnc._training.optimizers import Optimizer
+from dnc._objective import footprint
+from dnc._objective.objective import Objective
+from dnc._runtime import shapes
+from dnc._training.optimizers.optimizers import Optimizer
+from dnc._util import trees
 
 AXIS = "batch"
 
@@ -101,7 +101,7 @@ class Update:
         self, flat: Array, key: Array, is_first: Any, state: State, packed: Array, rows: Array
     ) -> tuple[tuple[Array, Array], State]:
         """Returns the mean loss with its gradient, and the state after a chunk."""
-        batch = self.objective.batch(_trees.unravel(flat, self.shapes), packed, training=True)
+        batch = self.objective.batch(trees.unravel(flat, self.shapes), packed, training=True)
 
         def total(params: Params) -> tuple[Array, State]:
             objective, after = self.objective, None
@@ -114,14 +114,14 @@ class Update:
                 losses = objective.losses(objective.outputs(params, batch, key, rows), batch)
             return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum(), after
 
-        params = _trees.unravel(flat, self.shapes)
+        params = trees.unravel(flat, self.shapes)
         (loss, after), gradients = jax.value_and_grad(total, has_aux=True)(params)
-        means = loss / self.mean_rows, _trees.ravel(gradients) / self.mean_rows
+        means = loss / self.mean_rows, trees.ravel(gradients) / self.mean_rows
         return jax.lax.psum(means, AXIS) if self.mesh else means, after
 
     def footprint_of(self, rows: int, time: int) -> footprint.Footprint:
         """Returns about how much memory an update on a batch of this shape takes, on one device."""
-        flat = jax.eval_shape(_trees.ravel, self.shapes)
+        flat = jax.eval_shape(trees.ravel, self.shapes)
         packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
         whole = dataclasses.replace(self, mesh=None) if self.mesh else self
         key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from dnc._checks import UserError
-from dnc._comparing import report
-from dnc._comparing.runs import LOWER_IS_BETTER
+from dnc._compare import report
+from dnc._compare.runs import LOWER_IS_BETTER
+from dnc._util.checks import UserError
 from dnc.plot import _panels
 
 _MOST_COLUMNS = 4

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from dnc import _checks
-from dnc._checks import UserError
-from dnc._storage import checkpoint, files
-from dnc._storage.log import Row
-from dnc._storage.run import Run
+from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints.log import Row
+from dnc._checkpoints.run import Run
+from dnc._util import checks
+from dnc._util.checks import UserError
 from dnc.plot import _panels
 
 _RunOrFolder = Run | str | os.PathLike[str]
@@ -29,7 +29,7 @@ def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
         return [group.metrics]
     if not isinstance(group, str | os.PathLike):
         return [rows for member in group for rows in _logs(member)]
-    folder = _checks.path(group)
+    folder = checks.path(group)
     found = [*folder.glob(checkpoint.FILE)] or sorted(folder.glob(f"seed_*/{checkpoint.FILE}"))
     return [files.read(each).metrics() for each in found or [folder]]
 

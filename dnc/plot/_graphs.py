@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.sparse import csgraph
 
-from dnc._running import History
+from dnc._runtime.running import History
 from dnc.plot import _memory, _panels
-from dnc.tasks import Batch, _episodes
-from dnc.tasks._graph_questions import Answer, Question, Triple
+from dnc.tasks import Batch
+from dnc.tasks.graphs import episodes
+from dnc.tasks.graphs.questions import Answer, Question, Triple
 
 _RELAXATIONS = 200
 _MOST_ROWS = 14
@@ -22,7 +23,7 @@ _NEGLIGIBLE = 0.1
 def _edges(question: Question) -> list[Triple]:
     """Returns the graph's edges in the order shown, which the first change of phase ends."""
     inputs = question.batch.inputs[0]
-    return question.named(_episodes.decode(inputs[: inputs[:, _episodes.OUTPUT_SIZE].argmax()]))
+    return question.named(episodes.decode(inputs[: inputs[:, episodes.OUTPUT_SIZE].argmax()]))
 
 
 def _layout(edges: list[Triple], nodes: list[str]) -> dict[str, np.ndarray]:
@@ -105,7 +106,7 @@ def edges_read(
     steps = range(len(edges) + 1, due[-1] + 1)
     labels = {step: "{} ({}) {}".format(*edge) for step, edge in enumerate(edges)}
     for step in range(steps.start, due[0]):
-        (triple,) = question.named(_episodes.decode(played.inputs[0, step, None]))
+        (triple,) = question.named(episodes.decode(played.inputs[0, step, None]))
         if names := [name for name in triple if name != "?"]:
             labels[step] = "Query: " + ", ".join(names)
     sources = itertools.islice(_memory.sources(history), steps.start, steps.stop)

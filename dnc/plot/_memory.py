@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from dnc._checks import UserError
-from dnc._models.sam import SparseState
-from dnc._models.sparse import SparseWeights
-from dnc._running import History
+from dnc._models.memory.sam import SparseState
+from dnc._models.memory.sparse import SparseWeights
+from dnc._runtime.running import History
+from dnc._util.checks import UserError
 from dnc.plot import _panels
 
 _NEGLIGIBLE = 0.05

@@ -15,7 +15,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from dnc._checks import UserError, printable
+from dnc._util.checks import UserError, printable
 
 Place = Axes | Sequence[Axes] | np.ndarray | None
 # Okabe and Ito's colours, which stay apart under colour blindness.

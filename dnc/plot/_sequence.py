@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from dnc import _checks
-from dnc._checks import UserError
+from dnc._util import checks
+from dnc._util.checks import UserError
 from dnc.plot import _panels
 from dnc.tasks import _base
 
@@ -53,7 +53,7 @@ def sequence(
     if seen.ndim != 2 or given.ndim != 2:
         raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
     shown = np.zeros(0, int)
-    _checks.choice("target_kind", target_kind, _base.TARGET_KINDS)
+    checks.choice("target_kind", target_kind, _base.TARGET_KINDS)
     if target_kind != "class" and wanted.shape != given.shape:
         raise UserError('Targets need the shape of the outputs, unless target_kind is "class".')
     if target_kind == "class":

@@ -1,0 +1,251 @@
+"""The checkpoint: one .npz file with the parameters, the optimizer's state and JSON metadata."""
+
+import dataclasses
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dnc._checkpoints import archive, log, migrations, provenance
+from dnc._checkpoints.run import Record, Run, Snapshot
+from dnc._models import MODELS
+from dnc._models.base import ModelConfig
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime import shapes
+from dnc._util import trees
+from dnc._util.checks import SettingError, UserError
+from dnc.tasks import TASKS, ArrayFile, Arrays, Task
+from dnc.tasks.data.dataset import DataSet
+
+FILE = "checkpoint.npz"
+BEST_FILE = "best.npz"
+_OPAQUE = "<not stored>"
+# What a user has said of one file, which need not hold for another.
+_OF_ONE_FILE = {
+    *("split_as_is", "ignore_other_arrays", "drop_unknown"),
+    *("graph_as_is", "graph_columns", "undirected"),
+}
+_PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
+
+
+def _tuples(value: Any) -> Any:
+    """Turns JSON's lists back into tuples, since configs are hashed."""
+    if isinstance(value, dict):
+        return {name: _tuples(item) for name, item in value.items()}
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else _OPAQUE
+
+
+def describe(thing: object) -> dict[str, Any]:
+    """Returns the name and the settings of a model or a task, as a checkpoint holds them."""
+    thing = ArrayFile.like(thing) if type(thing) is Arrays else thing
+    names = {kind: name for name, kind in (MODELS | TASKS | {"unknown": type(None)}).items()}
+    stored: Any = thing if type(thing) in names or isinstance(thing, ModelConfig) else None
+    settings = dataclasses.asdict(stored) if stored else {}
+    if isinstance(thing, DataSet) and not stored:  # a user's subclass
+        settings = {"trained_on": dataclasses.asdict(thing.trained_on)}
+    name = names.get(type(thing), type(thing).__name__)
+    return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
+
+
+def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
+    """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
+    run, optimizer, record, chunk = snapshot
+    metadata = {
+        "format_version": migrations.FORMAT_VERSION,
+        "model": describe(run.config),
+        "equations": provenance.record(run.config),
+        "task": describe(run.task),
+        "train": dataclasses.asdict(run.train_config) | {"own": run.own or {}},
+        "progress": {name: getattr(run, name) for name in _PROGRESS},
+        "last_row": run.metrics[-1] if run.metrics else None,
+        "rows": run.metrics if whole_log else [],
+        "record": record._asdict(),
+    }
+    arrays = {f"params/{name}": leaf for name, leaf in trees.named_leaves(run.params).items()}
+    arrays |= {f"optimizer/{i}": leaf for i, leaf in enumerate(optimizer)}
+    arrays |= {f"chunk/{i}": leaf for i, leaf in enumerate(chunk)}
+    metadata["arrays"] = list(arrays)  # a zip's own directory has no checksum
+    buffer = io.BytesIO()
+    text = json.dumps(metadata, default=lambda value: np.asarray(value).tolist())
+    try:
+        archive.check_layout(json.loads(text))
+    except ValueError as error:
+        raise UserError(f"This run could not be opened again if it were saved: {error}.") from None
+    np.savez(buffer, metadata=np.frombuffer(text.encode(), np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+class Stored:
+    """A checkpoint that has been read and found whole."""
+
+    def __init__(self, data: bytes, path: Path) -> None:
+        self.path = path
+        self.arrays, self.metadata = archive.read(data, path)
+        self.optimizer, self.chunk = self._listed("optimizer"), self._listed("chunk")
+        self._read_settings()
+
+    def _listed(self, group: str) -> list[np.ndarray]:
+        count = sum(name.startswith(f"{group}/") for name in self.arrays)
+        return [self.arrays.get(f"{group}/{i}", np.zeros(0)) for i in range(count)]
+
+    def _read_settings(self) -> None:
+        """Fills in absent fields as they were then, and refuses those that this version lacks."""
+        self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
+        for part, kinds in (self.model, MODELS), (self.task, TASKS):
+            part.setdefault("settings", {})
+            if part["name"] in kinds:
+                part["settings"] = self._complete(kinds[part["name"]], part["settings"])
+        self._equations = self.metadata.get("equations")
+        train = dict(self.metadata.get("train", {}))
+        self.own = train.pop("own", {})
+        self._refuse_unknown(self.own, ("optimizer", "loss"), "training")
+        self.train_config = self._make(TrainConfig, train)
+        self._progress, record = (self.metadata.get(key, {}) for key in ("progress", "record"))
+        self._refuse_unknown(self._progress, _PROGRESS, "progress")
+        self._refuse_unknown(record, Record._fields, "record")
+        self.record = Record(**_tuples(record))
+
+    def _refuse_unknown(self, names: Iterable[str], known: Iterable[str], owner: str) -> None:
+        if unknown := sorted(set(names) - set(known)):
+            raise UserError(
+                f"{self.path} has {', '.join(unknown)} in its {owner}, which this code lacks. A "
+                "newer version wrote it; upgrade dnc-jax, or your own class if it is one."
+            )
+
+    def _complete(self, kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
+        self._refuse_unknown(settings, (f.name for f in dataclasses.fields(kind)), kind.__name__)
+        names = {each: name for name, each in (MODELS | TASKS | {"train": TrainConfig}).items()}
+        ours = next((names[each] for each in kind.__mro__ if each in names), "")
+        return migrations.complete(ours, settings)
+
+    def _make(self, kind: Any, settings: dict[str, Any]) -> Any:
+        complete = self._complete(kind, settings)
+        try:
+            return kind(**complete)
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"{self.path} has a setting that this code refuses. If a newer version wrote it, "
+                f"upgrade dnc-jax. {error}"
+            ) from error
+
+    def config(self) -> ModelConfig:
+        """Returns the model. A class of the user's must be defined already: nothing is imported."""
+        return self._build(self.model["settings"], "")
+
+    def _classes(self) -> dict[str, provenance.Record]:
+        return self._equations["classes"] if self._equations else {"": self.model}
+
+    def _build(self, value: Any, path: str) -> Any:
+        """Returns a stored setting, with the models in it made again."""
+        if isinstance(value, tuple):
+            return tuple(self._build(item, f"{path}/{index}") for index, item in enumerate(value))
+        if not (described := self._classes().get(path)):
+            if value == _OPAQUE or isinstance(value, dict):
+                raise UserError(
+                    f"{self.path} holds a model of your own, {self.model['name']}, whose "
+                    f"{path[1:]} was not stored; open it in Python with dnc.load(path, config=...)."
+                )
+            return value
+        if not (kind := provenance.find_class(described)):
+            if self._equations and "module" not in described:  # only ours are recorded without
+                self._refuse_unknown([described["name"]], MODELS, "models")
+            origin = f" (from the module {described['module']})" if "module" in described else ""
+            raise UserError(
+                f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
+                "process has not defined that class. Define or import it in Python before "
+                "dnc.load(path), or call dnc.load(path, config=...)."
+            )
+        settings = {name: self._build(item, f"{path}/{name}") for name, item in value.items()}
+        return self._make(kind, settings)
+
+    def check_equations(self, config: ModelConfig, way_out: str, classes: bool = True) -> None:
+        """Refuses other equations than in training: ours and, with `classes`, the user's."""
+        if not self._equations:
+            return
+        stored = self._equations if classes else self._equations | {"classes": {}}
+        now = provenance.record(config)
+        if missing := provenance.missing_patches(stored, now):
+            raise SettingError(
+                f"{self.path} was trained with {', '.join(missing)} replaced, and this process has "
+                "the stock equations, which give other outputs. Make the same replacement in "
+                f"Python first, {way_out}."
+            )
+        if changed := provenance.differences(stored, now):
+            raise SettingError(
+                f"{self.path} was trained with other equations than this process has, in "
+                f"{', '.join(changed)}, so its outputs may differ. Restore them, {way_out}."
+            )
+
+    def refuse_other_parts(self, config: ModelConfig) -> None:
+        """Refuses a model whose parts are of other classes than the stored ones."""
+        parts = provenance.record(config)["classes"]
+        for path, kept in self._classes().items():
+            if path in parts:
+                self.refuse_change(path[1:] or "model", parts[path]["name"], kept["name"])
+
+    def refuse_change(self, name: str, given: object, kept: object) -> None:
+        """Refuses a new value for a setting that a run cannot change. It may change its slots."""
+        setting = name.rpartition(".")[2]
+        if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
+            for field in given.keys() & kept.keys():
+                self.refuse_change(f"{name}.{field}", given[field], kept[field])
+        elif given != kept and setting != "memory_size":
+            raise SettingError(
+                f"@{name}={given} contradicts the run in {self.path.parent}, which has "
+                f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."
+            )
+
+    def task_settings(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Returns the task's settings that still hold, if `changes` names another file."""
+        kept = self.task["settings"]
+        files = ((kept.get(name), changes[name]) for name in ("data", "graph") if name in changes)
+        if any(old and Path(old).name != Path(new or "").name for old, new in files):
+            return {name: value for name, value in kept.items() if name not in _OF_ONE_FILE}
+        return kept
+
+    def changed_task(self, changes: dict[str, Any]) -> Task:
+        """Returns the task, which must be one of `TASKS`, with changes that keep its channels."""
+        kept = self.task_settings(changes)
+        for name, value in changes.items():
+            if name in ("num_bits", "num_classes"):
+                self.refuse_change(name, value, kept[name])
+        kind = TASKS[self.task["name"]]
+        return kind(**kept | changes) if changes else self._make(kind, kept)
+
+    def run(self, config: ModelConfig, task: Task | None) -> Run:
+        """Returns the run, with its parameters as NumPy arrays."""
+        expected = shapes.of_params(config)
+        named = {f"params/{name}": leaf for name, leaf in trees.named_leaves(expected).items()}
+        found = {name: array for name, array in self.arrays.items() if name.startswith("params/")}
+        trees.check_shapes(f"parameters in {self.path}", found, named)
+        return Run(
+            config=config,
+            params=jax.tree.unflatten(jax.tree.structure(expected), [found[n] for n in named]),
+            task=task,
+            train_config=self.train_config,
+            metrics=self._rows(),
+            own=self.own or None,
+            **self._progress,
+        )
+
+    def _rows(self) -> list[log.Row]:
+        return self.metadata.get("rows") or list(filter(None, [self.metadata.get("last_row")]))
+
+    def metrics(self) -> list[log.Row]:
+        """Returns the log up to this checkpoint: its folder's, if it is in one."""
+        if self.path.name not in (FILE, BEST_FILE):
+            return self._rows()
+        return log.read(self.path.parent, self._progress.get("step", 0), self._rows())
+
+    def logged_run(self, config: ModelConfig, task: Task | None) -> Run:
+        """Returns the run with its folder and its log, if the checkpoint is in one."""
+        folder = self.path.parent if self.path.name in (FILE, BEST_FILE) else None
+        return dataclasses.replace(self.run(config, task), metrics=self.metrics(), directory=folder)

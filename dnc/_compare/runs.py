@@ -1,0 +1,250 @@
+"""Trains and scores one pairing, in a folder from which it can resume."""
+
+import dataclasses
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dnc._checkpoints import checkpoint, files, migrations
+from dnc._checkpoints.log import Row
+from dnc._compare import terms
+from dnc._compare.plan import Band, Pairing, longest_in_stage
+from dnc._evaluation.evaluation import evaluate
+from dnc._models import MemoryConfig
+from dnc._runtime import shapes
+from dnc._training.train import train
+from dnc._util import checks
+from dnc._util.checks import SettingError, UserError
+
+LOWER_IS_BETTER = "mse", "loss"
+# A pairing is judged by the first of these that its task has.
+_METRICS = "score", "accuracy", "bit_accuracy", *LOWER_IS_BETTER
+_RESULT = "result.json"
+_ROUNDING = 1e-3  # by which another processor may change a score
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        found = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        found = None
+    if not isinstance(found, dict):
+        raise UserError(f"{path} is damaged; delete {path.parent} to do its work again.")
+    return found
+
+
+def _write(path: Path, record: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files.write_atomically(path, json.dumps(record, indent=1).encode())
+
+
+class Runs:
+    """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""
+
+    def __init__(
+        self,
+        pairing: Pairing,
+        root: Path,
+        data: terms.Data,
+        as_is: bool,
+        say: Callable[[str], None],
+    ) -> None:
+        """Refuses a folder whose results were made on other terms."""
+        self.pairing, self._data, self._as_is, self._say = pairing, data, as_is, say
+        self.folder = root / pairing.task_name / pairing.model_name
+        self._scoring = {
+            "lengths": [band.longest for band in pairing.bands[1:]],
+            "num_sequences": data.num_sequences,
+        }
+        self._checked_terms()
+        if not as_is:
+            self._refuse_other_scores()
+
+    def _refusal(
+        self, what: str, is_in_doubt: bool = True, folder: Path | None = None
+    ) -> SettingError:
+        folder = folder or self.folder
+        return SettingError(
+            f"The runs in {checks.literal(folder)} differ in {checks.literal(what)}. "
+            "Compare in another folder, or delete that one."
+            + " To keep them and their scores all the same, set @runs_as_is."
+            * is_in_doubt
+        )
+
+    def _found(self, *names: str) -> list[Path]:
+        return sorted(file for name in names for file in self.folder.glob(f"rate_*/*/{name}"))
+
+    def _checked_terms(self) -> dict[str, Any]:
+        """Returns what terms.json is to hold, or refuses runs that were made on other terms."""
+        pairing, new = self.pairing, self._scoring | {"data": self._data.checksum}
+        if not self._found(checkpoint.FILE, _RESULT):
+            return new
+        old = _read(self.folder / "terms.json")
+        others = [(n, old.get(n), now) for n, now in self._scoring.items() if old.get(n) != now]
+        stored = list(map(files.read, self._found(checkpoint.FILE)))
+        others += [other for run in stored for other in terms.other_settings(pairing, run, old)]
+        if others:
+            raise self._refusal("{}: they have {}, not {}".format(*others[0]), is_in_doubt=False)
+        if self._as_is:
+            return old
+        if not stored:
+            raise self._refusal("ways that cannot be told, as their checkpoints are gone")
+        if terms.has_other_data(pairing.task, stored[0], old, self._data):
+            raise self._refusal("the task's data, which has changed since")
+        if any(terms.has_other_code(pairing, run) for run in stored):
+            raise self._refusal("the model's code")
+        return old | new
+
+    def _refuse_other_scores(self) -> None:
+        """Scores one run again. That shows any edit that matters, of a model or of a task."""
+        places = [file.parent for file in self._found(checkpoint.FILE)]
+        records = [(place, _read(place / _RESULT)) for place in places]
+        scored = [(place, record) for place, record in records if record.get("validation")]
+        if not scored:
+            return
+        place, record = max(scored, key=lambda each: "test" in each[1])
+        band, split, kept = self._tuning_band, "validation", record["validation"]
+        if "test" in record:  # the shortest sequences, on which rounding has the least effect
+            band, split, kept = self.pairing.bands[0], self._data.split, record["test"][0]
+        try:
+            now = self._score(place, band, split)
+        except UserError as error:
+            raise self._refusal("the task's data or the model's parameters") from error
+        for name in kept | now:
+            value, again = kept.get(name, math.nan), now.get(name, math.nan)
+            slack = 1e-5 if name in LOWER_IS_BETTER else 0.01
+            if not np.isclose(again, value, _ROUNDING, slack, equal_nan=True):
+                raise self._refusal(
+                    f"their data or their code: {place.relative_to(self.folder)} had a {name} of "
+                    f"{value:.5g}, and gets {again:.5g}"
+                )
+
+    def _refuse_other_split(self) -> None:
+        """An earlier version's runs may stay, but a new one must be scored on the same data."""
+        for file in self.folder.parent.glob("*/terms.json"):
+            runs = sorted(file.parent.glob(f"rate_*/*/{checkpoint.FILE}"))
+            if not (runs and migrations.is_comparison_of_format_1(_read(file))):
+                continue
+            if terms.has_other_split(self.pairing.task, files.read(runs[0])):
+                raise self._refusal("their split from any new run", folder=file.parent)
+
+    @property
+    def _tuning_band(self) -> Band:
+        """The shortest lengths past those trained on, if there are any."""
+        return self.pairing.bands[:2][-1]
+
+    def _score(self, place: Path, band: Band, split: str) -> dict[str, float]:
+        """Returns the scores of a run's last checkpoint."""
+        stored, settings = files.read(place), self.pairing.train
+        scores = evaluate(
+            band.config,
+            stored.run(self.pairing.config, None).params,
+            terms.as_split_by(stored, band.task),
+            num_sequences=self._data.num_sequences,
+            split=split,
+            device=settings.device,
+            kernel=settings.kernel,
+        )
+        return {name: scores[name] for name in (*_METRICS, "sequence_accuracy") if name in scores}
+
+    def _place(self, rate: float, seed: int) -> Path:
+        return self.folder / f"rate_{rate}" / f"seed_{seed}"
+
+    def _trained(self, rate: float, seed: int) -> dict[str, Any]:
+        """Returns a run's record once it has been trained, and scored on validation."""
+        pairing, place = self.pairing, self._place(rate, seed)
+        record = _read(place / _RESULT)
+        if "validation" in record:
+            return record
+        if not (self._as_is or (place / checkpoint.FILE).exists()):
+            self._refuse_other_split()
+        began = time.process_time() - record.get("cpu_seconds", 0)
+
+        def note_time(_: object = None) -> None:
+            record["cpu_seconds"] = time.process_time() - began
+            _write(place / _RESULT, record)
+
+        settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
+        try:
+            run = train(
+                pairing.config, pairing.task, settings, place, quiet=True, callbacks=[note_time]
+            )
+        except FloatingPointError:
+            note_time()
+            record["validation"] = None
+        else:
+            note_time()
+            record["validation"] = self._score(place, self._tuning_band, "validation")
+            record["trained_length"] = pairing.bands[0].longest
+            if settings.curriculum:
+                record["trained_length"] = longest_in_stage(pairing.task, run.stage)
+        _write(place / _RESULT, record)
+        ending = "diverged"
+        if scores := record["validation"]:
+            ending = f"validation {metric_of(scores)} {scores[metric_of(scores)]:.4g}"
+        self._say(
+            f"{pairing.task_name}, {pairing.model_name}, rate {rate:g}, seed {seed}: {ending}, "
+            f"{record['cpu_seconds']:.0f} s"
+        )
+        return record
+
+    def _tested(self, rate: float, seed: int) -> dict[str, Any]:
+        """Returns a run's record, with the scores to report in each band unless it diverged."""
+        record, place = self._trained(rate, seed), self._place(rate, seed)
+        bands = self.pairing.bands
+        if "test" not in record:
+            record["test"] = [{} for _ in bands]
+            if record["validation"]:
+                record["test"] = [self._score(place, band, self._data.split) for band in bands]
+            _write(place / _RESULT, record)
+        return record
+
+    def complete(self, rates: Sequence[float], seeds: Sequence[int]) -> list[Row]:
+        """Does what is left to do, and returns a row for each seed and band at the best rate."""
+        # Another process may have begun since the terms were last checked.
+        _write(self.folder / "terms.json", self._checked_terms())
+        rate = max(rates, key=lambda rate: _rank(self._trained(rate, seeds[0])["validation"]))
+        return [row for seed in seeds for row in self._rows(rate, seed)]
+
+    def _rows(self, rate: float, seed: int) -> Iterator[Row]:
+        pairing, record = self.pairing, self._tested(rate, seed)
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.of_params(pairing.config)))
+        for band, scores in zip(pairing.bands, record["test"], strict=True):
+            metric = metric_of(scores) if scores else None
+            yield {
+                "task": pairing.task_name,
+                "model": pairing.model_name,
+                "seed": seed,
+                "learning_rate": rate,
+                "min_length": band.shortest,
+                "max_length": band.longest,
+                "trained_length": record.get("trained_length"),
+                "split": self._data.split,
+                "metric": metric,
+                "value": scores[metric] if metric else math.nan,
+                "sequence_accuracy": scores.get("sequence_accuracy"),
+                "parameters": parameters,
+                "slots": band.config.memory_size if isinstance(band.config, MemoryConfig) else None,
+                "state_size": band.state_size,
+                "cpu_seconds": round(record["cpu_seconds"], 1),
+                "checkpoint": "last",
+            }
+
+
+def metric_of(scores: dict[str, float]) -> str:
+    """Returns the name of the score that a pairing is judged by."""
+    return next(name for name in _METRICS if name in scores)
+
+
+def _rank(scores: dict[str, float] | None) -> tuple[float, float]:
+    """Returns what orders runs, with the best last. The loss settles a tie."""
+    if not scores or math.isnan(scores["loss"]):
+        return -math.inf, -math.inf
+    metric = metric_of(scores)
+    return -scores[metric] if metric in LOWER_IS_BETTER else scores[metric], -scores["loss"]

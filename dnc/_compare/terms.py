@@ -1,0 +1,164 @@
+"""Whether the runs in a folder were made with the settings, the code and the data now asked for.
+
+Settings and code are read from the runs' own checkpoints, so they are migrated as any run's are.
+"""
+
+import dataclasses
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnc._checkpoints import checkpoint, migrations, provenance
+from dnc._compare import plan
+from dnc._models import TransformerConfig
+from dnc._recipes import recipes
+from dnc._recipes.train_config import TrainConfig
+from dnc._util.checks import UserError
+from dnc.tasks import TASKS, Batch, Task, _base
+from dnc.tasks._adapter import TRAINING, Adapted
+from dnc.tasks.data.dataset import DataSet
+
+_GENERATED_SEQUENCES = 256
+_BATCH = 16
+# Batches to draw. Settings say nearly all about a task of ours, and nothing about a user's.
+_STOCK_BATCHES, _OWN_BATCHES = 4, 128
+# These differ from run to run, or may change when a comparison resumes.
+_INCIDENTAL = "learning_rate", "seed", "device", "kernel", "tensorboard", "checkpoint_interval"
+_PATHS = "data", "graph"  # a file is known by what it holds, so it may move
+
+
+class Data(NamedTuple):
+    """What a task gives to a comparison.
+
+    Attributes:
+        split: The one to report. It is "test" only if that has no part in choosing the rate.
+        num_sequences: How many to score, or None for the whole split.
+        checksum: Of all a data set's examples, or of a fixed sample of any other task.
+    """
+
+    split: str
+    num_sequences: int | None
+    checksum: int
+
+
+def _checksum(batches: Iterable[Batch]) -> int:
+    """Returns a hash of sequences that does not depend on their padding or their batching."""
+    sums = [0, 0, 0, 0]
+    for batch in batches:
+        inputs, targets, mask = map(np.asarray, (batch.inputs, batch.targets, batch.mask))
+        lengths = _base.lengths_of(mask)
+        is_live = np.arange(mask.shape[1]) < lengths[:, None]
+        for index, part in enumerate([inputs[is_live], targets[mask != 0], mask[is_live], lengths]):
+            sums[index] = zlib.crc32(part.astype("<f4").tobytes(), sums[index])
+    return zlib.crc32(repr(sums).encode())
+
+
+def data_of(task: Task, num_sequences: int | None) -> Data:
+    """Reads through a task's data."""
+    adapted = Adapted(Adapted(task).as_tokens() or task)  # tokens are far fewer bytes
+    rng, split = np.random.default_rng([TRAINING, 0]), adapted.default_split()
+    count = _STOCK_BATCHES if adapted.is_stock else _OWN_BATCHES
+    trained = (batch for _ in range(count) for batch in adapted.sample_in_parts(rng, _BATCH))
+    if adapted.held_out("validation", 1) is None:
+        return Data(split, num_sequences or _GENERATED_SEQUENCES, _checksum(trained))
+    whole = (task.held_out("train", None) or ()) if isinstance(task, DataSet) else ()
+    limit = None if adapted.is_stock else num_sequences
+    validation = test = _checksum(adapted.scored("validation", limit))
+    if split == "test" and adapted.held_out("test", 1) is not None:
+        test = _checksum(adapted.scored("test", limit))
+    sums = _checksum(itertools.chain(trained, whole)), validation, test
+    split = "validation" if test == validation else "test"
+    return Data(split, num_sequences, zlib.crc32(repr(sums).encode()))
+
+
+def _flat(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, tuple) and any(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):  # a part of a composite
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _settings(
+    pairing: plan.Pairing,
+    model: dict[str, Any],
+    task: dict[str, Any],
+    train: TrainConfig,
+    unstated: Iterable[str],
+) -> dict[str, Any]:
+    """Returns what a user can choose of a model, a task and a trainer, by names for a message."""
+    sizes, kind = dict(model["settings"]), TASKS.get(task["name"])
+    window = sizes.get("memory_size") if isinstance(pairing.config, TransformerConfig) else 0
+    if window and window >= plan.most_steps(pairing.task):
+        sizes["memory_size"] = 0  # a window that hides nothing is none
+    fields = recipes.settable(kind) if kind else []
+    chosen = [name for name in fields if name not in (*_PATHS, *unstated)]
+    return {
+        "the model": model["name"],
+        "the task": task["name"],
+        **{f"the task's {name}": task["settings"][name] for name in chosen},
+        **dict(_flat(sizes, "the model's ")),
+        **{n: value for n, value in dataclasses.asdict(train).items() if n not in _INCIDENTAL},
+    }
+
+
+def other_settings(
+    pairing: plan.Pairing, stored: checkpoint.Stored, terms: Mapping[str, Any]
+) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each setting in which a run differs, with the run's value and the one asked for."""
+    model, task = checkpoint.describe(pairing.config), checkpoint.describe(pairing.task)
+    fields = dataclasses.fields(TASKS[task["name"]]) if task["name"] in TASKS else ()
+    defaulted = [f.name for f in fields if task["settings"][f.name] == f.default]
+    unstated = migrations.unstated_in_comparison(terms, stored.task["settings"], defaulted)
+    kept = _settings(pairing, stored.model, stored.task, stored.train_config, unstated)
+    for name, value in _settings(pairing, model, task, pairing.train, unstated).items():
+        # Another number of channels comes of other data, which is the better thing to say.
+        if kept.get(name, value) != value and not name.endswith(("input_size", "output_size")):
+            yield name, kept[name], value
+
+
+def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
+    """Tells whether a run's model had other methods, parts or equations."""
+    kept, now = stored.metadata["equations"], provenance.record(pairing.config)
+    parts = ({path: kind["name"] for path, kind in each["classes"].items()} for each in (kept, now))
+    return next(parts) != next(parts) or bool(provenance.differences(kept, now))
+
+
+def as_split_by(stored: checkpoint.Stored, task: Task) -> Task:
+    """Returns a task with a run's own split and scales. A user's own class is left as it is."""
+    if not (isinstance(task, DataSet) and stored.task["name"] in TASKS):
+        return task
+    resumed = task.resuming(stored.task["settings"])
+    return resumed.for_training(resumed.trained_on)
+
+
+def has_other_data(
+    task: Task, stored: checkpoint.Stored, terms: Mapping[str, Any], data: Data
+) -> bool:
+    """Tells whether a folder's terms record other data."""
+    if "data" in terms:
+        return terms["data"] != data.checksum
+    if stored.task["name"] != "arrays":
+        return False
+    try:
+        batches = Adapted(as_split_by(stored, task)).scored("train", None)
+        targets = (batch.targets[batch.mask != 0] for batch in batches)
+        return migrations.comparison_had_other_targets(terms, targets)
+    except UserError:  # the run's own record refuses this data
+        return True
+
+
+def has_other_split(task: Task, stored: checkpoint.Stored) -> bool:
+    """Tells whether a run holds out other sequences than a new run on the same arrays would."""
+    if stored.task["name"] != "arrays":  # other data is cut by its settings alone
+        return False
+    try:
+        tasks = as_split_by(stored, task), task
+    except UserError:  # it is a run on other data, and so no part of this comparison
+        return False
+    return len({_checksum(Adapted(each).scored("validation", None)) for each in tasks}) > 1

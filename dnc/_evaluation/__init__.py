@@ -1,0 +1,1 @@
+"""Scoring a trained model, predicting with it, and generating from it."""

@@ -1,0 +1,142 @@
+"""Scoring a model on held-out sequences."""
+
+import functools
+import itertools
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dnc import losses
+from dnc._checkpoints import history
+from dnc._evaluation.scorer import Scorer, Scores
+from dnc._models import MemoryConfig
+from dnc._models.base import ModelConfig, Params
+from dnc._objective import causality
+from dnc._objective.feedback import Feedback, fields_of
+from dnc._objective.objective import Objective
+from dnc._objective.packing import Packing, round_up
+from dnc._objective.runner import Runner
+from dnc._runtime import arguments, backends, devices, encoding
+from dnc._util import checks, trees
+from dnc.tasks import Batch, Table, Task, _base
+from dnc.tasks._adapter import Adapted
+from dnc.tasks.data.arrays.encoding import Encoding
+
+
+def fitted(config: ModelConfig, task: Task) -> Adapted:
+    """Returns a task with all its members, having checked that it fits the model."""
+    if not isinstance(config, ModelConfig):
+        raise checks.UserError(
+            f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
+        )
+    adapted = Adapted(task)
+    are_numbers = isinstance(adapted.encoding, Encoding) and not adapted.encoding.num_tokens
+    if encoding.takes_tokens(config) and (are_numbers or isinstance(task, Table)):
+        raise checks.SettingError(
+            "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
+            "for arrays of ids, set @input_kind=token."
+        )
+    for name in "input_size", "output_size":
+        if getattr(config, name) != getattr(task, name):
+            raise checks.UserError(
+                f"The model has {name}={getattr(config, name)}, "
+                f"but the task has {name}={getattr(task, name)}."
+            )
+    if isinstance(config, MemoryConfig) and config.memory_size < adapted.least_slots:
+        raise checks.SettingError(
+            f"This task has {adapted.least_slots:,} things to store, such as a graph's edges, and "
+            f"the model has {config.memory_size:,} slots; raise @memory_size."
+        )
+    if adapted.feedback_steps:
+        encoding.refuse_streaming(config)
+    if adapted.causal:
+        causality.refuse_reading_ahead(config, adapted)
+    twin = adapted.as_tokens() if encoding.takes_tokens(config) else None
+    return adapted if twin is None else Adapted(twin)
+
+
+def evaluate(
+    config: ModelConfig,
+    params: Params,
+    task: Task,
+    *,
+    num_sequences: int | None = None,
+    split: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    kernel: str = "auto",
+    loss: losses.Loss | None = None,
+) -> Scores:
+    """Returns `loss`, `sequence_accuracy` and the task's other scores, with their `split`.
+
+    Args:
+        config: The model. It may have more memory slots than it was trained with.
+        params: Its parameters.
+        task: The task. It may have longer sequences than the model was trained on.
+        num_sequences: How many to score. By default 2,048, or the whole split of a data set.
+        split: "validation", which training watches, or "test". By default the test, unless the
+            data has none.
+        seed: Which sequences a generator draws.
+        device: "cpu", "gpu", "gpu:N" or "auto".
+        kernel: As for `dnc.apply`.
+        loss: As for `dnc.train`. It gives the score `loss`, and changes no other.
+    """
+    given = types.SimpleNamespace(
+        seed=seed, num_sequences=1 if num_sequences is None else num_sequences
+    )
+    checks.integers(given, "seed", least=0)
+    checks.integers(given, "num_sequences")
+    checks.choice("split", split or "test", ("validation", "test"))
+    chosen = devices.find(device)[0]
+    adapted = fitted(config, history.informed(task, params))
+    arguments.params(config, params)
+    split = split or adapted.default_split()
+    data = adapted.scored(split, num_sequences, seed)
+    first = next(data)
+    rows, time = first.mask.shape
+    model = Runner(config, kernel, chosen.platform, (rows, round_up(time)))
+    model.backend.warn_if_stale(stacklevel=2)
+    packing = Packing(first, adapted.target_kind, loss is not None or adapted.reads_added_fields)
+    # Training does not pad a task of one length, so a user's loss may count on that length.
+    exact = None if loss is None else _base.lengths_of(first.mask).max()
+    minimised = losses.for_task(adapted) if loss is None else loss
+    objective = Objective(model, packing, minimised, Feedback.of(adapted))
+    scorer = Scorer(objective, adapted, chosen, lambda n: n if n == exact else round_up(n))
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+    return scorer(params, adapted, itertools.chain([first], data), split)
+
+
+def play(
+    config: ModelConfig,
+    params: Params,
+    task: Task,
+    batch: Batch,
+    *,
+    training: bool = False,
+    kernel: str = "auto",
+) -> Batch:
+    """Returns a batch as the model's own outputs make it, for a task that feeds them back.
+
+    For any other task, that is the batch itself. It works under `jax.jit`, and passes no gradient:
+    take that from `dnc.apply` on the batch that it returns.
+
+    Args:
+        config: The model.
+        params: Its parameters.
+        task: The task.
+        batch: One of its samples.
+        training: Passed to the task's `feed_back`, which may then have a teacher step in.
+        kernel: As for `dnc.apply`.
+    """
+    if not (feedback := Feedback.of(fitted(config, task))):
+        return batch
+    model = Runner(config, kernel, backends.platform((batch.inputs, params)), batch.mask.shape)
+    run = functools.partial(
+        model.with_room_for(batch.mask.shape[1]).run, jax.lax.stop_gradient(params)
+    )
+    arrays = {name: jnp.asarray(array) for name, array in fields_of(batch).items()}
+    if not _base.are_tokens(batch.inputs):  # what is fed back may be fractions
+        arrays["inputs"] = arrays["inputs"].astype(trees.float_type(params))
+    return feedback.play(run, _base.unchecked(type(batch), arrays), training)

@@ -1,0 +1,51 @@
+"""The LSTM baseline."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+from jax import Array
+from jaxtyping import Float
+
+from dnc._models import controller, layers, network
+from dnc._models.base import Params, State
+from dnc._runtime import equations, scan
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaselineState:
+    """What the LSTM carries from step to step."""
+
+    controller: State
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LSTMConfig(controller.ControllerConfig):
+    """The baseline: the memory models' LSTM controller, with no memory."""
+
+    name: ClassVar[str] = "lstm"
+    controller: ClassVar[str] = "lstm"
+
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+        keys = jax.random.split(key)
+        return {
+            "controller": self.init_controller(keys[0], self.step_input_size),
+            "output": layers.init_dense(keys[1], self.controller_size, self.output_size),
+        } | network.init_encoding(self, key)
+
+    def initial_state(self, params: Params) -> BaselineState:
+        """Returns zeros."""
+        return BaselineState(controller=self.initial_controller(params["controller"]))
+
+    def step(
+        self, params: Params, state: BaselineState, x: Float[Array, " inputs"], key: Array | None
+    ) -> tuple[BaselineState, Float[Array, " outputs"], dict[str, Array]]:
+        """Returns the next state, the output, and no gates."""
+        control, hidden = self.step_controller(params["controller"], state.controller, x)
+        y = layers.clip(layers.dense(params["output"], hidden), self.clip_value)
+        return BaselineState(controller=control), y, {}
+
+
+equations.register(LSTMConfig, controller, network, layers, scan)

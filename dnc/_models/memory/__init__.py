@@ -1,0 +1,1 @@
+"""The models with an external memory, one to a file."""

@@ -1,0 +1,111 @@
+"""The loss of a model on a packed batch."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dnc import losses
+from dnc._models.base import Params, State
+from dnc._objective import vocabulary
+from dnc._objective.feedback import Feedback
+from dnc._objective.packing import Packing
+from dnc._objective.runner import Runner
+from dnc._runtime.scan import Sequences
+from dnc._util.checks import UserError
+from dnc.tasks import Batch
+
+
+def _sequences(batch: Batch) -> Sequences:
+    """Returns a batch's inputs, each as far as its last target."""
+    steps = jnp.arange(1, batch.mask.shape[1] + 1, dtype=jnp.int32)
+    lengths = jnp.where(batch.mask != 0, steps[None], 0).max(1)
+    return Sequences(batch.inputs, lengths=lengths)  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """A model, the packing of its batches, and its loss.
+
+    Attributes:
+        feedback: The task's, if it has any.
+        grow_memory: Whether a batch runs with no more slots than it has steps.
+        carried_steps: The most steps over which `continued` carries a state.
+    """
+
+    model: Runner
+    packing: Packing
+    loss: losses.Loss
+    feedback: Feedback | None = None
+    grow_memory: bool = False
+    carried_steps: int = 0
+
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            raise UserError(f"loss must be a function of outputs and a batch, not {self.loss!r}.")
+
+    def _model_for(self, batch: Batch) -> Runner:
+        return self.model.with_at_most(batch.mask.shape[1]) if self.grow_memory else self.model
+
+    def batch(self, params: Params, packed: Array, training: bool) -> Batch:
+        """Returns a batch unpacked and, if the task has feedback, played by the model."""
+        batch = self.packing.unpack(packed)
+        if self.feedback is None:
+            return batch
+        run = functools.partial(self._model_for(batch).with_room_for(packed.shape[1]).run, params)
+        return self.feedback.play(run, batch, training)
+
+    def outputs(
+        self, params: Params, batch: Batch, key: Array | None = None, rows: Array | None = None
+    ) -> Array:
+        """Runs each sequence to its last target. `key` turns on dropout, drawn by `rows`."""
+        return self._model_for(batch)(params, _sequences(batch)._replace(key=key, rows=rows))
+
+    @property
+    def skips_steps(self) -> bool:
+        """Whether `at_targets` applies, and is worth using."""
+        is_stock_loss = self.loss is losses.softmax_cross_entropy
+        return is_stock_loss and vocabulary.is_worth_skipping(self.model.config)
+
+    def at_targets(self, params: Params, batch: Batch) -> tuple[Array, Array]:
+        """Returns each sequence's loss and which labels are right, without making all outputs."""
+        hidden = self.model.before_read_out(params, _sequences(batch))
+        return vocabulary.score(self.model.config, params, hidden, batch)
+
+    def continued(
+        self, params: Params, batch: Batch, state: State, is_first: Array, key: Array, rows: Array
+    ) -> tuple[State, Array]:
+        """Runs all the steps of a chunk, from the state after the last unless it `is_first`."""
+        resets = jnp.zeros(batch.mask.shape, bool).at[:, 0].set(is_first)
+        sequences = Sequences(batch.inputs, state, resets=resets, key=key, rows=rows)  # type: ignore[arg-type]
+        return self.model.with_room_for(self.carried_steps).run(params, sequences)
+
+    def losses(self, outputs: Array, batch: Batch) -> Array:
+        """Returns each sequence's loss."""
+        try:
+            result: Any = self.loss(outputs, batch)
+        except TypeError as error:
+            error.add_note("A loss is called as loss(outputs, batch), with a Batch of JAX arrays.")
+            raise
+        if getattr(result, "shape", None) != outputs.shape[:1]:
+            raise UserError(
+                f"loss must return one number for each sequence, of shape [{len(outputs)}], but "
+                f"returned {jax.tree.map(lambda leaf: list(jnp.shape(leaf)), result)}. "
+                "The trainer takes the mean over the batch."
+            )
+        if not jnp.issubdtype(result.dtype, jnp.floating):
+            raise UserError(f"loss returned {result.dtype}, which has no gradient; return floats.")
+        return result.astype(jnp.float32)
+
+    def fingerprint(self, time: int) -> dict[str, Any]:
+        """Checks the loss, and returns its value on made-up data, by which to know it again."""
+        packed = np.zeros((2, time, self.packing.channels), np.float32)
+        packed.flat[::3], packed[..., -1] = 1, 1
+        shape = 2, time, self.model.config.output_size
+        outputs = np.linspace(0.1, 2, np.prod(shape), dtype=np.float32).reshape(shape)
+        run = jax.jit(lambda outputs, packed: self.losses(outputs, self.packing.unpack(packed)))
+        return {"shape": list(packed.shape), "value": float(np.sum(run(outputs, packed).tolist()))}

@@ -1,0 +1,1 @@
+"""The trainer's settings, every preset, and the function that resolves them."""

@@ -1,0 +1,130 @@
+"""The trainer's settings."""
+
+import dataclasses
+
+from dnc._runtime.devices import check_device
+from dnc._util import checks
+
+BASE_RATES = {"rmsprop": 0.02, "adam": 3e-3, "muon": 3e-3, "soap": 3e-3}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """How to train. An iteration is one optimizer update, counted over all workers.
+
+    Attributes:
+        batch_size: Sequences in each update.
+        shrink_batch: Divide the batch by the root of the number of Hogwild's workers, rounded down.
+            A preset may set it, if it is given workers and no size of batch.
+        batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
+            then as many sequences of like length as fit, and at least one. 0: use batch_size.
+        chunk_length: Steps in each update, for truncated backpropagation through time. The state is
+            carried from each chunk of a sequence to the next. By default, or with 0, there is one.
+        num_training_iterations: Updates at which to stop, counted from the start of the run.
+        max_seconds: Seconds of training at which to stop, counted from the start of the run.
+        early_stop: Stop when held-out accuracy reaches target_accuracy.
+        target_accuracy: The held-out accuracy that counts as solved: of whole sequences, or of
+            bAbI's questions.
+        patience: Stop after so many reports in a row at which no held-out record was set, of
+            accuracy or of loss. By default, or with 0, never.
+        curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
+        curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
+        curriculum_review: The share of a curriculum's sequences that come from earlier stages,
+            each of which is as likely. By default, none.
+        grow_memory: Train each batch with no more slots than it has steps, up to memory_size, so
+            that a curriculum's early stages are cheap.
+        optimizer: The optimizer: rmsprop, adam, muon or soap.
+        learning_rate: The learning rate, used as given. It overrides base_learning_rate.
+        base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
+            0.003 for the others. Hogwild divides it by the root of the number of workers.
+        decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
+        stretch_decay: Multiply decay_iterations by the root of the number of Hogwild's workers, by
+            which their rate is divided. A preset may set it, and decay_iterations switches it off.
+        warmup_iterations: Updates over which the rate first rises from nothing. By default, none.
+        weight_decay: Decoupled weight decay, as a multiple of the learning rate. With muon and
+            soap, only matrices decay.
+        optimizer_epsilon: Added to the root of the optimizer's second moment.
+        max_grad_norm: Bound on the gradient's global norm. 0: no bound.
+        seed: Seed of the parameters, the data and the dropout.
+        device: Where to train: cpu, gpu, gpu:N or auto.
+        workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
+            Each takes one core. By default there is one worker, which uses up to 8 cores, or a
+            seed for each core.
+        most_workers: The most workers that Hogwild runs, who share the cores of any others. A
+            preset may set it. By default, with 0 or with oversubscribe, there is no such limit.
+        oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.
+        strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
+            workers.
+        kernel: The code that runs the model: auto, jax or fused.
+        report_interval: Updates between held-out scores, and rows of metrics.jsonl.
+        report_sequences: Held-out sequences to score at each report. They pick the best
+            checkpoint.
+        checkpoint_interval: Updates between checkpoints. 0 or -1: only at the start and the end.
+        tensorboard: Also write TensorBoard events into the run's folder.
+    """
+
+    batch_size: int = 16
+    shrink_batch: bool = False
+    batch_tokens: int = 0
+    chunk_length: int = 0
+    num_training_iterations: int = 100_000
+    max_seconds: float | None = None
+    early_stop: bool = True
+    target_accuracy: float = 0.999
+    patience: int = 0
+    curriculum: bool = False
+    curriculum_accuracy: float = 0.9
+    curriculum_review: float = 0.0
+    grow_memory: bool = False
+    optimizer: str = "rmsprop"
+    learning_rate: float | None = None
+    base_learning_rate: float | None = None
+    decay_iterations: int = 0
+    stretch_decay: bool = False
+    warmup_iterations: int = 0
+    weight_decay: float = 0.0
+    optimizer_epsilon: float = 1e-8
+    max_grad_norm: float = 10.0
+    seed: int = 0
+    device: str = "auto"
+    workers: int | None = None
+    most_workers: int = 0
+    oversubscribe: bool = False
+    strategy: str | None = None
+    kernel: str = "auto"
+    report_interval: int = 100
+    report_sequences: int = 128
+    checkpoint_interval: int = 1000
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        checks.integers(self, "batch_size", "report_interval", "report_sequences")
+        checks.integers(self, "num_training_iterations", "decay_iterations", "seed", least=0)
+        checks.integers(self, "checkpoint_interval", least=-1)
+        checks.switches(self, "early_stop", "curriculum", "oversubscribe", "tensorboard")
+        checks.number(self, "optimizer_epsilon")
+        for name in "weight_decay", "max_grad_norm":
+            checks.number(self, name, zero=True)
+        for name in "max_seconds", "learning_rate", "base_learning_rate":
+            if getattr(self, name) is not None:
+                checks.number(self, name)
+        for name in "target_accuracy", "curriculum_accuracy":
+            checks.number(self, name)
+            if getattr(self, name) > 1:
+                raise checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
+        checks.number(self, "curriculum_review", zero=True, below=1)
+        checks.switches(self, "grow_memory", "stretch_decay", "shrink_batch")
+        checks.choice("optimizer", self.optimizer, BASE_RATES)
+        checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))
+        check_device(self.device)
+        checks.integers(self, "patience", "batch_tokens", "chunk_length", least=0)
+        checks.integers(self, "warmup_iterations", "most_workers", least=0)
+        for name in ("batch_tokens", "curriculum", "grow_memory") if self.chunk_length else ():
+            if getattr(self, name):
+                raise checks.SettingError(f"@{name} needs whole sequences; set @chunk_length=0.")
+        if self.workers is not None:
+            checks.integers(self, "workers", most=1024)
+        if self.strategy is not None:
+            checks.choice("strategy", self.strategy, ("hogwild", "sync"))
+        if self.strategy == "hogwild" and self.device.startswith("gpu"):
+            raise checks.SettingError("@strategy=hogwild needs CPU cores; on a GPU, use sync.")

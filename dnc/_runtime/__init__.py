@@ -1,0 +1,1 @@
+"""How a model is run: argument checks, the scan, and the choice of back end."""

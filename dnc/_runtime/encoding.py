@@ -1,0 +1,113 @@
+"""What happens to a model's inputs before its first step: the embedding, and the backward LSTM.
+
+Both work on whole batches, so the model that follows them keeps the kernel.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from dnc._models import LSTMConfig, NetworkConfig
+from dnc._models.base import ModelConfig, Params
+from dnc._runtime import scan
+from dnc._runtime.scan import Sequences
+from dnc._util import machine
+from dnc._util.checks import UserError
+
+
+def takes_tokens(config: ModelConfig) -> bool:
+    """Tells whether a model has an embedding."""
+    return isinstance(config, NetworkConfig) and bool(config.token_embedding_size)
+
+
+def are_tokens(config: ModelConfig, inputs: Any) -> bool:
+    """Tells whether a model reads these inputs as tokens, which have no axis of channels."""
+    return takes_tokens(config) and jnp.issubdtype(inputs.dtype, jnp.integer)
+
+
+def for_model(config: ModelConfig, batch: Any) -> Any:
+    """Returns a task's inputs as a model takes them: tokens are one-hot if it has no embedding."""
+    if batch.ndim != 2 or takes_tokens(config):
+        return batch
+    if not isinstance(batch, jax.core.Tracer):
+        needed = 8.0 * batch.size * config.input_size
+        machine.require_memory(needed, "Making tokens one-hot", "set @token_embedding_size")
+    return jax.nn.one_hot(batch, config.input_size)
+
+
+def steps_shape(config: ModelConfig, inputs: Any) -> tuple[int, ...]:
+    """Returns the shape of inputs, without any axis of channels."""
+    return inputs.shape if are_tokens(config, inputs) else inputs.shape[:-1]
+
+
+def step_size(config: ModelConfig) -> int:
+    """Returns the channels that a model's steps are given."""
+    return config.step_input_size if isinstance(config, NetworkConfig) else config.input_size
+
+
+def _part(config: ModelConfig, params: Params, name: str) -> Params:
+    if name not in params:
+        raise UserError(
+            f"{type(config).__name__}.init gave no {name!r}; start from super().init(key)."
+        )
+    return params[name]
+
+
+def embed(config: ModelConfig, params: Params, inputs: Array) -> Array:
+    """Returns each token's vector. One-hot inputs give the same, and an unknown token gives NaN."""
+    if not takes_tokens(config):
+        return inputs
+    table = jnp.asarray(_part(config, params, "embedding"))
+    if are_tokens(config, inputs):
+        return table.at[inputs].get(mode="fill", wrap_negative_indices=False)
+    return jnp.matmul(inputs, table, precision="highest")
+
+
+def _without_padding(inputs: Array, lengths: Array | None) -> Array:
+    return scan.zero_padding(jnp.atleast_3d(inputs), lengths).reshape(inputs.shape)
+
+
+def flip(steps: Array, lengths: Array | None) -> Array:
+    """Reverses the live steps of each sequence of a batch. Padding stays at the end."""
+    if lengths is None:
+        return jnp.flip(steps, 1)
+    time = steps.shape[1]
+    order = (lengths[:, None] - 1 - jnp.arange(time, dtype=jnp.int32)[None]) % time
+    return jax.vmap(lambda sequence, indices: sequence[indices])(steps, order)
+
+
+def refuse_streaming(config: ModelConfig) -> None:
+    """Refuses to run a part of a sequence through a model that reads all of it first."""
+    if isinstance(config, NetworkConfig) and config.backward_size:
+        raise UserError(
+            f"With backward_size={config.backward_size}, the model reads each sequence from its "
+            "end, so it cannot take one step or go on from a state. Give it whole sequences."
+        )
+
+
+def encode(
+    config: ModelConfig,
+    params: Params,
+    batch: Sequences,
+    run: Callable[[ModelConfig, Params, Sequences], Array],
+) -> Float[Array, "batch time channels"]:
+    """Returns what a model's steps are given. `run` gives the outputs of the backward LSTM."""
+    inputs = batch.inputs
+    if takes_tokens(config):  # padding may hold anything, and must not reach the table's gradient
+        inputs = embed(config, params, _without_padding(inputs, batch.lengths))
+    if not (isinstance(config, NetworkConfig) and config.backward_size):
+        return inputs
+    if batch.state is not None:
+        refuse_streaming(config)
+    size, lengths = config.backward_size, batch.lengths
+    lstm = LSTMConfig(input_size=inputs.shape[-1], hidden_size=size, output_size=size)
+    # Read backwards, an episode starts at the step before the next one's first.
+    resets = None if batch.resets is None else flip(jnp.roll(batch.resets, -1, 1), lengths)
+    flipped = Sequences(flip(inputs, lengths), lengths=lengths, resets=resets)
+    return jnp.concatenate(
+        [inputs, flip(run(lstm, _part(config, params, "backward"), flipped), lengths)], -1
+    )

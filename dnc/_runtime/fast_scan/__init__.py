@@ -1,0 +1,1 @@
+"""A scan over a batch with a cheaper derivative than `jax.lax.scan`'s."""

@@ -1,1 +1,0 @@
-"""Running a model on a task: its loss, its scores and its predictions."""

@@ -1,0 +1,129 @@
+"""The cores and the memory that this process may use."""
+
+import itertools
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import psutil
+
+from dnc._util.checks import SettingError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+# Less than this is never refused, and is not worth the time that asking takes.
+NEGLIGIBLE_BYTES = 2**24
+# A control group's limit, its use, and the prefix of its statistics: in version 2, then in 1.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+Result = TypeVar("Result")
+
+
+class NoRoomError(SettingError):
+    """Work was refused because it would not fit in memory."""
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """Yields the folder of this process's control group, and of each above it."""
+    try:
+        lines = _OWN_CGROUPS.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = PurePosixPath(group.lstrip("/"))
+            yield from (_CGROUPS / controllers / level for level in (own, *own.parents))
+
+
+def _words(group: Path, *names: str) -> list[str]:
+    try:
+        return " ".join((group / name).read_text() for name in names).split()
+    except OSError:
+        return []
+
+
+def _quotas() -> Iterator[float]:
+    for group in _groups("cpu"):
+        words = _words(group, "cpu.max") or _words(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if words and words[0].isdecimal():  # no limit is "max" or -1
+            yield int(words[0]) / int(words[1])
+
+
+def usable_cores() -> int:
+    """Returns the cores allowed by CPU affinity and by a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *map(math.ceil, _quotas())])
+
+
+def _left_in_groups(resident: int) -> Iterator[int]:
+    for group, (limit, usage, prefix) in itertools.product(_groups("memory"), _MEMORY_FILES):
+        if (words := _words(group, limit)) and words[0].isdecimal():
+            files = f"{prefix}active_file", f"{prefix}inactive_file"  # these can be dropped
+            statistics = _words(group, "memory.stat")
+            cached = sum(int(n) for name, n in itertools.pairwise(statistics) if name in files)
+            used = sum(map(int, _words(group, usage)))
+            yield int(words[0]) - max(used - cached, resident)
+
+
+def _left_in_job(resident: int) -> Iterator[int]:
+    """SLURM may use no control group, and instead kill a job that it finds over its megabytes."""
+    names = "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"
+    texts = (os.environ.get(name, "") for name in names)
+    on_node, each_cpu, cpus = (int(text) if text.isdecimal() else 0 for text in texts)
+    if megabytes := on_node or each_cpu * cpus:
+        yield megabytes * 2**20 - resident
+
+
+def _left_by_ulimit(process: psutil.Process) -> Iterator[int]:
+    if sys.platform == "linux":
+        held = process.memory_info()
+        for kind, used in (psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield limit - used
+
+
+def usable_memory() -> int:
+    """Returns the bytes that are free on the machine, and under every limit on this process."""
+    process = psutil.Process()
+    resident = process.memory_info().rss
+    left = *_left_in_groups(resident), *_left_in_job(resident), *_left_by_ulimit(process)
+    return max(0, min([psutil.virtual_memory().available, *left]))
+
+
+def _in_words(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def require_memory(needed: float, what: str, advice: str, available: int | None = None) -> None:
+    """Refuses work that cannot fit, before the operating system kills the process for trying."""
+    if available is None and needed < NEGLIGIBLE_BYTES:
+        return
+    available = usable_memory() if available is None else available
+    if needed > available:
+        raise NoRoomError(
+            f"{what} needs about {_in_words(needed)} of memory, "
+            f"but {_in_words(available)} is free; {advice}."
+        )
+
+
+def in_parts(work: Callable[[Any], Result], items: Any) -> Iterator[Result]:
+    """Yields the work on all the items or, if there is no room for that, on each half in turn."""
+    try:
+        result = work(items)
+    except NoRoomError:
+        if len(items) < 2:
+            raise
+    else:
+        yield result
+        return
+    middle = (len(items) + 1) // 2
+    yield from in_parts(work, items[:middle])
+    yield from in_parts(work, items[middle:])

@@ -1,0 +1,1 @@
+"""The NTM paper's tasks and MQAR, one to a file."""

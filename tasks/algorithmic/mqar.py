@@ -1,0 +1,144 @@
+"""Multi-query associative recall (Arora et al. 2023)."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from dnc._util import checks
+from dnc.tasks import _base
+
+# A query comes g places after the last pair with odds of (g + 1) to this power.
+_GAP_POWER = -0.99
+_STEPS_A_PAIR = 4  # a key, a value, a query, and the filler after it
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MQAR(_base.BaseTask):
+    """Tokens: pairs of a key and a value, then each key again among filler, answered by its value.
+
+    Keys come from the lower half of the vocabulary, without 0, and values from the upper half.
+
+    Attributes:
+        vocabulary_size: Distinct tokens.
+        min_pairs: Fewest pairs of a key and a value.
+        max_pairs: Most pairs of a key and a value.
+        sequence_length: Tokens in a sequence of pairs and queries. By default, four for each pair.
+        random_filler: Put random tokens between the queries, in place of token 0.
+    """
+
+    vocabulary_size: int = 256
+    min_pairs: int = 1
+    max_pairs: int = 16
+    sequence_length: int | None = None
+    random_filler: bool = True
+
+    target_kind = "class"
+    length_settings = ("min_pairs", "max_pairs")
+    presets: ClassVar[_base.Presets] = {
+        "default": {
+            "all": dict(
+                token_embedding_size=64,
+                num_heads=1,
+                memory_size=32,
+                word_size=32,
+                num_read_heads=1,
+                optimizer="adam",
+                max_grad_norm=1,
+                batch_size=32,
+                curriculum=True,
+                report_interval=50,
+                num_training_iterations=2500,
+                decay_iterations=2500,
+                most_workers=1,
+            ),
+            # Its convolution pairs a key with its value, for which attention needs another block.
+            "deltanet": dict(num_layers=1, base_learning_rate=0.01, curriculum=False),
+        },
+        # Its last stage spans the paper's settings, from 4 pairs in 64 tokens to 64 in 512.
+        "paper": {
+            "all": dict(
+                vocabulary_size=8192,
+                min_pairs=4,
+                max_pairs=64,
+                sequence_length=512,
+                random_filler=False,
+                batch_tokens=2048,
+                curriculum=True,
+                curriculum_accuracy=0.8,
+                num_training_iterations=2000,
+                decay_iterations=2000,
+            ),
+            "transformer": dict(tie_embedding=True),
+            # Its one matrix must hold every pair, and keys of 64 channels blur 64 pairs together.
+            "deltanet": dict(
+                tie_embedding=True,
+                hidden_size=128,
+                token_embedding_size=128,
+                base_learning_rate=0.003,
+            ),
+        },
+    }
+
+    def __post_init__(self) -> None:
+        checks.integers(self, "vocabulary_size", least=4, most=_base.LARGEST_EXACT)
+        checks.span(self, "pairs")
+        checks.switches(self, "random_filler")
+        if self.max_pairs >= self.vocabulary_size // 2:
+            raise checks.SettingError(
+                f"@max_pairs={self.max_pairs} needs as many distinct keys; "
+                f"raise @vocabulary_size to at least {2 * self.max_pairs + 2}."
+            )
+        if self.sequence_length is not None:
+            checks.integers(self, "sequence_length")
+            if self.sequence_length % 2 or self.sequence_length < _STEPS_A_PAIR * self.max_pairs:
+                raise checks.SettingError(
+                    f"@sequence_length={self.sequence_length} must be even, and at least "
+                    f"{_STEPS_A_PAIR * self.max_pairs} for @max_pairs={self.max_pairs}."
+                )
+
+    @property
+    def input_size(self) -> int:
+        return self.vocabulary_size
+
+    @property
+    def output_size(self) -> int:
+        return self.vocabulary_size
+
+    def _length(self, pairs: int) -> int:
+        return self.sequence_length or _STEPS_A_PAIR * pairs
+
+    def longest_length(self) -> int:
+        return self._length(self.max_pairs) - 1  # the last token is filler
+
+    def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
+        counts = rng.integers(self.min_pairs, self.max_pairs + 1, batch_size)
+        batch = _base.blank(self, batch_size, self._length(int(counts.max())), tokens=True)
+        half = self.vocabulary_size // 2
+        for row, pairs in enumerate(counts.tolist()):
+            length = self._length(pairs)
+            keys = 1 + rng.choice(half - 1, pairs, replace=False)
+            values = half + rng.choice(self.vocabulary_size - half, pairs, replace=False)
+            odds = np.arange(1, length // 2 - pairs + 1) ** _GAP_POWER
+            gaps = rng.choice(len(odds), pairs, replace=False, p=odds / odds.sum())
+            queries = 2 * pairs + 2 * gaps
+            if self.random_filler:
+                batch.inputs[row, :length] = rng.integers(self.vocabulary_size, size=length)
+            batch.inputs[row, : 2 * pairs] = np.stack([keys, values], 1).ravel()
+            batch.inputs[row, queries] = keys
+            batch.targets[row, queries] = values
+            batch.mask[row, queries] = 1
+        return batch
+
+    def curriculum(self) -> list["MQAR"]:
+        """Doubles the most pairs. A given length grows with them."""
+        stages = _base.doubled(self, "pairs")
+        if self.sequence_length is None:
+            return stages
+        halves = (
+            self.sequence_length * stage.max_pairs // (2 * self.max_pairs) for stage in stages
+        )
+        return [
+            dataclasses.replace(stage, sequence_length=2 * half)
+            for stage, half in zip(stages, halves, strict=True)
+        ]

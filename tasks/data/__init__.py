@@ -1,0 +1,1 @@
+"""Tasks made of a user's data, and the record of what was held out."""

@@ -1,0 +1,1 @@
+"""A user's own sequences, from arrays or from an .npz file."""

@@ -1,0 +1,173 @@
+"""Which of a user's sequences are held out. Neither a copy nor an overlap crosses the split."""
+
+import functools
+import zlib
+from typing import Any
+
+import numpy as np
+
+from dnc._checkpoints import migrations
+from dnc._util import checks
+from dnc._util.checks import SettingError
+from dnc.tasks.data import dataset, held_out
+from dnc.tasks.data.arrays import overlap
+from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, Record
+
+_FEW_CLASSES = 20
+_AS_IS = "or set @split_as_is to take the split as it is"
+
+
+def _step_numbers(inputs: np.ndarray) -> np.ndarray:
+    """Returns a number for each step, which is the same if the data was saved in float32."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        low, high = (each.reduce(inputs, 0).astype(np.float64) for each in (np.fmin, np.fmax))
+        is_coarse = (high - low > 1e-4 * abs(high)).any()  # or float32 would make all steps alike
+        values = np.nan_to_num(inputs.astype(np.float32 if is_coarse else np.float64), copy=False)
+    values += 0  # which drops the sign of -0.0
+    words = np.ascontiguousarray(values).view(np.uint32)
+    return np.einsum("sc,c->s", words, held_out.mixed(np.arange(words.shape[1])), dtype=np.uint64)
+
+
+class Data:
+    """Sequences, as far as a split depends on them.
+
+    Args:
+        inputs: All steps, end to end, as [steps, channels].
+        labels: Each pair of a sequence and a class that it has a target of, as [pairs, 2].
+        path: The file that they came from, if any.
+        as_is: Whether to take copies for different sequences, and make no check of the split.
+    """
+
+    def __init__(
+        self,
+        inputs: np.ndarray,
+        lengths: np.ndarray,
+        has_target: np.ndarray,
+        labels: np.ndarray,
+        path: str,
+        as_is: bool,
+    ) -> None:
+        self._inputs, self._lengths, self._labels, self._as_is = inputs, lengths, labels, as_is
+        self._starts, self._path = np.cumsum(lengths) - lengths, path
+        self._source = migrations.checksum_of_path(path)
+        self._hashes = held_out.Hashes(_step_numbers(inputs))
+        self.digests = self._contents = self._hashes.of(self._starts, self._starts + lengths)
+        # Inputs that are all alike give a model nothing to memorise.
+        if as_is or len(np.unique(self.digests[has_target])) == 1:
+            order = np.argsort(self.digests, stable=True)
+            copies = np.argsort(order) - np.searchsorted(self.digests[order], self.digests)
+            self.digests = self.digests + copies.astype(np.uint64)
+        self.has_target = has_target
+        with np.errstate(over="ignore"):
+            self.checksum = zlib.crc32(np.ascontiguousarray(inputs, np.float32).data)
+        # Each sequence with a target is represented by its first copy that has one.
+        scored, self._first = np.flatnonzero(has_target), np.arange(len(lengths))
+        _, firsts, copies = np.unique(self.digests[scored], True, True)
+        self._first[scored] = scored[firsts[copies]]
+        self._distinct = np.sort(scored[firsts])
+
+    def _of_format_1(self, record: Record) -> Any:
+        arrays = self._inputs, self._lengths, self.has_target
+        return migrations.parts_of_arrays(record.format_1 or {}, *arrays, self._source)
+
+    def met(self, record: Record) -> np.ndarray:
+        """Returns the earliest part in which the model has met each sequence, or else TEST."""
+        if record.format_1 and (old := self._of_format_1(record)):
+            record = record.adding(self.digests, old.parts)
+        elif record.format_1 and not self._as_is:
+            raise dataset.unknown_split(self._path or "This data")
+        parts = record.parts(self.digests)
+        parts = np.where(parts == TEST, record.parts(self._contents), parts)
+        known, new = len(np.unique(self.digests[parts != TEST])), (parts == TEST) & self.has_target
+        is_own_file = self._source and self._source == record.source
+        is_a_version = is_own_file or 2 * known > max(record.size, len(self._distinct))
+        if is_a_version and known < record.size and new.any() and not self._as_is:
+            doubt = (
+                f"{record.size - known:,} of the run's sequences are gone, so the {new.sum():,} "
+                "new ones may be those, revised, and are not held out. If none is, set "
+                "@split_as_is."
+            )
+            if not (parts == VALIDATION).any():
+                raise SettingError(doubt)
+            checks.warn(doubt)
+            parts[new] = TRAIN
+        return parts
+
+    def split(self, earlier: Record, share: float, in_order: bool) -> np.ndarray:
+        """Returns each sequence's part. Only those that the model has not met are dealt out."""
+        parts = self.met(earlier)
+        order = self._distinct[parts[self._distinct] == TEST]
+        if not in_order:
+            order = np.random.default_rng(0).permutation(order)
+        fewest = 0 if (parts[self._distinct] == VALIDATION).any() else 1
+        kept = max(0, len(order) - max(fewest, min(round(len(order) * share), len(order) - 1)))
+        parts[order[:kept]], parts[order[kept:]] = TRAIN, VALIDATION
+        if len(order) > 1 and not self._as_is:
+            self._share_classes(parts, order, in_order)
+        return parts[self._first]
+
+    def order(self, record: Record, in_order: bool) -> np.ndarray:
+        """Returns the sequences that have a target, in the order in which a run draws from them."""
+        order = np.flatnonzero(self.has_target)
+        if (old := record.format_1 and self._of_format_1(record)) and old.order:
+            return np.append(old.order, np.setdiff1d(order, old.order))
+        return order if in_order else np.random.default_rng(0).permutation(order)
+
+    def record(self, earlier: Record, parts: np.ndarray) -> Record:
+        """Returns the record of a run with this split."""
+        old = self._of_format_1(earlier) if earlier.format_1 else None
+        return earlier.adding(
+            self.digests[self.has_target],
+            parts[self.has_target],
+            source=self._source,
+            size=len(self._distinct),
+            format_1=earlier.format_1 if old and old.knows_more else None,
+        )
+
+    def _share_classes(self, parts: np.ndarray, new: np.ndarray, in_order: bool) -> None:
+        """Moves new sequences until both parts have each class that at least two sequences have."""
+        sequences, labels = self._first[self._labels[:, 0]], self._labels[:, 1]
+        order = np.append(np.setdiff1d(self._distinct, new), new)
+        classes, held = np.unique(labels), (parts[order] == VALIDATION).sum()
+        is_few = len(classes) <= max(_FEW_CLASSES, 0 if in_order else held)
+        holders = [order[np.isin(order, sequences[labels == c])] for c in classes if is_few]
+        is_free, is_fresh = np.isin(np.arange(len(parts)), new), len(new) == len(order)
+        for members in sorted((each for each in holders if len(each) > 1), key=len):
+            for part in TRAIN, VALIDATION:
+                there, free = members[parts[members] == part], members[is_free[members]]
+                if in_order and is_fresh and not len(there):
+                    raise SettingError(
+                        "With @split_in_order, a class is only in the training part or only in "
+                        f"the held-out part. Drop it, change @validation_share, {_AS_IS}."
+                    )
+                chosen = (there if len(there) or in_order else free)[:1]
+                parts[chosen], is_free[chosen] = part, False
+        trained, tried = (np.unique(labels[parts[sequences] == p]) for p in (TRAIN, VALIDATION))
+        is_constant = len(trained) == 1 or (len(tried) == 1 and tried[0] in trained)
+        if is_fresh and len(classes) > 1 and is_constant:
+            raise SettingError(
+                "Only one class has more than one sequence, so no other can be both trained on "
+                f"and held out. Add sequences of the rare class, {_AS_IS}."
+            )
+
+    @functools.cached_property
+    def _windows(self) -> overlap.Windows:
+        """The sequences as they are or, as each window may have been standardised, their shapes."""
+        starts, lengths, rows = self._starts, self._lengths, self._distinct
+        if (windows := overlap.Windows(self._hashes, starts, lengths, rows)).steps:
+            return windows
+        hashes = held_out.Hashes(overlap.shapes(self._inputs))
+        return overlap.Windows(hashes, starts, (lengths - 2).clip(0), rows)
+
+    def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:
+        """Returns the training sequences, without windows that overlap a held-out one."""
+        if self._as_is or not self._windows.steps:
+            return train
+        is_near = np.isin(train, self._windows.touching(train, validation))
+        if is_near.mean() > (0.5 if in_order else 0):
+            raise SettingError(
+                "The sequences overlap, as windows of a series do, so the held-out ones share "
+                "steps with those trained on. Start a new run with enough of them, in the order "
+                f"of time and with @split_in_order, {_AS_IS}."
+            )
+        return train[~is_near]

@@ -1,0 +1,1 @@
+"""Forecasting from a table: file -> sheet -> times -> clock -> rows -> windows -> task."""

@@ -1,0 +1,1 @@
+"""A character-level model of a user's text."""

@@ -1,0 +1,42 @@
+"""Reading a user's text file."""
+
+import json
+from pathlib import Path
+
+from dnc._util import machine
+from dnc._util.checks import SettingError, UserError
+
+MOST_BYTES = 64 * 2**20  # the largest file of bAbI has 18 MB
+# The bytes, and two copies of a text that may take four bytes a character.
+_MEMORY_FOR_A_BYTE = 9.0
+
+
+def _require_size(size: int, name: str, most: int) -> None:
+    if size > most:
+        raise UserError(f"{name} is over the limit of {most // 2**20:,} MB for a text file.")
+    machine.require_memory(_MEMORY_FOR_A_BYTE * size, name, "use a part of it")
+
+
+def decode(data: bytes, name: str, most: int = MOST_BYTES, encoding: str | None = None) -> str:
+    """Returns the text of a file in this encoding, or else in UTF-8, UTF-16 or UTF-32."""
+    _require_size(len(data), name, most)
+    try:
+        text = data.decode(encoding or json.detect_encoding(data))
+    except LookupError:
+        raise SettingError(f"@encoding={encoding} is unknown; name one such as cp1252.") from None
+    except UnicodeDecodeError as error:
+        place = data.count(b"\n", 0, error.start) + 1
+        raise SettingError(
+            f"{name}, line {place}: not {encoding or 'Unicode'} text; save it as UTF-8. For a text "
+            "or a graph, you can also name its @encoding."
+        ) from None
+    return text.replace("\ufeff", "").rstrip("\x1a")
+
+
+def read(path: Path, most: int = MOST_BYTES, encoding: str | None = None) -> str:
+    """Returns the text of a file on disk."""
+    if not path.exists() or path.is_dir():
+        raise UserError(f"{path} is not a file.")
+    _require_size(path.stat().st_size, str(path), most)
+    with path.open("rb") as file:  # a pipe has no size
+        return decode(file.read(path.stat().st_size or MOST_BYTES + 1), str(path), most, encoding)

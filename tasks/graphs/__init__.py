@@ -1,0 +1,1 @@
+"""The DNC paper's three graph tasks, and what they share."""

@@ -1,0 +1,80 @@
+"""The traversal task (Graves et al. 2016, Methods and Extended Data Table 3)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from dnc.tasks import _base
+from dnc.tasks.graphs import arrays, episodes, lessons
+from dnc.tasks.graphs import base as _graphs
+from dnc.tasks.graphs.arrays import NOTHING, Graphs
+from dnc.tasks.graphs.lessons import lesson
+from dnc.tasks.graphs.questions import Question
+
+_PAPER = [
+    lesson(3, 10, 2, 4, 1, 1),
+    lesson(3, 10, 2, 4, 1, 2),
+    lesson(5, 10, 2, 4, 1, 3),
+    lesson(5, 10, 2, 4, 1, 4),
+    lesson(10, 15, 2, 4, 1, 4),
+    lesson(10, 15, 2, 4, 1, 5),
+    lesson(10, 20, 2, 4, 1, 5),
+    lesson(10, 20, 2, 4, 1, 6),
+    lesson(10, 30, 2, 4, 1, 6),
+    lesson(10, 30, 2, 4, 1, 7),
+    lesson(10, 30, 2, 4, 1, 8),
+    lesson(10, 30, 2, 4, 1, 9),
+    lesson(10, 40, 2, 6, 1, 10),
+    lesson(10, 40, 2, 6, 1, 20),
+]
+# Walks grow first, while graphs are small and cheap. They grow at once: with gentler lessons,
+# a model can settle on a method that works only for short walks.
+_QUICK = [
+    lesson(3, 6, 2, 3, 1, 1),
+    lesson(3, 5, 2, 3, 2, 8),
+    lesson(6, 12, 2, 4, 1, 12),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Traversal(_graphs.GraphTask):
+    """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
+
+    _noun = "walk"
+    _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
+    presets: ClassVar[_base.Presets] = lessons.presets(
+        last=_PAPER[-1],
+        for_all=dict(
+            max_length=12,
+            curriculum_accuracy=0.9,
+            num_training_iterations=3500,
+            decay_iterations=3500,
+        ),
+        # An LSTM learns to hold short walks itself, and is then slow to move them to the memory.
+        for_dnc=dict(controller="feedforward"),
+        for_paper=dict(memory_size=256),
+    )
+
+    def _episodes_for(
+        self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        walks = arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
+        return _asking(graphs, walks), walks[:, 0, 0] != NOTHING
+
+    def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
+        walks, graphs = self._walk_named(names)[None], self._graphs(rng, 1)
+        return self._posed(rng, graphs, _asking(graphs, walks), graphs.triples(walks))
+
+
+def _asking(graphs: Graphs, walks: np.ndarray) -> np.ndarray:
+    triples, taken = graphs.triples(walks), walks[..., 0] != NOTHING
+    blanks = episodes.blanks(*taken.shape)
+    query = blanks.copy()
+    query[:, 0, 0], query[..., 1] = triples[:, 0, 0], triples[..., 1]
+    return episodes.episodes(
+        graphs,
+        episodes.phase(query, new=False, present=taken),
+        episodes.phase(blanks, triples, present=taken),
+    )

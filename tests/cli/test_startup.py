@@ -1,0 +1,72 @@
+"""What the commands set before JAX starts: the compile cache, and the thread pool."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+from jax._src.lru_cache import LRUCache
+
+from dnc._cli import compile_cache, startup
+
+PROGRAM = b"compiled code" * 9
+DAMAGE = {
+    "empty": lambda entry, other: b"",
+    "cut short": lambda entry, other: entry[:-5],
+    "one byte changed": lambda entry, other: entry[:50] + b"?" + entry[51:],
+    "another's": lambda entry, other: other,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_not_served_and_is_written_again(damage):
+    cache = compile_cache.checked(LRUCache)("cache", max_size=-1)
+    cache.put("a", PROGRAM)
+    cache.put("b", PROGRAM[::-1])
+    first, second = sorted(Path("cache").iterdir())
+    first.write_bytes(DAMAGE[damage](first.read_bytes(), second.read_bytes()))
+    assert cache.get("a") is None
+    cache.put("a", PROGRAM)
+    assert (cache.get("a"), cache.get("b")) == (PROGRAM, PROGRAM[::-1])
+
+
+def test_jax_uses_the_checked_cache():
+    script = """
+import os, pathlib, jax
+from dnc._cli import startup
+
+startup.start("cpu")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+events = []
+jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+
+def hits():
+    jax.clear_caches()
+    assert jax.jit(lambda x: 2 * x)(4).item() == 8
+    return events.count("/jax/compilation_cache/cache_hits")
+
+assert hits() == 0
+for entry in pathlib.Path(os.environ["XDG_CACHE_HOME"]).rglob("*-cache"):
+    entry.write_bytes(entry.read_bytes()[:99])
+assert (hits(), hits()) == (0, 1)
+"""
+    own = {"XDG_CACHE_HOME": str(Path.cwd()), "JAX_COMPILATION_CACHE_DIR": ""}
+    command = [sys.executable, "-W", "error::UserWarning", "-c", script]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | own, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "cores, usable, chosen, threads",
+    [(4, 4, None, "4"), (4, 1, None, "4"), (192, 192, None, "8"), (192, 192, "48", "48")],
+)
+def test_xlas_threads_follow_neither_a_large_host_nor_the_cores_allowed(
+    cores, usable, chosen, threads, monkeypatch
+):
+    monkeypatch.setattr(os, "environ", {"PJRT_NPROC": chosen} if chosen else {})
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
+    startup.fix_thread_counts()
+    assert os.environ["PJRT_NPROC"] == threads

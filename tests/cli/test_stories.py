@@ -1,0 +1,81 @@
+"""Typed stories and questions that are long: the slots that they get, and what they cost."""
+
+import json
+import time
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from helpers import SHIPPED, write_graph
+
+import dnc
+from dnc.tasks import Babi
+from dnc.tasks.babi import stories
+
+
+def story(facts):
+    """Only the first fact is about Mary."""
+    names, places = ["John", "Daniel", "Sandra"], ["bedroom", "hallway", "kitchen", "office"]
+    rest = (f"{names[n % 3]} went to the {places[n % 4]}. " for n in range(facts - 1))
+    return f"Mary went to the garden. {''.join(rest)}Where is Mary?"
+
+
+def test_a_story_gets_a_slot_for_each_sentence(cli):
+    model = f"--checkpoint_dir={SHIPPED / 'dnc_babi.npz'}"
+    assert cli("evaluate", model, "--story", story(150))[1] == "where is mary? garden\n"
+    task = dnc.load(SHIPPED / "dnc_babi.npz").task
+    assert [task.slots_for(task.encode(story(n))[0], 64) for n in (40, 63, 150)] == [64, 64, 151]
+
+
+def test_a_story_longer_than_any_in_training_is_answered_only_with_slots_that_were_chosen(cli):
+    path = SHIPPED / "dnc_babi1.npz"
+    said = cli("evaluate", f"--checkpoint_dir={path}", "--story", story(11))[2]
+    assert "11 facts, and the model was trained on at most 10" in said and "--memory_size" in said
+    flags = f"--checkpoint_dir={path}", "--memory_size=32", "--json"
+    result = json.loads(cli("evaluate", *flags, "--story", story(11))[1])
+    assert [each["question"] for each in result["answers"]] == ["where is mary?"]
+
+
+def test_a_users_own_files_say_how_long_a_story_may_be():
+    lines = [f"{n} Bo ran.\n" for n in range(1, 31)]
+    Path("qa1_train.txt").write_text(("".join(lines) + "31 Who ran?\tBo\t1\n") * 2)
+    task = Babi(data="qa1_train.txt")
+    assert task.slots_for(task.encode("Bo ran. " * 30 + "Who ran?")[0], 8) == 31
+    with pytest.raises(ValueError, match="trained on at most 30"):
+        task.slots_for(task.encode("Bo ran. " * 31 + "Who ran?")[0], 8)
+
+
+def test_a_question_about_a_graph_gets_a_slot_for_each_step(cli):
+    def ask(nodes):
+        edges = [(n, f"by {k}", (n + k) % nodes) for n in range(nodes) for k in (1, 2, 3, 4)]
+        flags = f"--graph={write_graph(edges)}", "--question=0" + ", by 1, by 4" * 4, "--json"
+        return cli("evaluate", f"--checkpoint_dir={SHIPPED / 'dnc_traversal.npz'}", *flags)
+
+    assert json.loads(ask(32)[1])["correct"]
+    assert "or set --memory_size=1217" in ask(300)[2]
+
+
+def test_a_story_without_full_stops_takes_memory_in_proportion():
+    tracemalloc.start()
+    try:
+        assert len(stories.typed("Mary went to the Mary went to the\n" * 450 + "Who?")) == 3604
+        assert tracemalloc.get_traced_memory()[1] < 2e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_long_runs_of_one_character_take_time_in_proportion():
+    """Each of these takes minutes if it is scanned again from every place."""
+    spaces, start = " " * 300_000, time.process_time()
+    assert stories.typed(f"Who?\ta{spaces}.") == ["who", "?", "-", "a", "."]
+    assert stories.parse(f"1 Who?\ta{spaces}b", "file")[0].answers == ("a", "b")
+    with pytest.raises(ValueError, match="expected `NUMBER"):
+        stories.parse(f"1{spaces}a", "file")
+    assert len(stories.apart(f"1 a{spaces[:50]}\n" * 200_000)) == 1
+    with pytest.raises(ValueError, match="600,000 characters; the limit is 400,000"):
+        stories.typed(spaces * 2)
+    assert time.process_time() - start < 5
+
+
+def test_an_accent_stored_apart_from_its_letter_does_not_split_a_word():
+    assert stories.typed("Qui a de\u0301cide\u0301?") == ["qui", "a", "décidé", "?", "-"]
