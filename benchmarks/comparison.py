@@ -1,4 +1,4 @@
-"""Sets the memory models beside the baselines, and writes docs/comparison_results.md. Linux only.
+"""Sets the memory models beside the baselines, and writes docs/results/comparison.md. Linux only.
 
     taskset -c 0 python benchmarks/comparison.py
 
@@ -171,7 +171,7 @@ def main(_: Sequence[str]) -> None:
 
     figure = dnc.plot.comparison(dnc.Comparison(rows))
     figure.savefig(_DOCS / "figures" / "comparison.png", dpi=100)
-    template = (Path(__file__).parent / "comparison.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/comparison.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
         hours=_core_hours(),
@@ -183,7 +183,7 @@ def main(_: Sequence[str]) -> None:
         costs=_cost_table(found["reverse_string"]),
         **presets,
     )
-    (_DOCS / "comparison_results.md").write_text(page, "utf-8")
+    (_DOCS / "results/comparison.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Trains the NTM's presets on short sequences, scores long ones, and writes docs/length_results.md.
+"""Trains the NTM on short sequences, scores long ones, and writes docs/results/lengths.md.
 
     python benchmarks/lengths.py
 
@@ -111,7 +111,7 @@ def main(_: Sequence[str]) -> None:
     if _ONLY.value or not _TEST.value:
         return
     scores = {name: [each["score"] for each in found[name]["test"]] for name in SUITE}
-    template = (Path(__file__).parent / "lengths.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/lengths.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
         solved=sum(scores[name][found[name]["chosen"]] >= 0.9 for name in SUITE),
@@ -120,7 +120,7 @@ def main(_: Sequence[str]) -> None:
         copies=_by_seed(found["copy"], "sequence_accuracy"),
         ablations=_ablation_table(found),
     )
-    (_DOCS / "length_results.md").write_text(page, "utf-8")
+    (_DOCS / "results/lengths.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Trains the Transformer and DeltaNet on MQAR at the paper's size, and writes docs/mqar_results.md.
+"""Trains the Transformer and DeltaNet on MQAR at the paper's size, and writes docs/results/mqar.md.
 
     taskset -c 0 python benchmarks/mqar.py
 
@@ -95,7 +95,7 @@ def main(_: Sequence[str]) -> None:
         _runs(name)
     if _ONLY.value:
         return
-    template = (Path(__file__).parent / "mqar.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/mqar.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
         answers=_scores_table(_PRESETS, "accuracy"),
@@ -103,7 +103,7 @@ def main(_: Sequence[str]) -> None:
         costs=_cost_table(),
         changes=_scores_table(_CHANGES, "accuracy"),
     )
-    (common.ROOT / "docs" / "mqar_results.md").write_text(page, "utf-8")
+    (common.ROOT / "docs" / "results/mqar.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Gives every optimizer the same tuning on each preset, and writes docs/optimizers.md.
+"""Gives every optimizer the same tuning on each preset, and writes docs/results/optimizers.md.
 
     python benchmarks/optimizers.py --data tasks_1-20_v1-2.tar.gz
 
@@ -115,9 +115,9 @@ def main(_: Sequence[str]) -> None:
     """Runs the trials that are missing, and fills in the page's template."""
     header = "Task, preset", "Model", "Budget", "RMSProp", "Adam", "Muon", "SOAP"
     table = common.table(header, list(map(row, _CASES)))
-    template = (Path(__file__).parent / "optimizers.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/optimizers.md.in").read_text("utf-8")
     page = template.format(machine=common.machine(), table=table)
-    (common.ROOT / "docs" / "optimizers.md").write_text(page, "utf-8")
+    (common.ROOT / "docs" / "results/optimizers.md").write_text(page, "utf-8")
     print(page)
 
 

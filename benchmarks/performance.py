@@ -1,4 +1,4 @@
-"""Measures speed and memory on a CPU, and writes docs/performance.md. Linux, two or more cores.
+"""Measures speed and memory on a CPU, and writes docs/results/performance.md.
 
 python benchmarks/performance.py --torch_python=PATH
 """
@@ -22,7 +22,9 @@ from dnc._kernel import library
 _TORCH = flags.DEFINE_string(
     "torch_python", None, "A Python that has pytorch-dnc. None: leave it out."
 )
-_OUTPUT = flags.DEFINE_string("output", str(common.ROOT / "docs" / "performance.md"), "The page.")
+_OUTPUT = flags.DEFINE_string(
+    "output", str(common.ROOT / "docs" / "results/performance.md"), "The page."
+)
 _COPY = yardstick.SIZES["copy"]
 _PEAK = """
 import time, numpy
@@ -110,7 +112,7 @@ def main(_: Sequence[str]) -> None:
     )
     measurements = cold_start, gradients, growth, training, gil, two_cores, own_loop
     parts = {part.__name__: part() for part in measurements}
-    template = (Path(__file__).parent / "performance.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/performance.md.in").read_text("utf-8")
     page = template.format(machine=common.machine(), build=build.name, sizes=sizes, **parts)
     Path(_OUTPUT.value).write_text(page, "utf-8")
     print(page)

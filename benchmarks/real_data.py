@@ -1,4 +1,4 @@
-"""Trains on three public data sets and a text, times large files, and writes docs/real_data.md.
+"""Trains on public data sets, times large files, and writes docs/results/real_data.md.
 
     python benchmarks/real_data.py --data FOLDER
 
@@ -172,14 +172,14 @@ def main(_: Sequence[str]) -> None:
         _prepare(source)
         costs = _costs()
         results = [[c.name, c.seeds, *_scores(c, "dnc"), *_scores(c, "lstm")] for c in _CASES]
-    template = (Path(__file__).parent / "real_data.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/real_data.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
         results=common.table(("Test score", "Seeds", "DNC", "Seconds", "LSTM", "Seconds"), results),
         commands="\n".join(f"python train.py {case.train}" for case in _CASES),
         costs=common.table(("Task", "Command", *(f"{size:,}" for size in _SIZES)), costs),
     )
-    (common.ROOT / "docs" / "real_data.md").write_text(page, "utf-8")
+    (common.ROOT / "docs" / "results/real_data.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Trains the models on the NTM paper's tasks, and writes docs/results.md and its figures.
+"""Trains the models on the NTM paper's tasks, and writes docs/results/algorithmic.md.
 
     python benchmarks/results.py
 
@@ -156,7 +156,7 @@ def main(_: Sequence[str]) -> None:
         "Test sequences right, seeds 0 to 4 (%)",
     )
     page = (
-        (Path(__file__).parent / "results.md.in")
+        (Path(__file__).parent / "templates/algorithmic.md.in")
         .read_text("utf-8")
         .format(
             machine=common.machine(),
@@ -168,7 +168,7 @@ def main(_: Sequence[str]) -> None:
             open_ended=open_ended(),
         )
     )
-    (_DOCS / "results.md").write_text(page, "utf-8")
+    (_DOCS / "results/algorithmic.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Measures SAM and the SDNC, and writes docs/sparse_results.md and its figures. Linux only.
+"""Measures SAM and the SDNC, and writes docs/results/sparse.md and its figures. Linux only.
 
     python benchmarks/sparse.py --data=tasks_1-20_v1-2.tar.gz --torch_python=PATH
 
@@ -55,7 +55,7 @@ def main(_: Sequence[str]) -> None:
         return
     sparse_speed.figure(found["sweep"]).savefig(_DOCS / "figures" / "sparse_slots.png", dpi=130)
     sparse_learning.figure(found["long"]).savefig(_DOCS / "figures" / "sparse_recall.png", dpi=130)
-    template = (Path(__file__).parent / "sparse.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/sparse.md.in").read_text("utf-8")
     page = template.format(
         machine=common.machine(),
         sweep=sparse_speed.sweep_table(found["sweep"]),
@@ -66,7 +66,7 @@ def main(_: Sequence[str]) -> None:
         thousand=found["thousand"],
         long=sparse_learning.long_table(found["long"]),
     )
-    (_DOCS / "sparse_results.md").write_text(page, "utf-8")
+    (_DOCS / "results/sparse.md").write_text(page, "utf-8")
     print(page)
 
 

@@ -1,4 +1,4 @@
-"""Simulates Hogwild on many cores, with the trainer's own update, and writes docs/staleness.md.
+"""Simulates Hogwild on many cores, and writes docs/results/staleness.md.
 
 python benchmarks/staleness.py
 """
@@ -129,9 +129,9 @@ def main(_: Sequence[str]) -> None:
         results = dict(zip(trials, pool.map(simulate, trials), strict=True))
     header = "Task", "Model", "Cores", "Batch", "ms an update", "Solved", "Updates", "Sooner"
     table = common.table(header, _rows(results))
-    template = (Path(__file__).parent / "staleness.md.in").read_text("utf-8")
+    template = (Path(__file__).parent / "templates/staleness.md.in").read_text("utf-8")
     page = template.format(machine=common.machine(), table=table)
-    (common.ROOT / "docs" / "staleness.md").write_text(page, "utf-8")
+    (common.ROOT / "docs" / "results/staleness.md").write_text(page, "utf-8")
     print(page)
 
 
