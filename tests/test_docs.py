@@ -10,6 +10,11 @@ from helpers import GRAPHS, ROOT, SHIPPED
 import dnc
 
 
+def find(page):
+    guide = ROOT / "docs" / "guide" / f"{page}.md"
+    return guide if guide.exists() else ROOT / "docs" / "reference" / f"{page}.md"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
@@ -21,7 +26,7 @@ import dnc
 def test_a_pages_examples_run_in_order(page):
     shutil.copytree(SHIPPED, "notebooks/checkpoints")
     shutil.copytree(GRAPHS, "notebooks/graphs")
-    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    text = find(page).read_text("utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
     assert blocks
     scope = {"__name__": __name__}
@@ -34,7 +39,7 @@ def test_a_pages_examples_run_in_order(page):
     "module, page",
     [
         ("", "api"),
-        ("addressing", "model"),
+        ("addressing", "models"),
         ("losses", "own_training"),
         ("tasks", "tasks"),
         ("plot", "plots"),
@@ -42,12 +47,12 @@ def test_a_pages_examples_run_in_order(page):
 )
 def test_every_public_name_is_on_its_page(module, page):
     names = pytest.importorskip(f"dnc.{module}", exc_type=ImportError) if module else dnc
-    words = set(re.findall(r"\w+", (ROOT / "docs" / f"{page}.md").read_text("utf-8")))
+    words = set(re.findall(r"\w+", find(page).read_text("utf-8")))
     assert not set(names.__all__) - words
 
 
 def test_every_link_leads_somewhere():
-    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+    for page in ROOT / "README.md", *ROOT.glob("docs/**/*.md"):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
