@@ -68,9 +68,9 @@ class Feed:
         """
         rng, lengths = np.random.default_rng(PROBE), []
         for _ in range(32):
-            for batch in task.sample_in_parts(rng, 16):
-                _check_values(task, batch, bound)
-                lengths.append(_base.lengths_of(batch.mask))
+            batch = task.sample(rng, 16)
+            _check_values(task, batch, bound)
+            lengths.append(_base.lengths_of(batch.mask))
         if not any(map(np.any, lengths)):
             raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
         probed = np.maximum(np.concatenate(lengths), 1)

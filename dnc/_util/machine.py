@@ -18,6 +18,7 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 # Less than this is never refused, and is not worth the time that asking takes.
 NEGLIGIBLE_BYTES = 2**24
+DATA_COPIES = 4
 # A control group's limit, its use, and the prefix of its statistics: in version 2, then in 1.
 _MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
@@ -112,6 +113,14 @@ def require_memory(needed: float, what: str, advice: str, available: int | None 
             f"{what} needs about {_in_words(needed)} of memory, "
             f"but {_in_words(available)} is free; {advice}."
         )
+
+
+def require_data(size: float, what: str, advice: str) -> None:
+    """Refuses data of `size` bytes, such as a file or a batch, unless it fits four times over.
+
+    That leaves room for the copies that are made while it is parsed, converted and padded.
+    """
+    require_memory(DATA_COPIES * size, what, advice)
 
 
 def in_parts(work: Callable[[Any], Result], items: Any) -> Iterator[Result]:
