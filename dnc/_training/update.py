@@ -81,13 +81,26 @@ class Update:
         `carried` has the leaves of the checkpoint's `Chunk`. Under other sizes they are of no use.
         """
         key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
-        shards = self.mesh.size if self.mesh else 1
-        chunk = self._first_chunk(batch, math.ceil(self.mean_rows / shards) * shards, np.zeros)
+        chunk = self._first_chunk(batch, self.padded_rows(self.mean_rows), np.zeros)
         leaves, structure = jax.tree.flatten(chunk)
         fits = [leaf.shape for leaf in leaves] == [leaf.shape for leaf in carried]
         if chunk and fits and carried[0] == chunk.number:
             chunk = jax.tree.unflatten(structure, carried)
         return Carry(list(optimizer), key, count, chunk)  # type: ignore[arg-type]
+
+    def padded_rows(self, rows: float) -> int:
+        """Returns the rows of a batch once it is padded to divide evenly among the devices."""
+        shards = self.mesh.size if self.mesh else 1
+        return math.ceil(rows / shards) * shards
+
+    def argument_shapes(self, rows: int, time: int) -> tuple[Any, Carry, Any]:
+        """Returns the shapes and types of a call's arguments, for compiling ahead of time."""
+        rows = self.padded_rows(rows)
+        key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)
+        chunk = self._first_chunk(0, rows, jax.ShapeDtypeStruct)
+        carry = Carry(list(self.optimizer.shapes), key, step, chunk)  # type: ignore[arg-type]
+        packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
+        return jax.eval_shape(trees.ravel, self.shapes), carry, packed
 
     def _first_chunk(self, batch: int, rows: int, make: Callable[..., Any]) -> Chunk | None:
         if not self.chunks:
