@@ -19,7 +19,7 @@ from jaxtyping import ArrayLike, Float
 
 from dnc._util.checks import UserError
 from dnc.tasks import Batch, Task, _base
-from dnc.tasks._adapter import Adapted
+from dnc.tasks._adapter import adapt
 
 __all__ = ["for_task", "sigmoid_cross_entropy", "softmax_cross_entropy", "squared_error"]
 
@@ -70,7 +70,7 @@ def squared_error(outputs: Outputs, batch: Batch) -> Losses:
 
 def for_task(task: Task) -> Loss:
     """Returns a task's `default_loss`, or else the loss that its `target_kind` picks."""
-    adapted = task if isinstance(task, Adapted) else Adapted(task)
+    adapted = adapt(task)
     if adapted.default_loss is not None:
         return adapted.default_loss
     by_kind = dict(binary=sigmoid_cross_entropy, real=squared_error)

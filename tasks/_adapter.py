@@ -1,21 +1,28 @@
-"""The one place that asks a task which members it has, and checks what it returns."""
+"""Where a task enters the package: its missing members get defaults, and its batches are checked.
+
+Nothing outside tasks/ asks a task for its class or for which members it has.
+"""
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dnc._util import checks, machine
-from dnc._util.checks import UserError
-from dnc.tasks import _base
+from dnc._util.checks import SettingError, UserError
+from dnc.tasks import TASKS, ArrayFile, Arrays, _base
 from dnc.tasks._base import BaseTask, Batch, Task
+from dnc.tasks._capabilities import Draws, Predicts
+from dnc.tasks.data.arrays.encoding import Encoding
+from dnc.tasks.data.dataset import DataSet
 
 # Each use of randomness draws from a stream of its own.
 TRAINING, VALIDATION, TEST, PROBE = range(4)
 _HELD_OUT_SEQUENCES = 2048
 _HELD_OUT_BATCH = 64
 _OPTIONAL = [name for name in vars(BaseTask) if not name.startswith("_")]
+_Capability = TypeVar("_Capability")
 
 
 def presets(kind: type) -> _base.Presets:
@@ -23,19 +30,48 @@ def presets(kind: type) -> _base.Presets:
     return {"default": {}} | getattr(kind, "presets", {})
 
 
+def adapt(task: Task) -> "Adapted":
+    """Returns a task with every member, or refuses what is no task. An adapted one is unchanged."""
+    return task if isinstance(task, Adapted) else Adapted(task)
+
+
+def offered(task: Any, capability: type[_Capability] | Any, flag: str) -> _Capability:
+    """Returns a run's task as one of `_capabilities`, or refuses the request that needs that."""
+    if isinstance(task, capability):
+        return task
+    if capability is Predicts and isinstance(encoding := getattr(task, "encoding", None), Encoding):
+        return offered(ArrayFile(encoding=encoding), Predicts, flag)  # a user's wrapper of `Arrays`
+    names = " or ".join(name for name, kind in TASKS.items() if issubclass(kind, capability))
+    raise SettingError(f"@{flag} needs a model trained with @task={names}.")
+
+
 class Adapted(BaseTask):
-    """Any task, with the default for each optional member that it lacks."""
+    """Any task, with the default for each optional member that it lacks.
+
+    Attributes:
+        task: The task as it was given, which is what a `Run` holds.
+        name: The name of its class, for messages.
+        is_stock: Whether it is one of the package's own, none of which changes during a run.
+        dataset: The task if it is a `DataSet`, and otherwise None.
+        drawing: What it changes in `evaluate.py --plots`.
+        encoding: How it scales arrays, or None.
+    """
 
     def __init__(self, task: Task) -> None:
         if isinstance(task, type) or not isinstance(task, Task):
             raise UserError(
                 f"A task is an object with input_size, output_size and sample, not {task!r}."
             )
-        self._task, self.name = task, type(task).__name__
+        self.task, self.name = task, type(task).__name__
         self.input_size, self.output_size = task.input_size, task.output_size
         for name in _OPTIONAL:
             if hasattr(task, name):
                 setattr(self, name, getattr(task, name))
+        self.is_stock = type(task) in (Arrays, *TASKS.values())
+        self.dataset = task if isinstance(task, DataSet) else None
+        self.drawing = task if isinstance(task, Draws) else Draws()
+        if not isinstance(self.encoding, Encoding):  # a text file's has the same name
+            self.encoding = None
         checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
         checks.integers(self, "feedback_steps", "least_slots", least=0)
         self.length_flag = _base.length_flag(task)
@@ -48,9 +84,17 @@ class Adapted(BaseTask):
             )
 
     @property
-    def is_stock(self) -> bool:
-        """Whether the task is one of the package's, none of which changes during a run."""
-        return type(self._task).__module__.startswith("dnc.tasks.")
+    def length_fields(self) -> tuple[str, ...]:
+        """`length_settings` if the task is a dataclass with those fields, and otherwise none."""
+        fields = dataclasses.fields(self.task) if dataclasses.is_dataclass(self.task) else ()
+        return self.length_settings if set(self.length_settings) <= {f.name for f in fields} else ()
+
+    @property
+    def has_real_inputs(self) -> bool:
+        """Whether the inputs are known to be amounts, which an embedding cannot take."""
+        if self.encoding:
+            return not self.encoding.num_tokens
+        return bool(self.dataset and self.dataset.has_real_inputs)
 
     @property
     def reads_added_fields(self) -> bool:
@@ -64,7 +108,7 @@ class Adapted(BaseTask):
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:
         """Returns the task's sample, having checked its shapes."""
-        batch: Any = self._task.sample(rng, count)
+        batch: Any = self.task.sample(rng, count)
         names, source = ("inputs", "targets", "mask"), f"{self.name}.sample"
         if not all(hasattr(batch, name) for name in names):
             raise UserError(f"{source} must return a dnc.tasks.Batch, not {type(batch).__name__}.")
@@ -123,4 +167,4 @@ class Adapted(BaseTask):
         rng = np.random.default_rng([VALIDATION if split == "validation" else TEST, seed])
         count = limit or _HELD_OUT_SEQUENCES
         for start in range(0, count, _HELD_OUT_BATCH):
-            yield from self.sample_in_parts(rng, min(_HELD_OUT_BATCH, count - start))
+            yield self.sample(rng, min(_HELD_OUT_BATCH, count - start))

@@ -146,6 +146,14 @@ class BaseTask:
         return ""
 
 
+def learned(default: Any = None, *, compare: bool = True) -> Any:
+    """Declares a field that a task fills in for itself, and that only a checkpoint supplies.
+
+    It is no flag. When a checkpoint is opened, the stored value must fit the field's annotation.
+    """
+    return dataclasses.field(default=default, metadata=LEARNED, repr=False, compare=compare)
+
+
 def unchecked(kind: type[Batch], fields: Mapping[str, Any]) -> Batch:
     """Returns a batch without calling its class, whose checks may need NumPy's arrays."""
     batch = object.__new__(kind)
@@ -198,11 +206,9 @@ def length_flag(task: Any) -> str:
 
 def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
-    # Four bytes a value, and twice as much again while it is drawn and packed.
     channels = (1 if tokens else task.input_size) + task.output_size + 1
-    needed = 12.0 * batch_size * time * channels
-    advice = f"lower {length_flag(task)}" + (" or @batch_size" if batch_size > 1 else "")
-    machine.require_memory(needed, f"A batch of {time:,} steps", advice)
+    advice = f"lower {length_flag(task)}" + (", @batch_size or @num_sequences" * (batch_size > 1))
+    machine.require_data(4 * batch_size * time * channels, f"A batch of {time:,} steps", advice)
     labels = task.target_kind == "class"
     return Batch(
         inputs=(

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dnc._checkpoints import history
 from dnc._models.base import ModelConfig, Params
 from dnc._recipes.train_config import TrainConfig
 from dnc.tasks import Task
+from dnc.tasks.data import history
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import math
-import operator
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,11 +22,11 @@ from dnc._runtime import arguments, devices
 from dnc._training import hosts
 from dnc._training.optimizers.optimizers import Optimizer
 from dnc._training.schedule import Schedule, is_same_rank
-from dnc._util import checks, trees
+from dnc._util import trees
 from dnc._util.checks import UserError
-from dnc.tasks import TASKS, Task
-from dnc.tasks.data import held_out
-from dnc.tasks.data.dataset import DataSet
+from dnc.tasks import Task
+from dnc.tasks.data import history
+from dnc.tasks.data.dataset import Stored
 
 _LEVEL = "xla_backend_optimization_level"
 
@@ -54,30 +53,20 @@ def _bytes_of(path: Path) -> bytes:
 
 
 def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_new: bool) -> Task:
-    """Returns a task that is split in the light of all that its model has been trained on.
+    """Returns the task, split so that nothing that its model was trained on is held out.
 
-    That is in the checkpoints to be resumed and, unless the parameters are new, in the task itself.
+    The checkpoints in `folders` say what that is, and so does the task unless the model `is_new`.
     """
-    if not isinstance(task, DataSet):
-        return task
-    devices.find(device)  # JAX's first start must be here, where a failure is named
-    name, resumed = checkpoint.describe(task)["name"], []
-    earlier = held_out.Record() if is_new else task.trained_on
-    for path in (folder / checkpoint.FILE for folder in folders if folder):
-        if data := hosts.from_leader(functools.partial(_bytes_of, path)):
-            stored = checkpoint.Stored(data, path).task
-            if stored["name"] == name and name not in TASKS:
-                resumed.append(held_out.Record.of(stored["settings"].get("trained_on")))
-            elif stored["name"] == name:
-                task = task.resuming(stored["settings"])
-                resumed.append(task.trained_on)
-    task = task.for_training(functools.reduce(operator.or_, resumed, earlier))
-    if any(each != task.trained_on for each in resumed if each.trained and not each.format_1):
-        checks.warn(
-            "The data or its split has changed since this run was last trained. What it was "
-            "trained on is still not held out, but later scores may be of other data than earlier."
-        )
-    return task
+
+    def resumed() -> Iterator[Stored]:
+        devices.find(device)  # JAX must first start here, where a failure is explained
+        name = checkpoint.describe(task)["name"]
+        for path in (folder / checkpoint.FILE for folder in folders if folder):
+            data = hosts.from_leader(functools.partial(_bytes_of, path))
+            if data and (stored := checkpoint.Stored(data, path).task)["name"] == name:
+                yield stored["settings"]
+
+    return history.split_for_training(task, resumed(), is_new)
 
 
 def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:

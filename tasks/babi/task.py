@@ -9,15 +9,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
 from dnc._checkpoints import migrations
-from dnc._util import checks, machine
+from dnc._util import checks
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
+from dnc.tasks._capabilities import AnswersStories, Draws, Figures, Model, Reply
 from dnc.tasks.babi import files
 from dnc.tasks.babi import stories as _stories
 from dnc.tasks.data import dataset
@@ -120,7 +122,7 @@ def _weights(text: str) -> dict[int, float]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Babi(DataSet):
+class Babi(DataSet, AnswersStories, Draws):
     """Stories, one word a step. After each question comes a `-` for each word of the answer.
 
     A task's valid file is its validation split or, if it has none, a tenth of its training file.
@@ -342,7 +344,7 @@ class Babi(DataSet):
             (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
         )
         for start in range(0, len(stories), _HELD_OUT_BATCH):
-            yield from machine.in_parts(self._batch, stories[start : start + _HELD_OUT_BATCH])
+            yield self._batch(stories[start : start + _HELD_OUT_BATCH])
 
     def longest_length(self) -> int:
         return max(len(tokens) for _, tokens, _ in self._training + self._validation)
@@ -424,3 +426,27 @@ class Babi(DataSet):
                 pairs[-1][1].append(self.vocabulary[best])
             sentence = [] if symbol in (".", "?", _stories.BLANK) else [*sentence, symbol]
         return [(question, ",".join(words)) for question, words in pairs]
+
+    def answer_story(self, model: Model, text: str, plot: ModuleType | None) -> Reply:
+        """Answers the questions of one story or several. Only the first story is drawn."""
+        pairs, figures = [], {}
+        for number, (symbols, inputs) in enumerate(map(self.encode, _stories.apart(text))):
+            sized = model
+            if model.may_grow:
+                sized = model.with_slots(self.slots_for(symbols, model.slots))
+            pairs += self.answers(symbols, sized.outputs(inputs[None])[0])
+            if plot and number == 0:
+                figures = self.figures(plot, sized.trace(inputs), inputs)
+        lines = [f"{question} {answer}" for question, answer in pairs]
+        if plot and number > 0:
+            lines.append("The pictures are for the first story.")
+        answers = [{"question": question, "answer": answer} for question, answer in pairs]
+        return Reply({"answers": answers}, "\n".join(lines), figures)
+
+    def figures(self, plot: ModuleType, history: Any, inputs: np.ndarray) -> Figures:
+        """Draws where the model reads when it answers: by word, and by sentence."""
+        symbols = [self.vocabulary[channel] for channel in inputs.argmax(-1)]
+        figures = {"reading": plot.reading(history, symbols, self.vocabulary)}
+        if "." in symbols:
+            figures["sentences"] = plot.sentences(history, symbols, self.vocabulary)
+        return figures

@@ -1,61 +1,71 @@
-"""What the tasks made of a user's data share."""
+"""The base class of the tasks that are made from a user's data."""
 
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import _base
+from dnc.tasks._capabilities import ReadsFile
 from dnc.tasks.data.held_out import PARTS, TRAIN, Record
 
-# A task's settings, as the checkpoint of a run that is resumed has them.
+# A task's settings, as a checkpoint holds them.
 Stored = Mapping[str, Any]
 
 
-class DataSet(_base.BaseTask):
-    """A task of fixed data, with a `Record` of what its model has met."""
+class DataSet(_base.BaseTask, ReadsFile):
+    """A task with a fixed set of examples, and a record of those that its model has seen.
 
-    split_as_is: bool
+    Attributes:
+        trained_on: That record.
+        split_as_is: Whether to skip the checks for copies and overlaps across the split.
+        has_real_inputs: Whether the inputs are amounts, which an embedding must not take as tokens.
+    """
+
     trained_on: Any
-    _kept: tuple[str, ...] = ()  # the members that hold its data, once that is read
+    split_as_is: bool
+    has_real_inputs: Any = False
+    per_file_settings: ClassVar[tuple[str, ...]] = ("split_as_is",)
+    _kept: tuple[str, ...] = ()  # the cached properties that do not depend on the record
 
     def for_training(self, earlier: Record) -> Self:
-        """Returns the task split for a model that has met so much, and with that split recorded."""
+        """Returns the task split for a model that has seen `earlier`, with that split recorded."""
         raise NotImplementedError
 
     def resuming(self, stored: Stored) -> Self:
         """Returns the task with the channels and the record of a stored run, or refuses it."""
         raise NotImplementedError
 
+    def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
+        """Returns one sequence's labels as names, or its real values in the data's own units."""
+        raise NotImplementedError
+
     def with_record(self, record: Record) -> Self:
-        """Returns the task with another record. It shares the data, and no cached result."""
+        """Returns a copy with another record. It shares the data that has been read."""
         task: Any = dataclasses.replace(self, trained_on=record)  # type: ignore[type-var]
         return task._with(**{name: vars(self)[name] for name in self._kept if name in vars(self)})
 
-    def follow(self, trained: Self) -> None:
-        """Becomes the task that was made of it for training, so as not to score that data."""
+    def adopt_split(self, trained: Self) -> None:
+        """Turns this task, in place, into the result of its `for_training`. No record is lost."""
         if (record := self.trained_on | trained.trained_on) != self.trained_on:
             members = vars(trained if record == trained.trained_on else trained.with_record(record))
             vars(self).clear()
             vars(self).update(members)
 
-    def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
-        """Returns one sequence's labels as names, or its real values in the data's own units."""
-        raise NotImplementedError
+    follow = adopt_split
 
     def _with(self, **members: Any) -> Self:
-        """Returns a changed copy, which shares the data that has been read."""
+        """Returns a copy with these attributes replaced. It shares every cached property."""
         changed = copy.copy(self)
-        for name, value in members.items():
-            object.__setattr__(changed, name, value)
+        vars(changed).update(members)
         return changed
 
     def _resuming_with_same(self, name: str, now: object, kept: object, stored: Stored) -> Self:
-        """Does `resuming` for a task whose channels get their meaning from one field."""
+        """Implements `resuming` for a task whose channels get their meaning from one field."""
         if now != kept:
             raise SettingError(
                 f"This data gives another {name} than the run to resume has; give the task "
@@ -64,7 +74,10 @@ class DataSet(_base.BaseTask):
         return self._with(**{name: kept}, trained_on=Record.of(stored["trained_on"]))
 
     def _not_met(self, split: str, asked: np.ndarray, met: np.ndarray, noun: str) -> np.ndarray:
-        """Returns those of the examples asked for that the model has not met in an earlier part."""
+        """Returns which of the examples `asked` for may be scored, or refuses if none may.
+
+        `met` has the earliest split in which the model has seen each example.
+        """
         held = asked & (met >= PARTS[split])
         if asked.any() and not held.any():
             how = "trained" if (met[asked] == TRAIN).all() else "trained or validated"
@@ -76,8 +89,13 @@ class DataSet(_base.BaseTask):
         return held
 
 
+def stored_form(task: Any) -> Any:
+    """Returns what a checkpoint keeps of a task that is not registered: a data set's record."""
+    return {"trained_on": dataclasses.asdict(task.trained_on)} if isinstance(task, DataSet) else {}
+
+
 def unknown_split(what: object) -> SettingError:
-    """Returns the refusal for changed data that a checkpoint has too little record of."""
+    """Returns the error for changed data, if an old checkpoint cannot tell what was trained on."""
     return SettingError(
         f"{checks.literal(what)} differs from the run's data, and its checkpoint is too old to "
         "tell which of it was trained on. If none was, set @split_as_is. Or first resume the run "
@@ -86,6 +104,6 @@ def unknown_split(what: object) -> SettingError:
 
 
 def note_left_out(asked: np.ndarray, held: np.ndarray, noun: str) -> None:
-    """Says that a score is of less than the data that was given."""
+    """Warns that a score leaves out some of the data that was given."""
     if count := np.count_nonzero(asked) - np.count_nonzero(held):
         checks.warn(f"The model has met {count:,} of the {noun} before; they are not scored.")

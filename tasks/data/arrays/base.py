@@ -2,32 +2,42 @@
 
 import dataclasses
 import functools
+import io
 import math
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from dnc._util import machine
 from dnc._util.checks import SettingError
 from dnc.tasks import _base
+from dnc.tasks._capabilities import Model, Predicts, Reply
 from dnc.tasks.data import dataset
-from dnc.tasks.data.arrays import sequences, targets
+from dnc.tasks.data.arrays import npz, prediction, sequences, targets
 from dnc.tasks.data.arrays.data import Sequences
 from dnc.tasks.data.arrays.encoding import Encoding
+from dnc.tasks.data.arrays.padding import checked_value
 from dnc.tasks.data.dataset import DataSet, Stored
 from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, Record
 
 _FEWEST_RARE = 32  # sequences with a rare answer, in a sample of the validation part
 
 
-class ArrayTask(DataSet):
+class ArrayTask(DataSet, Predicts):
     """A task of arrays. Only its batches need the data; the rest is in its encoding."""
 
     class_weights: Any
     validation_share: float
     split_in_order: bool
+    padding: str | None
+    pad_value: float | None
+    data: str | os.PathLike[str] = ""
+    ignore_other_arrays = False
     _data: Sequences
+    per_file_settings = "split_as_is", "ignore_other_arrays"
+    prediction_names = "predictions(,lengths)?(,classes)?"
 
     @property
     def input_size(self) -> int:
@@ -167,8 +177,8 @@ class ArrayTask(DataSet):
         return batch
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        if not len(self._train):
-            self.follow(self.for_training(self.trained_on))  # a user's own loop trains on new data
+        if not len(self._train):  # a user's own loop is training on new data
+            self.adopt_split(self.for_training(self.trained_on))
         return self._batch(rng.choice(self._train, batch_size))
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
@@ -182,10 +192,32 @@ class ArrayTask(DataSet):
             limit = max(limit, math.ceil(_FEWEST_RARE / data.is_rare[chosen].mean()))
             chosen = chosen[np.argsort(~data.is_rare[chosen], stable=True)]
         for rows in sequences.by_length(chosen[_base.spread(len(chosen), limit)], data.lengths):
-            yield from machine.in_parts(self._batch, rows)
+            yield self._batch(rows)
 
     def longest_length(self) -> int:
         return int(self._data.lengths.max())
+
+    def predict(self, model: Model, inputs: Any, lengths: Any = None, **options: Any) -> Any:
+        side, value = options.pop("padding", None), options.pop("pad_value", None)
+        if side is None and value is None:
+            side, value = self.padding, self.pad_value
+        arrays, value = {"inputs": inputs, "lengths": lengths}, checked_value(side, value)
+        return prediction.predict(model, self.encoding, arrays, side, value, **options)
+
+    def predict_file(self, model: Model, path: Path, **options: Any) -> tuple[bytes, Reply]:
+        arrays = npz.read(os.fspath(self.data), ("inputs",), self.ignore_other_arrays)
+        values = prediction.predict(
+            model, self.encoding, arrays, self.padding, self.pad_value, **options
+        )
+        written: dict[str, Any] = {"predictions": values}
+        if "lengths" in arrays:
+            written["lengths"] = arrays["lengths"]
+        if options.get("probabilities") and self.encoding.class_names:
+            written["classes"] = np.array(self.encoding.class_names)
+        np.savez(buffer := io.BytesIO(), **written)
+        shape = list(values.shape)
+        text = f"Wrote predictions of shape {shape} to {path}"
+        return buffer.getvalue(), Reply({"predict": str(path), "shape": shape}, text)
 
     def describe(self) -> str:
         """Says how the arrays were understood."""

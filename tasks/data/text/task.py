@@ -16,6 +16,7 @@ import numpy as np
 from dnc._util import checks, machine
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
+from dnc.tasks._capabilities import Draws, Generates
 from dnc.tasks.data import dataset, text_files
 from dnc.tasks.data.dataset import DataSet, Stored
 from dnc.tasks.data.held_out import PARTS, TEST, Cuts, Marks, Record
@@ -56,7 +57,7 @@ def _books(text: str, name: object) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Text(DataSet):
+class Text(DataSet, Generates, Draws):
     """Passages of a text, one character a step, with the next character as each step's target.
 
     The start of the file is trained on, what follows is for validation, and the end for the test.
@@ -89,6 +90,8 @@ class Text(DataSet):
     target_kind = "class"
     goal = None
     causal = True
+    steps_drawn = 200  # a picture of a whole passage would be unreadable
+    per_file_settings = "split_as_is", "drop_unknown"
     _kept = "_tokens", "_marks_by_stride"
     length_settings: ClassVar[tuple[str, ...]] = ("passage_length",)
     presets: ClassVar[_base.Presets] = {
@@ -181,6 +184,10 @@ class Text(DataSet):
                 f"The model does not know {text[unknown.argmax()]!r}: its text had none."
             )
         return tokens.astype(np.int32)
+
+    def decode(self, tokens: np.ndarray) -> str:
+        """Returns the text of some tokens."""
+        return "".join(self.vocabulary[token] for token in tokens)
 
     def _checksum(self, before: float) -> int:
         return zlib.crc32(self._tokens[: int(before)].data)
@@ -299,9 +306,8 @@ class Text(DataSet):
         if split == "test":
             dataset.note_left_out(self._asked[1:] == TEST, scored, "characters")
         starts = starts[_base.spread(len(starts), limit)]
-        passages = functools.partial(self._passages, scored=scored, end=end)
         for start in range(0, len(starts), _HELD_OUT_BATCH):
-            yield from machine.in_parts(passages, starts[start : start + _HELD_OUT_BATCH])
+            yield self._passages(starts[start : start + _HELD_OUT_BATCH], scored, end)
 
     def summarise(self, totals: Mapping[str, float]) -> dict[str, Any]:
         bits = totals["loss"] / totals["values"] / math.log(2)
