@@ -329,7 +329,6 @@ def summary(task):
     """Returns a generator's channels, its longest sequence, and the counts of scored steps."""
     batch = sample(task)
     assert batch.targets.shape == (*batch.mask.shape, task.output_size)
-    assert task.presets.keys() >= {"default", "paper"}
     return task.input_size, task.output_size, batch.mask.shape[1], set(batch.mask.sum(1))
 
 
@@ -378,7 +377,7 @@ def check_babi(make):
     task = make(data=cases.write_stories("stories"), babi_tasks=2)
     assert task.vocabulary == ("-", ".", "?", "ada", "barn", "left", "where")
     assert (task.target_kind, task.goal) == ("class", "question_accuracy")
-    assert task.batches_by_length and "7 symbols" in task.describe() and "joint" in task.presets
+    assert task.batches_by_length and "7 symbols" in task.describe()
     task = make(data="stories", babi_tasks=[2], vocabulary=("zoo", *task.vocabulary))
     assert (task.input_size, task.output_size) == (8, 8)
     assert sample(task).targets[0].tolist() == [0, 0, 0, 0, 0, 0, 5]

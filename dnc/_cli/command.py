@@ -13,9 +13,9 @@ from typing import Any
 from absl import flags
 
 from dnc._cli import terminal
-from dnc._recipes import recipes
+from dnc._recipes import presets, recipes
 from dnc._util.checks import SettingError, SettingWarning, UserError
-from dnc.tasks import TASKS, _adapter
+from dnc.tasks import TASKS
 
 Settings = dict[str, Any]
 _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
@@ -38,7 +38,7 @@ def _plain(word: str) -> str:
 
 def as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
-    names = [*TASKS, *(preset for kind in TASKS.values() for preset in _adapter.presets(kind))]
+    names = [*TASKS, *(preset for kind in TASKS.values() for preset in presets.of(kind))]
     return next((name for name in names if _plain(name) == _plain(word)), _plain(word))
 
 

@@ -5,22 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dnc._models import MODELS, MemoryConfig, ModelConfig
+from dnc._recipes import presets
+from dnc._recipes.fields import among, settable
 from dnc._recipes.train_config import TrainConfig
 from dnc._util import checks
-from dnc.tasks import TASKS, Task, _adapter
+from dnc.tasks import TASKS, Task
 
 Recipe = tuple[ModelConfig, Task, TrainConfig]
-
-
-def settable(kind: type) -> list[str]:
-    """Returns the fields of a dataclass that a user sets. The task decides a model's sizes."""
-    fields = (f.name for f in dataclasses.fields(kind) if f.metadata.get("flag", True))
-    return [name for name in fields if name not in ("input_size", "output_size")]
-
-
-def among(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings that are fields of a dataclass."""
-    return {name: settings[name] for name in settable(kind) if name in settings}
 
 
 def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: type) -> None:
@@ -62,9 +53,9 @@ def overriding(settings: Mapping[str, Any], decays: bool = False) -> dict[str, A
 
 def preset_layers(kind: type, preset: str) -> list[dict[str, dict[str, Any]]]:
     """Returns the default preset of a class of tasks, and the one named, which is laid over it."""
-    presets = _adapter.presets(kind)
-    checks.choice("preset", preset, presets)
-    return [presets["default"], presets[preset]]
+    known = presets.of(kind)
+    checks.choice("preset", preset, known)
+    return [known["default"], known[preset]]
 
 
 def for_all_models(preset: Mapping[str, dict[str, Any]], kind: type) -> dict[str, Any]:

@@ -1,24 +1,11 @@
 """The associative-recall task (Graves, Wayne and Danihelka 2014, section 4.3)."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
 from dnc._util import checks
 from dnc.tasks import _base
-
-_SPARSE = dict(
-    hidden_size=64,
-    memory_size=1024,
-    num_read_heads=1,
-    num_neighbours=8,
-    bypass_dropout=0.3,
-    optimizer="muon",
-    base_learning_rate=5e-3,
-    most_workers=1,
-)
-_LONG_SPARSE = dict(hidden_size=96, word_size=64, memory_size=2**20, bypass_dropout=0.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,49 +33,6 @@ class AssociativeRecall(_base.BaseTask):
     doubling: bool = False
 
     length_settings = ("min_items", "max_items")
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(
-                target_accuracy=0.995,
-                optimizer="adam",
-                base_learning_rate=1e-3,
-                max_grad_norm=1,
-                decay_iterations=20_000,
-                hidden_size=100,
-                memory_size=32,
-                word_size=32,
-                num_read_heads=2,
-            ),
-            "dnc": dict(layer_norm=True, optimizer="muon", base_learning_rate=3e-3),
-            # With 16 workers it learned no sooner than with 8, and with 32 it failed.
-            "ntm": dict(base_learning_rate=0.01, most_workers=8),
-            "sam": _SPARSE,
-            "sdnc": _SPARSE,
-            "muon": dict(decay_iterations=3000, stretch_decay=True),
-        },
-        "paper": {},
-        "long": {
-            # Shorter lists would fit in the controller, which then learns to ignore the memory.
-            "all": dict(
-                min_items=8,
-                max_items=1000,
-                num_queries=64,
-                doubling=True,
-                curriculum=True,
-                curriculum_accuracy=0.4,  # of lists with every answer right
-                report_sequences=32,
-                batch_size=4,
-                grow_memory=True,
-                memory_size=4096,
-                early_stop=False,
-                num_training_iterations=4000,
-                most_workers=1,
-            ),
-            "sam": _LONG_SPARSE,
-            "sdnc": _LONG_SPARSE,
-            "muon": dict(decay_iterations=4000),
-        },
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "num_bits", "item_length")

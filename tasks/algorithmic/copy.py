@@ -1,22 +1,11 @@
 """The copy task (Graves, Wayne and Danihelka 2014, section 4.1)."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
 from dnc._util import checks
 from dnc.tasks import _base
-from dnc.tasks.chomsky import length_recipes
-
-_SPARSE = dict(
-    hidden_size=64,
-    num_read_heads=1,
-    batch_size=16,
-    base_learning_rate=0.01,
-    max_grad_norm=1,
-    most_workers=1,
-)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,29 +23,6 @@ class Copy(_base.BaseTask):
     min_length: int = 1
     max_length: int = 20
     doubling: bool = False
-
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(optimizer="adam", batch_size=4, hidden_size=100, word_size=20),
-            # A DNC that nearly fills its memory in training copes best with a larger one.
-            "dnc": dict(
-                hidden_size=64,
-                memory_size=22,
-                num_read_heads=1,
-                base_learning_rate=0.01,
-                max_grad_norm=1,
-                shrink_batch=True,
-            ),
-            # At higher rates the NTM learns sooner, but copies long sequences less well.
-            "ntm": dict(memory_size=128, base_learning_rate=2e-3),
-            # With no links to follow, SAM must learn keys that tell each vector's place.
-            "sam": _SPARSE
-            | dict(num_neighbours=8, layer_norm=True, optimizer="muon", decay_iterations=3000),
-            "sdnc": _SPARSE,
-        },
-        "paper": {},
-        "long": {"ntm": length_recipes.TAPE | dict(memory_size=48, word_size=12, num_read_heads=1)},
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "num_bits")

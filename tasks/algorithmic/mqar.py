@@ -1,7 +1,6 @@
 """Multi-query associative recall (Arora et al. 2023)."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
@@ -35,50 +34,6 @@ class MQAR(_base.BaseTask):
 
     target_kind = "class"
     length_settings = ("min_pairs", "max_pairs")
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(
-                token_embedding_size=64,
-                num_heads=1,
-                memory_size=32,
-                word_size=32,
-                num_read_heads=1,
-                optimizer="adam",
-                max_grad_norm=1,
-                batch_size=32,
-                curriculum=True,
-                report_interval=50,
-                num_training_iterations=2500,
-                decay_iterations=2500,
-                most_workers=1,
-            ),
-            # Its convolution pairs a key with its value, for which attention needs another block.
-            "deltanet": dict(num_layers=1, base_learning_rate=0.01, curriculum=False),
-        },
-        # Its last stage spans the paper's settings, from 4 pairs in 64 tokens to 64 in 512.
-        "paper": {
-            "all": dict(
-                vocabulary_size=8192,
-                min_pairs=4,
-                max_pairs=64,
-                sequence_length=512,
-                random_filler=False,
-                batch_tokens=2048,
-                curriculum=True,
-                curriculum_accuracy=0.8,
-                num_training_iterations=2000,
-                decay_iterations=2000,
-            ),
-            "transformer": dict(tie_embedding=True),
-            # Its one matrix must hold every pair, and keys of 64 channels blur 64 pairs together.
-            "deltanet": dict(
-                tie_embedding=True,
-                hidden_size=128,
-                token_embedding_size=128,
-                base_learning_rate=0.003,
-            ),
-        },
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "vocabulary_size", least=4, most=_base.LARGEST_EXACT)

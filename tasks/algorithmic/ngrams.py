@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 
@@ -30,26 +29,6 @@ class NGrams(_base.BaseTask):
     causal = True
     length_settings = ("length",)
     goal = None  # even the optimum gets many bits wrong
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(
-                most_workers=1,
-                optimizer="adam",
-                batch_size=4,
-                max_grad_norm=1,
-                num_training_iterations=16_000,
-                decay_iterations=16_000,
-                memory_size=32,
-                word_size=20,
-                num_read_heads=1,
-            ),
-            "dnc": dict(
-                layer_norm=True, temporal_links=False, optimizer="muon", base_learning_rate=0.01
-            ),
-            "ntm": dict(optimizer="muon", base_learning_rate=0.01),
-        },
-        "paper": {},
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "context_bits", most=12)

@@ -1,7 +1,6 @@
 """The priority-sort task (Graves, Wayne and Danihelka 2014, section 4.5)."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
@@ -26,23 +25,6 @@ class PrioritySort(_base.BaseTask):
     num_sorted: int = 16
 
     length_settings = ("num_vectors",)
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(
-                most_workers=1,
-                optimizer="adam",
-                max_grad_norm=1,
-                num_training_iterations=12_000,
-                decay_iterations=12_000,
-                hidden_size=100,
-                memory_size=24,
-                word_size=20,
-            ),
-            "dnc": dict(layer_norm=True, base_learning_rate=0.01),
-            "ntm": dict(num_read_heads=2, optimizer="muon", base_learning_rate=0.03),
-        },
-        "paper": {},
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "num_bits", "num_vectors", "num_sorted")

@@ -1,7 +1,6 @@
 """The repeat-copy task, laid out as in DeepMind's DNC code."""
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
@@ -31,41 +30,6 @@ class RepeatCopy(_base.BaseTask):
     max_length: int = 2
     min_repeats: int = 1
     max_repeats: int = 2
-
-    presets: ClassVar[_base.Presets] = {
-        "default": {"dnc": dict(shrink_batch=True)},
-        "paper": {
-            "all": dict(
-                num_bits=8,
-                max_length=10,
-                max_repeats=10,
-                target_accuracy=0.995,
-                optimizer="adam",
-                batch_size=8,
-                max_grad_norm=1,
-                decay_iterations=20_000,
-                num_training_iterations=40_000,
-                most_workers=8,
-            ),
-            "dnc": dict(
-                num_read_heads=1,
-                layer_norm=True,
-                optimizer="muon",
-                base_learning_rate=0.01,
-                shrink_batch=False,  # much of an update is Muon's own work
-            ),
-            "ntm": dict(
-                hidden_size=32,
-                memory_size=12,
-                word_size=20,
-                num_read_heads=2,
-                optimizer="muon",
-                base_learning_rate=0.01,
-            ),
-            "lstm": dict(hidden_size=128),
-            "muon": dict(decay_iterations=8000, stretch_decay=True),
-        },
-    }
 
     def __post_init__(self) -> None:
         checks.integers(self, "num_bits")

@@ -9,7 +9,6 @@ import numpy as np
 
 from dnc._util import checks
 from dnc.tasks import _base
-from dnc.tasks.chomsky.length_recipes import TAPE, for_suite
 
 BITS, DIGITS = "01", "01234"
 MODULUS = len(DIGITS)
@@ -40,7 +39,6 @@ class FormalTask(_base.BaseTask, abc.ABC):
     shortest: ClassVar[int] = 1  # no shorter question makes sense, so none is drawn
     target_kind = "class"
     length_factors = (2.5, 5, 8.75, 12.5)  # from 40: 100, 200, 350, and the paper's 500
-    presets: ClassVar[_base.Presets] = for_suite(TAPE)
 
     def __post_init__(self) -> None:
         checks.span(self, "length")

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from dnc.tasks.chomsky.base import BITS, DIGITS, END, FormalTask, random_string
-from dnc.tasks.chomsky.length_recipes import COUNTERS, STRIDING_TAPE, WIDE_TAPE, for_suite
 
 
 def _operands(rng: np.random.Generator, length: int) -> list[str]:
@@ -59,8 +58,6 @@ class MissingDuplicate(FormalTask):
 class OddsFirst(FormalTask):
     """Bits, answered by those at indices 1, 3, ... and then 0, 2, ...: `01011` gives `11001`."""
 
-    presets = for_suite(STRIDING_TAPE)
-
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         bits = random_string(rng, BITS, length)
         return bits, bits[1::2] + bits[::2]
@@ -72,7 +69,6 @@ class BinaryAddition(FormalTask):
 
     symbols, answer_symbols = BITS + "+", BITS + END
     shortest = len("1+1")
-    presets = for_suite(WIDE_TAPE)
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         operands = _operands(rng, length)
@@ -105,7 +101,6 @@ class BucketSort(FormalTask):
     """Digits, answered in rising order: `3041` gives `0134`."""
 
     symbols, answer_symbols = DIGITS, DIGITS
-    presets = for_suite(COUNTERS)
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         digits = random_string(rng, DIGITS, length)

@@ -6,14 +6,11 @@ import itertools
 import numpy as np
 
 from dnc.tasks.chomsky.base import BITS, DIGITS, MODULUS, FormalTask, random_string
-from dnc.tasks.chomsky.length_recipes import AUTOMATON, WIDE_AUTOMATON, for_suite
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvenPairs(FormalTask):
     """Bits, answered by the count of 01 and 10 among them, modulo 2: `0110` gives `0`."""
-
-    presets = for_suite(AUTOMATON)
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         bits = random_string(rng, BITS, length)
@@ -26,7 +23,6 @@ class ModularArithmetic(FormalTask):
     """A sum of products, modulo 5: `1+2*4` gives `4`. An even length is rounded down."""
 
     symbols, answer_symbols = DIGITS + "+-*", DIGITS
-    presets = for_suite(WIDE_AUTOMATON)
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         operators = "+" + random_string(rng, "+-*", (length - 1) // 2)
@@ -45,8 +41,6 @@ class ModularArithmetic(FormalTask):
 class Parity(FormalTask):
     """Bits, answered by their sum modulo 2: `1011` gives `1`."""
 
-    presets = for_suite(AUTOMATON)
-
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         bits = random_string(rng, BITS, length)
         return bits, str(bits.count("1") % 2)
@@ -57,7 +51,6 @@ class CycleNavigation(FormalTask):
     """Steps back, nowhere or on, around a ring of five places: `<.<>` gives `4`."""
 
     symbols, answer_symbols = "<.>", DIGITS
-    presets = for_suite(AUTOMATON)
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
         moves = random_string(rng, self.symbols, length)

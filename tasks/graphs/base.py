@@ -77,7 +77,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     input_size, output_size, target_kind = _episodes.INPUT_SIZE, _episodes.OUTPUT_SIZE, "class"
     _noun: ClassVar[str]
-    _lessons: ClassVar[dict[str, list[Lesson]]]
+    curricula: ClassVar[dict[str, list[Lesson]]]
     _edge_labels: ClassVar[int] = LABELS
     _queries: ClassVar[int] = 1
     # How often to look in a file's graph before deciding that it has no query of a length.
@@ -91,7 +91,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
         checks.integers(self, "max_degree", most=self._edge_labels)
         checks.integers(self, "max_length", most=_LONGEST)
         checks.chances(self, "loop_share", "rewired_share")
-        checks.choice("lessons", self.lessons, self._lessons)
+        checks.choice("lessons", self.lessons, self.curricula)
         object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
         checks.switches(self, "graph_as_is")
         if self.undirected is not None:
@@ -235,7 +235,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     def curriculum(self) -> list[Self]:
         """Returns the lessons on graphs within this task's maxima, and then this task."""
-        return _graph_lessons.leading_to(self, self._lessons[self.lessons])
+        return _graph_lessons.leading_to(self, self.curricula[self.lessons])
 
     def describe(self) -> str:
         """Says what the file's graph holds."""

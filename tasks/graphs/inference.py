@@ -9,8 +9,7 @@ import numpy as np
 
 from dnc._util import checks
 from dnc._util.checks import UserError
-from dnc.tasks import _base
-from dnc.tasks.graphs import arrays, episodes, lessons
+from dnc.tasks.graphs import arrays, episodes
 from dnc.tasks.graphs import base as _graphs
 from dnc.tasks.graphs.arrays import NOTHING, Graphs, each
 from dnc.tasks.graphs.episodes import BLANK
@@ -93,23 +92,10 @@ class Inference(_graphs.PlanningTask):
     min_edge_labels: int = _EDGE_LABELS
 
     _noun = "relation"
-    _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
+    curricula: ClassVar = {"quick": _QUICK, "paper": _PAPER}
     _edge_labels = _EDGE_LABELS
     _queries = 3
     _attempts = 200
-    presets: ClassVar[_base.Presets] = lessons.presets(
-        last=_PAPER[-1],
-        for_all=dict(
-            base_learning_rate=4e-3,
-            batch_tokens=2560,
-            curriculum_accuracy=0.65,
-            report_interval=200,
-            num_training_iterations=28_000,
-            decay_iterations=28_000,
-        ),
-        for_dnc=dict(temporal_links=False),
-        for_paper=dict(curriculum_accuracy=0.9),
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""The curricula of the graph tasks, and the presets that go with them."""
+"""The curricula of the graph tasks."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,25 +15,6 @@ _CUT_TO = dict(min_length="max_length", max_length="max_length", planning_steps=
 # The settings in which a lesson differs from the task.
 Lesson = dict[str, Any]
 Task = TypeVar("Task", bound=_base.BaseTask)
-
-_SHARED: dict[str, Any] = dict(
-    hidden_size=192,
-    optimizer="soap",
-    base_learning_rate=3e-3,
-    warmup_iterations=100,
-    weight_decay=0.01,
-    max_grad_norm=3,
-    most_workers=1,
-    batch_tokens=3072,
-    curriculum=True,
-    curriculum_accuracy=0.8,
-    curriculum_review=0.1,
-    early_stop=False,
-    memory_size=128,
-    word_size=48,
-    num_read_heads=2,
-)
-_LONG_RUN: dict[str, Any] = dict(num_training_iterations=25_000, decay_iterations=25_000)
 
 
 def lesson(*ranges: int, **settings: float) -> Lesson:
@@ -59,24 +40,3 @@ def leading_to(task: Task, lessons: Sequence[Lesson]) -> list[Task]:
         if cut == settings or stage not in easier:
             easier.append(stage)
     return easier if easier[-1:] == [task] else [*easier, task]
-
-
-def presets(
-    last: Lesson, for_all: dict[str, Any], for_dnc: dict[str, Any], for_paper: dict[str, Any]
-) -> _base.Presets:
-    """Returns a graph task's presets.
-
-    Args:
-        last: The paper's last lesson.
-        for_all: Settings for every model.
-        for_dnc: Settings for the DNC.
-        for_paper: Settings that go with the paper's lessons.
-    """
-    return {
-        "default": {
-            "all": _SHARED | _LONG_RUN | for_all,
-            "dnc": dict(masked_lookup=True, layer_norm=True, grow_memory=True) | for_dnc,
-            "ntm": dict(grow_memory=True),
-        },
-        "paper": {"all": last | dict(lessons="paper") | _LONG_RUN | for_paper},
-    }

@@ -16,7 +16,6 @@ from dnc.tasks import _base
 from dnc.tasks.graphs import arrays
 from dnc.tasks.graphs import base as _graphs
 from dnc.tasks.graphs import episodes as _episodes
-from dnc.tasks.graphs import lessons as _graph_lessons
 from dnc.tasks.graphs.arrays import NOTHING, OUT_OF_REACH, Graphs, each
 from dnc.tasks.graphs.episodes import OUTPUT_SIZE
 from dnc.tasks.graphs.lessons import lesson
@@ -148,24 +147,7 @@ class ShortestPath(_graphs.PlanningTask):
 
     target_kind = "custom"
     _noun = "shortest path"
-    _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = _graph_lessons.presets(
-        last=_PAPER[-1],
-        for_all=dict(
-            hint_weight=0.3,
-            hidden_size=256,
-            word_size=64,
-            num_read_heads=4,
-            base_learning_rate=4e-3,
-            curriculum_accuracy=0.65,
-            report_interval=400,
-            report_sequences=256,
-            num_training_iterations=24_000,
-            decay_iterations=24_000,
-        ),
-        for_dnc=dict(controller="feedforward", temporal_links=False),
-        for_paper=dict(hint_weight=0, curriculum_accuracy=0.8, curriculum_review=0),
-    )
+    curricula: ClassVar = {"quick": _QUICK, "paper": _PAPER}
 
     def __post_init__(self) -> None:
         super().__post_init__()

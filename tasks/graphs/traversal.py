@@ -6,8 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from dnc.tasks import _base
-from dnc.tasks.graphs import arrays, episodes, lessons
+from dnc.tasks.graphs import arrays, episodes
 from dnc.tasks.graphs import base as _graphs
 from dnc.tasks.graphs.arrays import NOTHING, Graphs
 from dnc.tasks.graphs.lessons import lesson
@@ -43,19 +42,7 @@ class Traversal(_graphs.GraphTask):
     """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
 
     _noun = "walk"
-    _lessons: ClassVar = {"quick": _QUICK, "paper": _PAPER}
-    presets: ClassVar[_base.Presets] = lessons.presets(
-        last=_PAPER[-1],
-        for_all=dict(
-            max_length=12,
-            curriculum_accuracy=0.9,
-            num_training_iterations=3500,
-            decay_iterations=3500,
-        ),
-        # An LSTM learns to hold short walks itself, and is then slow to move them to the memory.
-        for_dnc=dict(controller="feedforward"),
-        for_paper=dict(memory_size=256),
-    )
+    curricula: ClassVar = {"quick": _QUICK, "paper": _PAPER}
 
     def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray

@@ -1,0 +1,75 @@
+"""The presets of the package's tasks, in a file for each family. They are checked on import.
+
+A task's presets are a dict of three levels: the preset's name, a group, and that group's settings.
+
+    {"default": {"all": dict(batch_size=4), "ntm": dict(memory_size=128)}}
+
+A group is "all", a model's name or an optimizer's name. Every other preset is laid over "default".
+A task needs no entry here: it then has the presets of its base class, if that has any. A user's
+task may bring its own, as the class attribute `presets`.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dnc._models import MODELS, ModelConfig
+from dnc._recipes.fields import name_of, settable
+from dnc._recipes.presets import algorithmic, babi, chomsky, data, graphs
+from dnc._recipes.train_config import BASE_RATES, TrainConfig
+from dnc._util.checks import UserError
+
+Preset = dict[str, dict[str, Any]]
+
+PRESETS: dict[type, dict[str, Preset]] = (
+    algorithmic.PRESETS | chomsky.PRESETS | graphs.PRESETS | babi.PRESETS | data.PRESETS
+)
+
+
+def group_of(model: type) -> str:
+    """Returns the group that holds a model's settings. A variant shares that of its base class."""
+    return name_of(model) if model in MODELS.values() else getattr(model, "name", model.__name__)
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _check(task: type, presets: dict[str, Preset]) -> None:
+    """Refuses a group or a setting that no run could use, as a misspelling would be."""
+    # A user's task may have settings for the user's own models, so every defined model counts.
+    by_model: dict[str, set[str]] = {}
+    for model in _subclasses(ModelConfig):
+        by_model.setdefault(group_of(model), set()).update(settable(model))
+    groups = by_model | dict.fromkeys(["all", *BASE_RATES], set().union(*by_model.values()))
+    shared = {*settable(task), *settable(TrainConfig)}
+    for name, preset in presets.items():
+        where = f"The preset {name} of the task {name_of(task)}"
+        for group, settings in preset.items():
+            if group not in groups:
+                raise UserError(
+                    f"{where} has the group {group!r}. A group is all, a model "
+                    f"({', '.join(MODELS)}) or an optimizer ({', '.join(BASE_RATES)})."
+                )
+            if unknown := sorted(settings.keys() - shared - groups[group]):
+                raise UserError(
+                    f"{where} sets {unknown[0]!r} for {group}, but neither the task, the model nor "
+                    "the trainer has that setting. Correct its name, or remove it."
+                )
+
+
+def of(task: type) -> dict[str, Preset]:
+    """Returns the presets of a class of tasks: its own, or else its nearest base class's."""
+    owner = next(
+        (kind for kind in task.__mro__ if kind in PRESETS or "presets" in vars(kind)), task
+    )
+    if owner in PRESETS:
+        return {"default": {}} | PRESETS[owner]
+    presets = getattr(owner, "presets", {})
+    _check(task, presets)
+    return {"default": {}} | presets
+
+
+for _task, _presets in PRESETS.items():
+    _check(_task, _presets)

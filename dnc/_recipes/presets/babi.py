@@ -1,0 +1,64 @@
+"""Presets of bAbI: one task by default, or all twenty at once."""
+
+from typing import Any
+
+from dnc import tasks
+
+_JOINT: dict[str, Any] = dict(
+    task_weights="2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:0.5,17:6,18:2,19:2.5,20:2",
+    token_embedding_size=48,
+    hidden_size=128,
+    memory_size=64,
+    num_read_heads=4,
+    batch_tokens=4096,
+    optimizer="soap",
+    base_learning_rate=3e-3,
+    warmup_iterations=100,
+    weight_decay=0.05,
+    max_grad_norm=3,
+    report_interval=1000,
+    report_sequences=10_000,
+    num_training_iterations=25_000,
+    decay_iterations=25_000,
+)
+_JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
+# A head learns only from the slots that it reads, so with more of them it finds the fact sooner.
+_SPARSE: dict[str, Any] = dict(
+    memory_size=1024,
+    num_read_heads=1,
+    num_neighbours=16,
+    bypass_dropout=0.5,
+    batch_size=8,
+    optimizer="muon",
+    base_learning_rate=0.015,
+)
+
+PRESETS: dict[type, Any] = {
+    tasks.Babi: {
+        "default": {
+            "all": dict(
+                most_workers=1,
+                optimizer="adam",
+                base_learning_rate=1e-3,
+                memory_size=32,
+                word_size=32,
+                num_read_heads=2,
+            ),
+            "dnc": dict(
+                layer_norm=True,
+                masked_lookup=True,
+                deallocation=True,
+                bypass_dropout=0.3,
+                optimizer="muon",
+                base_learning_rate=0.01,
+            ),
+            "sam": _SPARSE,
+            "sdnc": _SPARSE,
+        },
+        "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
+        "bidirectional": {
+            "all": _JOINT | dict(backward_size=64, weight_decay=0.1),
+            "dnc": _JOINT_DNC,
+        },
+    },
+}
