@@ -60,7 +60,7 @@ def on_device(run: Run) -> Run:
     return dataclasses.replace(run, params=params)
 
 
-class Record(NamedTuple):
+class BestScore(NamedTuple):
     """The best that a run has done on validation. Tuples compare in order, and higher is better.
 
     Attributes:
@@ -76,6 +76,9 @@ class Record(NamedTuple):
     waited: int = 0
 
 
+Record = BestScore
+
+
 class Snapshot(NamedTuple):
     """What a checkpoint holds: a run, the arrays of its optimizer's state, and its record.
 
@@ -85,5 +88,5 @@ class Snapshot(NamedTuple):
 
     run: Run
     optimizer: Sequence[np.ndarray] = ()
-    record: Record = Record()
+    record: BestScore = BestScore()
     chunk: Sequence[np.ndarray] = ()

@@ -16,7 +16,7 @@ import numpy as np
 
 from dnc._checkpoints import checkpoint, files
 from dnc._checkpoints.folder import Folder
-from dnc._checkpoints.run import Record, Run, Snapshot
+from dnc._checkpoints.run import BestScore, Run, Snapshot
 from dnc._models.base import ModelConfig, Params
 from dnc._runtime import arguments, devices
 from dnc._training import hosts
@@ -146,7 +146,7 @@ def begin(
     snapshot = folder.begin(snapshot, resumed) if folder else snapshot
     rivals = []
     for rival in filter(None, [best, snapshot if trained else None]):
-        record, run = snapshot.record if rival is best else Record(), rival.run
+        record, run = snapshot.record if rival is best else BestScore(), rival.run
         at = schedule.recall(record, run.step, run.stage, functools.partial(score, run.params))
         if at.record is record:
             if folder and is_outdated:

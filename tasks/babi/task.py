@@ -24,7 +24,7 @@ from dnc.tasks.babi import files
 from dnc.tasks.babi import stories as _stories
 from dnc.tasks.data import dataset
 from dnc.tasks.data.dataset import DataSet, Stored
-from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, Record
+from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, SplitRecord
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
@@ -185,7 +185,7 @@ class Babi(DataSet, AnswersStories, Draws):
         object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
         _weights(self.task_weights)
         checks.switches(self, "split_as_is")
-        object.__setattr__(self, "trained_on", Record.of(self.trained_on))
+        object.__setattr__(self, "trained_on", SplitRecord.of(self.trained_on))
         object.__setattr__(self, "data", _base.absolute(self.data))
         if self.babi_tasks == _ALL and (only := files.task_of(self.data)):
             object.__setattr__(self, "babi_tasks", _task_numbers(only))
@@ -275,7 +275,7 @@ class Babi(DataSet, AnswersStories, Draws):
             met[np.isin(digests, _digests(story for part in own for story in part))] = TEST
         elif (met < TEST).mean() < _MOST_PUBLISHED_OVERLAP:
             return encoded
-        held = self._not_met(split, asked, met, "stories")
+        held = self._unseen(split, asked, met, "stories")
         dataset.note_left_out(asked, held, "stories")
         return list(itertools.compress(encoded, held))
 
@@ -283,7 +283,7 @@ class Babi(DataSet, AnswersStories, Draws):
         kept = stored["vocabulary"]
         return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
-    def for_training(self, earlier: Record) -> Self:
+    def for_training(self, earlier: SplitRecord) -> Self:
         task = self.with_record(earlier)
         record, validation = dataclasses.replace(earlier, format_1=None), task._validation
         for place, part in enumerate([TRAIN, VALIDATION]):

@@ -11,7 +11,7 @@ from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import _base
 from dnc.tasks._capabilities import ReadsFile
-from dnc.tasks.data.held_out import PARTS, TRAIN, Record
+from dnc.tasks.data.held_out import PARTS, TRAIN, SplitRecord
 
 # A task's settings, as a checkpoint holds them.
 Stored = Mapping[str, Any]
@@ -32,7 +32,7 @@ class DataSet(_base.BaseTask, ReadsFile):
     per_file_settings: ClassVar[tuple[str, ...]] = ("split_as_is",)
     _kept: tuple[str, ...] = ()  # the cached properties that do not depend on the record
 
-    def for_training(self, earlier: Record) -> Self:
+    def for_training(self, earlier: SplitRecord) -> Self:
         """Returns the task split for a model that has seen `earlier`, with that split recorded."""
         raise NotImplementedError
 
@@ -44,7 +44,7 @@ class DataSet(_base.BaseTask, ReadsFile):
         """Returns one sequence's labels as names, or its real values in the data's own units."""
         raise NotImplementedError
 
-    def with_record(self, record: Record) -> Self:
+    def with_record(self, record: SplitRecord) -> Self:
         """Returns a copy with another record. It shares the data that has been read."""
         task: Any = dataclasses.replace(self, trained_on=record)  # type: ignore[type-var]
         return task._with(**{name: vars(self)[name] for name in self._kept if name in vars(self)})
@@ -71,9 +71,9 @@ class DataSet(_base.BaseTask, ReadsFile):
                 f"This data gives another {name} than the run to resume has; give the task "
                 f"{name}=dnc.load(...).task.{name}, or use a new @checkpoint_dir."
             )
-        return self._with(**{name: kept}, trained_on=Record.of(stored["trained_on"]))
+        return self._with(**{name: kept}, trained_on=SplitRecord.of(stored["trained_on"]))
 
-    def _not_met(self, split: str, asked: np.ndarray, met: np.ndarray, noun: str) -> np.ndarray:
+    def _unseen(self, split: str, asked: np.ndarray, met: np.ndarray, noun: str) -> np.ndarray:
         """Returns which of the examples `asked` for may be scored, or refuses if none may.
 
         `met` has the earliest split in which the model has seen each example.
@@ -87,6 +87,8 @@ class DataSet(_base.BaseTask, ReadsFile):
                 "copies or only of that period, set @split_as_is."
             )
         return held
+
+    _not_met = _unseen
 
 
 def stored_form(task: Any) -> Any:

@@ -19,7 +19,7 @@ _DIGEST = np.dtype("<u8")
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse modulo 2**64
 
 
-def mixed(numbers: np.ndarray) -> np.ndarray:
+def splitmix64(numbers: np.ndarray) -> np.ndarray:
     """Returns a 64-bit hash of each whole number, by the finaliser of SplitMix64."""
     bits = numbers.astype(np.uint64)
     bits += _BASE
@@ -29,7 +29,7 @@ def mixed(numbers: np.ndarray) -> np.ndarray:
     return bits
 
 
-class Hashes:
+class RollingHash:
     """The digest of any stretch of a row of whole numbers, in constant time (Rabin and Karp)."""
 
     def __init__(self, items: np.ndarray) -> None:
@@ -37,15 +37,15 @@ class Hashes:
             return np.cumprod(np.broadcast_to(np.uint64(base), len(items)))
 
         self._sums = np.zeros(len(items) + 1, np.uint64)
-        np.cumsum(mixed(items) * powers(_BASE), out=self._sums[1:])
+        np.cumsum(splitmix64(items) * powers(_BASE), out=self._sums[1:])
         self._shifts = powers(pow(_BASE, -1, 2**64))
 
     def of(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Returns the digests of `items[start:end]`, wherever in the row that lies."""
-        return mixed((self._sums[ends] - self._sums[starts]) * self._shifts[starts])
+        return splitmix64((self._sums[ends] - self._sums[starts]) * self._shifts[starts])
 
 
-class Marks(NamedTuple):
+class Fingerprints(NamedTuple):
     """Short stretches by which a table or a text is known again after it has been edited.
 
     Only one in `stride` is kept. Its digest decides that, so every copy of the data keeps the same.
@@ -59,7 +59,7 @@ class Marks(NamedTuple):
     def of(cls, items: np.ndarray, width: int, stride: int) -> Self:
         """Returns the marks of so many items each, with their indices."""
         firsts = np.arange(len(items) - width + 1)
-        digests = Hashes(items).of(firsts, firsts + width)
+        digests = RollingHash(items).of(firsts, firsts + width)
         kept = digests % stride == 0
         return cls(firsts[kept], firsts[kept] + width - 1, digests[kept])
 
@@ -91,7 +91,7 @@ def _joined(text: str, more: np.ndarray) -> str:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Record:
+class SplitRecord:
     """What a model was trained and validated on, in a run and in all that it was fine-tuned from.
 
     Attributes:
@@ -115,7 +115,7 @@ class Record:
         self.parts(np.zeros(0, _DIGEST))  # which refuses damaged text
 
     @classmethod
-    def of(cls, stored: Any) -> "Record":
+    def of(cls, stored: Any) -> "SplitRecord":
         """Returns a record, also from the form in which a checkpoint holds it."""
         return cls(**stored) if isinstance(stored, Mapping) else stored or cls()
 
@@ -128,19 +128,21 @@ class Record:
         held_out = np.where(np.isin(digests, _digests(self.validated)), VALIDATION, TEST)
         return np.where(np.isin(digests, _digests(self.trained)), TRAIN, held_out)
 
-    def adding(self, digests: np.ndarray, parts: np.ndarray, **changes: Any) -> "Record":
+    def adding(self, digests: np.ndarray, parts: np.ndarray, **changes: Any) -> "SplitRecord":
         """Returns the record after a run that has these digests in these parts."""
         trained = _joined(self.trained, digests[parts == TRAIN])
         validated = _joined(self.validated, digests[parts == VALIDATION])
         return dataclasses.replace(self, trained=trained, validated=validated, **changes)
 
-    def cut_at(self, cuts: Cuts, digests: np.ndarray, ends: np.ndarray, count: int) -> "Record":
+    def cut_at(
+        self, cuts: Cuts, digests: np.ndarray, ends: np.ndarray, count: int
+    ) -> "SplitRecord":
         """Returns the record after a run on `count` items, with marks that end at these places."""
         made = (*(each for each in self.cuts if each != cuts), cuts)
         stride = self.stride_for(count)
         return self.adding(digests, cuts.parts(ends), stride=stride, cuts=made, format_1=None)
 
-    def __or__(self, later: "Record") -> "Record":
+    def __or__(self, later: "SplitRecord") -> "SplitRecord":
         """Returns all that either has met. The present split is that of `later`."""
         return dataclasses.replace(
             later,
@@ -150,3 +152,6 @@ class Record:
             cuts=(*(each for each in self.cuts if each not in later.cuts), *later.cuts),
             format_1=later.format_1 or self.format_1,
         )
+
+
+Record, Marks, Hashes, mixed = SplitRecord, Fingerprints, RollingHash, splitmix64

@@ -22,11 +22,11 @@ import jax
 
 from dnc._util import checks
 from dnc.tasks.data.dataset import DataSet, Stored
-from dnc.tasks.data.held_out import Record
+from dnc.tasks.data.held_out import SplitRecord
 
 # By the id of each live array that `train` or `load` returned: the method that split its data,
 # which tells the kind of data, and the record.
-_RECORDS: dict[int, tuple[object, Record]] = {}
+_RECORDS: dict[int, tuple[object, SplitRecord]] = {}
 
 
 def remember(params: Any, task: object) -> None:
@@ -63,10 +63,10 @@ def split_for_training(task: Any, resumed: Iterable[Stored], is_new: bool) -> An
     """
     if not isinstance(task, DataSet):
         return task
-    records, earlier = [], Record() if is_new else task.trained_on
+    records, earlier = [], SplitRecord() if is_new else task.trained_on
     for stored in resumed:
         if stored.keys() <= {"trained_on"}:  # all that is stored of a user's subclass
-            records.append(Record.of(stored.get("trained_on")))
+            records.append(SplitRecord.of(stored.get("trained_on")))
         else:
             task = task.resuming(stored)
             records.append(task.trained_on)

@@ -20,7 +20,7 @@ from dnc.tasks.data.arrays.data import Sequences
 from dnc.tasks.data.arrays.encoding import Encoding
 from dnc.tasks.data.arrays.padding import checked_value
 from dnc.tasks.data.dataset import DataSet, Stored
-from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, Record
+from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, SplitRecord
 
 _FEWEST_RARE = 32  # sequences with a rare answer, in a sample of the validation part
 
@@ -48,7 +48,7 @@ class ArrayTask(DataSet, Predicts):
         return self.encoding.output_size
 
     @property
-    def trained_on(self) -> Record:  # type: ignore[override]
+    def trained_on(self) -> SplitRecord:  # type: ignore[override]
         return self.encoding.trained_on
 
     @property
@@ -75,7 +75,7 @@ class ArrayTask(DataSet, Predicts):
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
         return self.encoding.as_given(values)
 
-    def _split(self, earlier: Record) -> np.ndarray:
+    def _split(self, earlier: SplitRecord) -> np.ndarray:
         return self._data.splitter.split(earlier, self.validation_share, self.split_in_order)
 
     @functools.cached_property
@@ -119,15 +119,15 @@ class ArrayTask(DataSet, Predicts):
             )
         if len(self._in(TEST)):
             raise SettingError("These arrays are new to the model, so they are for @split=test.")
-        return self._not_met(split, self._data.lengths > 0, self._parts, "sequences")
+        return self._unseen(split, self._data.lengths > 0, self._parts, "sequences")
 
     def default_split(self) -> str:
         return "test" if len(self._in(TEST)) else "validation"
 
     def _learn(self) -> None:
         """Splits the data for a model that has met none of it, and learns its encoding."""
-        order = self._data.splitter.order(Record(), self.split_in_order)
-        vars(self).update(_parts=self._split(Record()), _order=order)
+        order = self._data.splitter.order(SplitRecord(), self.split_in_order)
+        vars(self).update(_parts=self._split(SplitRecord()), _order=order)
         vars(self).update(encoding=self._data.learn(self, self._parts, self._train))
         self._steps  # noqa: B018 (it refuses bad values)
 
@@ -138,7 +138,7 @@ class ArrayTask(DataSet, Predicts):
             vars(task).pop(name, None)
         return task._with(**members)
 
-    def with_record(self, record: Record) -> Self:
+    def with_record(self, record: SplitRecord) -> Self:
         encoding = dataclasses.replace(self.encoding, trained_on=record)
         return self._under(encoding, _steps=self._steps)
 
@@ -152,7 +152,7 @@ class ArrayTask(DataSet, Predicts):
         kept = dataclasses.replace(kept, padding=now.padding, pad_value=now.pad_value)
         return self._under(kept, causal=self.causal and kept.causal)
 
-    def for_training(self, earlier: Record) -> Self:
+    def for_training(self, earlier: SplitRecord) -> Self:
         splitter, parts = self._data.splitter, self._split(earlier)
         is_own, has_rare = splitter.checksum == self.encoding.checksum, self._data.is_rare.any()
         encoding = dataclasses.replace(

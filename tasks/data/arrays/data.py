@@ -12,7 +12,7 @@ from dnc.tasks.data.arrays.encoding import Encoding
 from dnc.tasks.data.arrays.sequences import Layout, Steps
 from dnc.tasks.data.arrays.split import Data
 from dnc.tasks.data.arrays.targets import MOST_CLASSES, Targets
-from dnc.tasks.data.held_out import Record
+from dnc.tasks.data.held_out import SplitRecord
 
 
 def _read_targets(task: Any, layout: Layout, given: Any, mask: Any) -> Targets:
@@ -108,7 +108,7 @@ class Sequences:
             causal=bool(causal),
             has_rare_answers=bool(self.is_rare.any()),
             checksum=self.splitter.checksum,
-            trained_on=self.splitter.record(Record(), parts),
+            trained_on=self.splitter.record(SplitRecord(), parts),
         )
 
     def encoded(self, encoding: Encoding) -> dict[str, np.ndarray]:

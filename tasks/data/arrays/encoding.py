@@ -9,7 +9,7 @@ import numpy as np
 
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks.data.arrays import sequences
-from dnc.tasks.data.held_out import Record
+from dnc.tasks.data.held_out import SplitRecord
 
 _Floats = tuple[float, ...]
 _ROUNDINGS = 4
@@ -49,7 +49,7 @@ class Encoding:
     has_rare_answers: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "trained_on", Record.of(self.trained_on))
+        object.__setattr__(self, "trained_on", SplitRecord.of(self.trained_on))
 
     @property
     def input_size(self) -> int:

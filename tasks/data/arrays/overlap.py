@@ -19,7 +19,7 @@ def shapes(inputs: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             changes = np.diff(channel.astype(np.float64))
             ratios = np.nan_to_num(changes[1:] / (abs(changes[1:]) + abs(changes[:-1])))
-        numbers[:-2] = held_out.mixed(numbers[:-2]) + np.uint64((ratios + 1) * _LEVELS + 0.5)
+        numbers[:-2] = held_out.splitmix64(numbers[:-2]) + np.uint64((ratios + 1) * _LEVELS + 0.5)
     return numbers
 
 
@@ -31,7 +31,11 @@ class Windows:
     """
 
     def __init__(
-        self, hashes: held_out.Hashes, starts: np.ndarray, lengths: np.ndarray, rows: np.ndarray
+        self,
+        hashes: held_out.RollingHash,
+        starts: np.ndarray,
+        lengths: np.ndarray,
+        rows: np.ndarray,
     ) -> None:
         """`rows` are the stretches to judge by, of which none is a copy of another."""
         self._hashes, self._starts, self._lengths, self.steps = hashes, starts, lengths, 0

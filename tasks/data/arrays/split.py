@@ -11,7 +11,7 @@ from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks.data import dataset, held_out
 from dnc.tasks.data.arrays import overlap
-from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, Record
+from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, SplitRecord
 
 _FEW_CLASSES = 20
 _AS_IS = "or set @split_as_is to take the split as it is"
@@ -25,7 +25,9 @@ def _step_numbers(inputs: np.ndarray) -> np.ndarray:
         values = np.nan_to_num(inputs.astype(np.float32 if is_coarse else np.float64), copy=False)
     values += 0  # which drops the sign of -0.0
     words = np.ascontiguousarray(values).view(np.uint32)
-    return np.einsum("sc,c->s", words, held_out.mixed(np.arange(words.shape[1])), dtype=np.uint64)
+    return np.einsum(
+        "sc,c->s", words, held_out.splitmix64(np.arange(words.shape[1])), dtype=np.uint64
+    )
 
 
 class Data:
@@ -50,7 +52,7 @@ class Data:
         self._inputs, self._lengths, self._labels, self._as_is = inputs, lengths, labels, as_is
         self._starts, self._path = np.cumsum(lengths) - lengths, path
         self._source = migrations.checksum_of_path(path)
-        self._hashes = held_out.Hashes(_step_numbers(inputs))
+        self._hashes = held_out.RollingHash(_step_numbers(inputs))
         self.digests = self._contents = self._hashes.of(self._starts, self._starts + lengths)
         # Inputs that are all alike give a model nothing to memorise.
         if as_is or len(np.unique(self.digests[has_target])) == 1:
@@ -66,11 +68,11 @@ class Data:
         self._first[scored] = scored[firsts[copies]]
         self._distinct = np.sort(scored[firsts])
 
-    def _of_format_1(self, record: Record) -> Any:
+    def _of_format_1(self, record: SplitRecord) -> Any:
         arrays = self._inputs, self._lengths, self.has_target
         return migrations.parts_of_arrays(record.format_1 or {}, *arrays, self._source)
 
-    def met(self, record: Record) -> np.ndarray:
+    def met(self, record: SplitRecord) -> np.ndarray:
         """Returns the earliest part in which the model has met each sequence, or else TEST."""
         if record.format_1 and (old := self._of_format_1(record)):
             record = record.adding(self.digests, old.parts)
@@ -93,7 +95,7 @@ class Data:
             parts[new] = TRAIN
         return parts
 
-    def split(self, earlier: Record, share: float, in_order: bool) -> np.ndarray:
+    def split(self, earlier: SplitRecord, share: float, in_order: bool) -> np.ndarray:
         """Returns each sequence's part. Only those that the model has not met are dealt out."""
         parts = self.met(earlier)
         order = self._distinct[parts[self._distinct] == TEST]
@@ -106,14 +108,14 @@ class Data:
             self._share_classes(parts, order, in_order)
         return parts[self._first]
 
-    def order(self, record: Record, in_order: bool) -> np.ndarray:
+    def order(self, record: SplitRecord, in_order: bool) -> np.ndarray:
         """Returns the sequences that have a target, in the order in which a run draws from them."""
         order = np.flatnonzero(self.has_target)
         if (old := record.format_1 and self._of_format_1(record)) and old.order:
             return np.append(old.order, np.setdiff1d(order, old.order))
         return order if in_order else np.random.default_rng(0).permutation(order)
 
-    def record(self, earlier: Record, parts: np.ndarray) -> Record:
+    def record(self, earlier: SplitRecord, parts: np.ndarray) -> SplitRecord:
         """Returns the record of a run with this split."""
         old = self._of_format_1(earlier) if earlier.format_1 else None
         return earlier.adding(
@@ -156,7 +158,7 @@ class Data:
         starts, lengths, rows = self._starts, self._lengths, self._distinct
         if (windows := overlap.Windows(self._hashes, starts, lengths, rows)).steps:
             return windows
-        hashes = held_out.Hashes(overlap.shapes(self._inputs))
+        hashes = held_out.RollingHash(overlap.shapes(self._inputs))
         return overlap.Windows(hashes, starts, (lengths - 2).clip(0), rows)
 
     def apart(self, train: np.ndarray, validation: np.ndarray, in_order: bool) -> np.ndarray:

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, Cuts, Hashes, Marks, Record
+from dnc.tasks.data.held_out import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Cuts,
+    Fingerprints,
+    RollingHash,
+    SplitRecord,
+)
 
 _LETTERS = 128  # in a mark: about 30 words, which seldom come twice by chance
 # In characters: a line that comes again so soon is a refrain, and so short a change is an edit.
@@ -13,16 +21,18 @@ _LETTERS_A_LINE = 12  # the fewest by which a line is known
 _AT_A_TIME, _MARGIN = 2**20, 16 * _LETTERS
 
 
-def _lines(letters: np.ndarray, breaks: np.ndarray, stride: int) -> Marks:
+def _lines(letters: np.ndarray, breaks: np.ndarray, stride: int) -> Fingerprints:
     """Returns a mark for each line. `breaks` has the number of letters before each line's end."""
     starts, ends = np.insert(breaks[:-1], 0, 0), breaks
     starts, ends = (each[ends - starts >= _LETTERS_A_LINE] for each in (starts, ends))
-    digests = Hashes(letters).of(starts, ends)
+    digests = RollingHash(letters).of(starts, ends)
     kept = digests % stride == 0
-    return Marks(starts[kept], ends[kept] - 1, digests[kept])
+    return Fingerprints(starts[kept], ends[kept] - 1, digests[kept])
 
 
-def of(tokens: np.ndarray, vocabulary: tuple[str, ...], stride: int) -> tuple[Marks, Marks]:
+def of(
+    tokens: np.ndarray, vocabulary: tuple[str, ...], stride: int
+) -> tuple[Fingerprints, Fingerprints]:
     """Returns the marks of passages and of lines, with their places among a text's characters."""
     has_letters = any(map(str.isalnum, vocabulary))  # or else all that is printed counts
     counts = [each.isalnum() if has_letters else not each.isspace() for each in vocabulary]
@@ -33,11 +43,13 @@ def of(tokens: np.ndarray, vocabulary: tuple[str, ...], stride: int) -> tuple[Ma
         places = np.flatnonzero(codes[part])
         breaks = np.append(np.flatnonzero(np.equal(vocabulary, "\n")[part]), len(part))
         letters, breaks = codes[part[places]], np.searchsorted(places, breaks)
-        both = Marks.of(letters, _LETTERS, stride), _lines(letters, breaks, stride)
+        both = Fingerprints.of(letters, _LETTERS, stride), _lines(letters, breaks, stride)
         for (firsts, lasts, digests), kind in zip(both, found, strict=True):
             own = places[firsts] < _AT_A_TIME
             kind.append((start + places[firsts[own]], start + places[lasts[own]], digests[own]))
-    passages, lines = (Marks(*map(np.concatenate, zip(*kind, strict=True))) for kind in found)
+    passages, lines = (
+        Fingerprints(*map(np.concatenate, zip(*kind, strict=True))) for kind in found
+    )
     return passages, lines
 
 
@@ -47,7 +59,7 @@ def lower(parts: np.ndarray, cuts: Cuts) -> None:
         parts[: int(end)] = parts[: int(end)].clip(max=part)
 
 
-def _refrains(marks: Marks) -> np.ndarray:
+def _refrains(marks: Fingerprints) -> np.ndarray:
     """Tells which marks soon come again. Those are the text's own pattern, and no copy."""
     order = np.argsort(marks.digests, stable=True)
     digests, firsts = marks.digests[order], marks.firsts[order]
@@ -56,7 +68,7 @@ def _refrains(marks: Marks) -> np.ndarray:
 
 
 def lower_copies(
-    parts: np.ndarray, marks: Marks, lines: Marks, record: Record, is_own: bool
+    parts: np.ndarray, marks: Fingerprints, lines: Fingerprints, record: SplitRecord, is_own: bool
 ) -> None:
     """Does the same for passages that the model has met, up to the marks on either side.
 

@@ -19,7 +19,7 @@ from dnc.tasks import _base
 from dnc.tasks._capabilities import Draws, Generates
 from dnc.tasks.data import dataset, text_files
 from dnc.tasks.data.dataset import DataSet, Stored
-from dnc.tasks.data.held_out import PARTS, TEST, Cuts, Marks, Record
+from dnc.tasks.data.held_out import PARTS, TEST, Cuts, Fingerprints, SplitRecord
 from dnc.tasks.data.text import marks as _text_marks
 
 _MOST_BYTES = 2**30
@@ -124,7 +124,9 @@ class Text(DataSet, Generates, Draws):
             text = self._read()
             object.__setattr__(self, "vocabulary", tuple(sorted({*text, "\n"})))
             object.__setattr__(self, "_tokens", self._known_tokens(text))
-        record = Record.of(self.trained_on) if self.trained_on else self._recorded(Record())
+        record = (
+            SplitRecord.of(self.trained_on) if self.trained_on else self._recorded(SplitRecord())
+        )
         object.__setattr__(self, "trained_on", record)
 
     @property
@@ -192,7 +194,7 @@ class Text(DataSet, Generates, Draws):
     def _checksum(self, before: float) -> int:
         return zlib.crc32(self._tokens[: int(before)].data)
 
-    def _cuts_of(self, record: Record) -> list[Cuts]:
+    def _cuts_of(self, record: SplitRecord) -> list[Cuts]:
         """Returns the record's cuts that were made in this text."""
         made = [each for each in record.cuts if self._checksum(each.test_from) == each.checksum]
         if record.format_1 and not (made or self.split_as_is):
@@ -200,15 +202,15 @@ class Text(DataSet, Generates, Draws):
         return made
 
     @functools.cached_property
-    def _marks_by_stride(self) -> dict[int, tuple[Marks, Marks]]:
+    def _marks_by_stride(self) -> dict[int, tuple[Fingerprints, Fingerprints]]:
         return {}
 
-    def _marks(self, record: Record) -> tuple[Marks, Marks]:
+    def _marks(self, record: SplitRecord) -> tuple[Fingerprints, Fingerprints]:
         if (stride := record.stride_for(len(self._tokens))) not in self._marks_by_stride:
             self._marks_by_stride[stride] = _text_marks.of(self._tokens, self.vocabulary, stride)
         return self._marks_by_stride[stride]
 
-    def _recorded(self, earlier: Record) -> Record:
+    def _recorded(self, earlier: SplitRecord) -> SplitRecord:
         """Returns the record after a run on this text. No cut moves back into an earlier part."""
         count, made = len(self._tokens), self._cuts_of(earlier)
         test_from: float = count - math.ceil(count * self.test_share)
@@ -220,14 +222,14 @@ class Text(DataSet, Generates, Draws):
             validation_from = max(validation_from, each.validation_from)
             test_from = max(test_from, each.test_from, validation_from)
         cuts = Cuts(0, validation_from, test_from, self._checksum(test_from))
-        marks = Marks(*map(np.concatenate, zip(*self._marks(earlier), strict=True)))
+        marks = Fingerprints(*map(np.concatenate, zip(*self._marks(earlier), strict=True)))
         return earlier.cut_at(cuts, marks.digests, marks.lasts, count)
 
     def resuming(self, stored: Stored) -> Self:
         kept = stored["vocabulary"]
         return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
-    def for_training(self, earlier: Record) -> Self:
+    def for_training(self, earlier: SplitRecord) -> Self:
         task = self.with_record(self._recorded(earlier))
         task._validation  # noqa: B018 (it refuses now, and not at the first report)
         return task
@@ -262,7 +264,7 @@ class Text(DataSet, Generates, Draws):
                 f"{self.data} has no {split} part. If it is not the run's own text, all of it is "
                 "for @split=test; or else raise @validation_share or @test_share."
             )
-        return self._not_met(split, asked, self._met, "characters")
+        return self._unseen(split, asked, self._met, "characters")
 
     def _passages(self, starts: np.ndarray, scored: np.ndarray, end: int) -> _base.Batch:
         """Returns the passages whose first targets are at `starts`, with none from `end` on."""
