@@ -58,6 +58,15 @@ class Turns:
             return race.in_one_call(turn, self._build, self._compiled, carry)
         return race.in_python(turn, self._compiled, carry)
 
+    def trace(self, rows: int, time: int) -> jax.stages.Traced:
+        """Returns the program that a worker runs on batches of this shape."""
+        flat, carry, batch = self.update.argument_shapes(rows, time)
+        there = jax.sharding.SingleDeviceSharding(self.device)
+        carry = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), carry
+        )
+        return self._jitted.trace(np.zeros(2, np.uint32) if self._build else flat, carry, batch)
+
     def compile_during(self, work: Callable[[Any], Any], shape: tuple[int, int], value: Any) -> Any:
         """Returns `work(value)`. Meanwhile, another core compiles for batches of this shape."""
         if not self._build:

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import functools
-import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -63,25 +62,46 @@ def many_updates(one: Update, state: State, active: Array, packed: Array) -> tup
 
 
 class Lockstep:
-    """Trains runs in one compiled program. The host waits for it only at a pause.
+    """Trains runs in one compiled program. The host waits for it only at a pause."""
 
-    `show` is told of the updates in each dispatch.
-    """
-
-    def __init__(
-        self, update: Update, feed: Feed, placement: Placement, show: Callable[[int], Any]
-    ) -> None:
-        self.shapes, self.mesh, self.feed = update.shapes, update.mesh, feed
-        self.placement, self.show, self.start = placement, show, update.start
+    def __init__(self, update: Update, feed: Feed, placement: Placement, seeds: int) -> None:
+        self.update, self.mesh, self.feed, self.placement = update, update.mesh, feed, placement
+        self.seeds_a_dispatch = seeds if placement.vmapped else 1
+        fits = _DISPATCH_BYTES // (feed.batch_bytes * self.seeds_a_dispatch)
+        # Batches of several lengths go one by one, or each would be padded to the longest.
+        may_group = placement.vmapped and len(feed.edges) == 1
+        self.updates_a_dispatch = max(1, min(_UPDATES_A_DISPATCH, fits)) if may_group else 1
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
         step = functools.partial(many_updates, update)
-        self.compiled = OncePerShape(jax.jit(step, donate_argnums=0, out_shardings=replicated))
+        self._jitted = jax.jit(step, donate_argnums=0, out_shardings=replicated)
+        self.compiled = OncePerShape(self._jitted)
+        # On one CPU device, the call takes NumPy's batches faster than `device_put` does.
+        self._puts_batches = bool(self.mesh) or placement.accelerated
+
+    def _sharding(self, *axes: str | None) -> jax.sharding.Sharding:
+        if not self.mesh:
+            return jax.sharding.SingleDeviceSharding(self.placement.local)
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
 
     def _put(self, array: np.ndarray, *axes: str | None) -> Array:
         if not self.mesh:
             return jax.device_put(array, self.placement.local)
-        sharding = NamedSharding(self.mesh, PartitionSpec(*axes))
-        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+        return jax.make_array_from_callback(array.shape, self._sharding(*axes), array.__getitem__)
+
+    def trace(self, rows: int, time: int) -> jax.stages.Traced:
+        """Returns the program that a dispatch runs on batches of this shape."""
+        flat, carry, batch = self.update.argument_shapes(rows, time)
+        seeds, updates = self.seeds_a_dispatch, self.updates_a_dispatch
+        state = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype, sharding=self._sharding()),
+            (flat, carry),
+        )
+        active = jax.ShapeDtypeStruct((seeds, updates), bool)
+        packed = jax.ShapeDtypeStruct((seeds, updates, *batch.shape), batch.dtype)
+        if self._puts_batches:
+            active = active.update(sharding=self._sharding())
+            packed = packed.update(sharding=self._sharding(None, None, AXIS))
+        return self._jitted.trace(state, active, packed)
 
     def _inputs(self, streams: list[Stream], stretches: Sequence[_Stretch], most: int) -> Any:
         drawn = {
@@ -91,7 +111,7 @@ class Lockstep:
         }
         rows, time, channels = max(batch.shape for batch in drawn.values())
         # Rows added to divide the batch count for nothing.
-        rows = math.ceil(rows / len(self.placement.devices)) * len(self.placement.devices)
+        rows = self.update.padded_rows(rows)
         active = np.zeros((len(streams), most), bool)
         packed = np.zeros((*active.shape, rows, time, channels), np.float32)
         for place, batch in drawn.items():
@@ -100,23 +120,20 @@ class Lockstep:
         # still where the optimizer has costly work to do, it would have that done at every update.
         has_ended = ~active.any(1)
         active[has_ended] = active.any(0)
-        if not (self.mesh or self.placement.accelerated):
-            return active, packed  # the call takes NumPy arrays faster than `device_put` does
+        if not self._puts_batches:
+            return active, packed
         return self._put(active), self._put(packed, None, None, AXIS)
 
-    def _together(self, monitors: Sequence[Monitor]) -> None:
+    def _together(self, monitors: Sequence[Monitor], show: Callable[[int], Any]) -> None:
         accelerated, alone = self.placement.accelerated, jax.process_count() == 1
-        fits = _DISPATCH_BYTES // (self.feed.batch_bytes * len(monitors))
-        # Batches of several lengths go one by one, or each would be padded to the longest.
-        may_group = self.placement.vmapped and len(self.feed.edges) == 1
-        most = max(1, min(_UPDATES_A_DISPATCH, fits)) if may_group else 1
+        most = self.updates_a_dispatch
         steps, streams, starts = [], [], []
         for monitor in monitors:
             monitor.begin()
             run, seed = monitor.run, monitor.run.train_config.seed
             steps.append(run.step)
             streams.append(self.feed.stream(seed))
-            carry = self.start(
+            carry = self.update.start(
                 monitor.start.optimizer, seed, 0, run.step, run.step, monitor.start.chunk
             )
             starts.append((trees.ravel(run.params), carry))
@@ -142,7 +159,7 @@ class Lockstep:
                 if updates:
                     steps[seed] += updates
                     waiting[seed].append(_Sent(losses, updates, updates * self.feed.rows(time)))
-                    self.show(updates)
+                    show(updates)
                     # Hosts can agree to stop only at a pause that they all make.
                     stops = alone and monitors[seed].must_stop()
                     if stops or steps[seed] == monitors[seed].next_pause(step):
@@ -158,22 +175,27 @@ class Lockstep:
                 fetched = [np.asarray(sent.losses)[seed, : sent.updates] for sent in waiting[seed]]
                 sequences = sum(sent.sequences for sent in waiting[seed])
                 weights = (
-                    trees.unravel(flat[seed], self.shapes),
+                    trees.unravel(flat[seed], self.update.shapes),
                     [x[seed] for x in carry.optimizer],
                     [x[seed] for x in jax.tree.leaves(carry.chunk)],
                 )
                 monitors[seed].pause(np.concatenate(fetched).tolist(), sequences, weights)
                 waiting[seed].clear()
 
-    def run(self, monitors: Sequence[Monitor], stop: threading.Event) -> None:
-        """Trains the runs to their ends: together if they are vmapped, or else one to a thread."""
+    def run(
+        self, monitors: Sequence[Monitor], stop: threading.Event, show: Callable[[int], Any]
+    ) -> None:
+        """Trains the runs to their ends: together if they are vmapped, or else one to a thread.
+
+        `show` is told of the updates in each dispatch.
+        """
         if self.placement.vmapped or len(monitors) == 1:
-            self._together(monitors)
+            self._together(monitors, show)
             return
 
         def alone(monitor: Monitor) -> None:
             if not stop.is_set():
-                self._together([monitor])
+                self._together([monitor], show)
 
         with concurrent.futures.ThreadPoolExecutor(self.placement.threads, "dnc-seed") as pool:
             pending = {pool.submit(alone, monitor) for monitor in monitors}

@@ -99,7 +99,7 @@ def _train(
             if turns:
                 hogwild.Race(turns, feed, monitors[0]).run(placement.threads, bar.update)
             else:
-                sync.Lockstep(update, feed, placement, bar.update).run(monitors, stop)
+                sync.Lockstep(update, feed, placement, len(paths)).run(monitors, stop, bar.update)
     runs = [monitor.run for monitor in monitors]
     error = next((monitor.error for monitor in monitors if monitor.error), None)
     if error or caught or any(run.outcome == "interrupted" for run in runs):
