@@ -20,8 +20,8 @@ class AssociativeRecall(_base.BaseTask):
         item_length: Vectors in each item.
         min_items: Fewest items in a list.
         max_items: Most items in a list.
-        num_queries: Queries after each list, each for another item, and so fewer than its items.
-            By default, one. More make a long list teach more.
+        num_queries: Queries after each list, each for a different item. A list of n items gets at
+            most n - 1. More queries give a long list more targets to learn from.
         doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 
@@ -77,7 +77,7 @@ class AssociativeRecall(_base.BaseTask):
 
 
 def _choose(rng: np.random.Generator, ends: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Returns so many different numbers below each end, all in one array."""
+    """Returns `counts[i]` distinct numbers below `ends[i]` for each i, concatenated."""
     if counts.max() == 1:
         return rng.integers(0, ends)
     pairs = zip(ends, counts, strict=True)

@@ -14,8 +14,8 @@ class Copy(_base.BaseTask):
 
     Attributes:
         num_bits: Bits in each vector.
-        min_length: Fewest vectors or symbols in a sequence; or edges in a walk, path or relation.
-        max_length: Most vectors or symbols in a sequence; or edges in a walk, path or relation.
+        min_length: Fewest vectors in a sequence.
+        max_length: Most vectors in a sequence.
         doubling: Each stage of the curriculum doubles the size, in place of ten even steps.
     """
 

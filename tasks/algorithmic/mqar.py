@@ -9,7 +9,7 @@ from dnc.tasks import _base
 
 # A query comes g places after the last pair with odds of (g + 1) to this power.
 _GAP_POWER = -0.99
-_STEPS_A_PAIR = 4  # a key, a value, a query, and the filler after it
+_STEPS_PER_PAIR = 4  # a key, a value, a query, and the filler after it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,10 +46,10 @@ class MQAR(_base.BaseTask):
             )
         if self.sequence_length is not None:
             checks.integers(self, "sequence_length")
-            if self.sequence_length % 2 or self.sequence_length < _STEPS_A_PAIR * self.max_pairs:
+            if self.sequence_length % 2 or self.sequence_length < _STEPS_PER_PAIR * self.max_pairs:
                 raise checks.SettingError(
                     f"@sequence_length={self.sequence_length} must be even, and at least "
-                    f"{_STEPS_A_PAIR * self.max_pairs} for @max_pairs={self.max_pairs}."
+                    f"{_STEPS_PER_PAIR * self.max_pairs} for @max_pairs={self.max_pairs}."
                 )
 
     @property
@@ -61,7 +61,7 @@ class MQAR(_base.BaseTask):
         return self.vocabulary_size
 
     def _length(self, pairs: int) -> int:
-        return self.sequence_length or _STEPS_A_PAIR * pairs
+        return self.sequence_length or _STEPS_PER_PAIR * pairs
 
     def longest_length(self) -> int:
         return self._length(self.max_pairs) - 1  # the last token is filler
@@ -86,7 +86,7 @@ class MQAR(_base.BaseTask):
         return batch
 
     def curriculum(self) -> list["MQAR"]:
-        """Doubles the most pairs. A given length grows with them."""
+        """Returns stages that double `max_pairs`. A `sequence_length` grows in proportion."""
         stages = _base.doubled(self, "pairs")
         if self.sequence_length is None:
             return stages

@@ -48,7 +48,7 @@ class Parity(FormalTask):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CycleNavigation(FormalTask):
-    """Steps back, nowhere or on, around a ring of five places: `<.<>` gives `4`."""
+    """Moves back, nowhere or forward on a ring of five, answered by the end: `<.<>` gives `4`."""
 
     symbols, answer_symbols = "<.>", DIGITS
 

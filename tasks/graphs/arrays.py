@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# As an index this is an array's last entry, so arrays over nodes or names have one to spare.
+# The padding. As an index it is the last entry, so arrays over nodes or names have an extra one.
 NOTHING = -1
 OUT_OF_REACH = 10_000  # more moves than any path has, and twice this fits in 16 bits
 
@@ -26,10 +26,10 @@ class Graphs(NamedTuple):
     def triples(self, edges: np.ndarray) -> np.ndarray:
         """Returns the labels of some edges of each graph."""
         labels = self.node_labels, self.edge_labels, self.node_labels
-        return np.stack(list(map(each, labels, edges.transpose(2, 0, 1))), -1)
+        return np.stack(list(map(gather, labels, edges.transpose(2, 0, 1))), -1)
 
 
-def each(arrays: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def gather(arrays: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Returns `arrays[i, indices[i]]` for each i."""
     return arrays[np.arange(len(arrays)).reshape(-1, *[1] * (indices.ndim - 1)), indices]
 
@@ -81,7 +81,7 @@ def redirected(
 
 def shuffled(rng: np.random.Generator, edges: np.ndarray) -> np.ndarray:
     """Returns each graph's edges in a random order, with the rows of `NOTHING` last."""
-    return each(edges, (rng.random(edges.shape[:2]) + (edges[..., 0] == NOTHING)).argsort())
+    return gather(edges, (rng.random(edges.shape[:2]) + (edges[..., 0] == NOTHING)).argsort())
 
 
 def random_walks(
@@ -97,12 +97,12 @@ def random_walks(
     can_walk = np.zeros((lengths.max() + 1, *graphs.node_labels.shape), bool)
     can_walk[0, :, :NOTHING] = True
     for steps in range(lengths.max()):
-        graph, edge = each(can_walk[steps], targets).nonzero()
+        graph, edge = gather(can_walk[steps], targets).nonzero()
         can_walk[steps + 1, graph, sources[graph, edge]] = True
     nodes = pick(rng, can_walk[lengths, rows])
     walks = np.full((len(rows), most, 3), NOTHING)
     for step in range(lengths.max()):
-        can_finish = each(can_walk[np.maximum(lengths - step - 1, 0), rows], targets)
+        can_finish = gather(can_walk[np.maximum(lengths - step - 1, 0), rows], targets)
         chosen = pick(rng, (sources == nodes[:, None]) & can_finish)
         walking = (chosen != NOTHING) & (step < lengths)
         walks[walking, step] = graphs.edges[rows, chosen][walking]

@@ -1,15 +1,13 @@
 """What the three graph tasks share: their settings, and how they draw graphs and episodes."""
 
 import abc
+import csv
 import dataclasses
 import functools
 import itertools
 import operator
-import os
-import re
 import types
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import jax
@@ -18,69 +16,46 @@ import numpy as np
 from dnc._util import checks, machine
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
-from dnc.tasks.graphs import arrays as _graph_arrays
-from dnc.tasks.graphs import edge_list
-from dnc.tasks.graphs import episodes as _episodes
-from dnc.tasks.graphs import lessons as _graph_lessons
-from dnc.tasks.graphs import names as _graph_names
+from dnc.tasks._capabilities import AnswersQuestions, Model, ReadsFile, Reply
+from dnc.tasks.graphs import arrays, episodes
 from dnc.tasks.graphs.arrays import Graphs
+from dnc.tasks.graphs.edge_list import EdgeList
 from dnc.tasks.graphs.episodes import LABELS
-from dnc.tasks.graphs.lessons import Lesson
-from dnc.tasks.graphs.questions import Question
+from dnc.tasks.graphs.lessons import Lesson, Ranges, leading_to
+from dnc.tasks.graphs.names import NamedGraph
+from dnc.tasks.graphs.questions import Question, arrow
 
-# A query is taken to be impossible after so many graphs in a row: fewer if they are slow to draw.
-_MOST_DRAWS, _MOST_LARGE_DRAWS = 5000, 500
-_MOST_PAIRS_OF_NODES = 2**20  # in the graphs that are drawn at once
+# A query counts as impossible once so many graphs in a row lack it. Large graphs get fewer tries.
+_MAX_DRAWS, _MAX_LARGE_DRAWS = 5000, 500
+_MAX_NODE_PAIRS = 2**20  # in the graphs that are drawn at once
 _LONGEST = 1000
-_BYTES_AN_EDGE = 200.0  # in each episode, while it is drawn
+_MAX_ADDED_SLOTS = 1024  # with temporal links, a question's time grows as the cube of its steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GraphTask(_base.BaseTask, abc.ABC):
+class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
     """Shows each edge of a new graph once, in random order, and then asks about the graph.
 
     Attributes:
-        min_nodes: Fewest nodes in a random graph.
-        max_nodes: Most nodes in a random graph.
-        min_degree: Fewest edges that leave a node of a random graph.
-        max_degree: Most edges that leave a node of a random graph.
-        min_length: Fewest edges in a walk, a path or a relation.
-        max_length: Most edges in a walk, a path or a relation.
-        graph: A CSV file of source, edge and target, to use in place of random graphs.
-        graph_columns: The graph file's source, edge and target, or its two ends alone: by name or,
-            if it has no header, by number, as in 1,2,3. By default, its header tells them apart.
-        undirected: Whether each row of the graph file is an edge in both directions. By default,
-            only a row that says so is.
-        graph_as_is: Take the graph file as it is, though names look alike or rows look damaged.
-        separator: The character between the file's cells, or tab. By default, the file shows it.
-        encoding: The file's encoding, such as cp1252. By default, Unicode.
-        lessons: The curriculum of a graph task: quick, or paper.
+        lessons: The curriculum: quick, or paper.
         loop_share: The chance that an edge of a random graph leads back to its own source.
-        rewired_share: The chance that it leads to any other node, not to a near one.
+        rewired_share: The chance that an edge of a random graph leads to any other node, in place
+            of a near one.
     """
 
-    min_nodes: int = 10
-    max_nodes: int = 24
-    min_degree: int = 2
-    max_degree: int = 6
-    min_length: int = 1
-    max_length: int = 8
-    graph: str | os.PathLike[str] | None = None
-    graph_columns: str | None = None
-    undirected: bool | None = None
-    graph_as_is: bool = False
-    separator: str | None = None
-    encoding: str | None = None
     lessons: str = "quick"
     loop_share: float = 0.0
     rewired_share: float = 0.0
 
-    input_size, output_size, target_kind = _episodes.INPUT_SIZE, _episodes.OUTPUT_SIZE, "class"
-    _noun: ClassVar[str]
-    curricula: ClassVar[dict[str, list[Lesson]]]
+    input_size, output_size, target_kind = episodes.INPUT_SIZE, episodes.OUTPUT_SIZE, "class"
+    path_setting = description_key = "graph"
+    per_file_settings = "graph_as_is", "graph_columns", "undirected"
+    unused_with_file = "min_nodes", "max_nodes", "min_degree", "max_degree"
+    _noun: ClassVar[str]  # what a query asks for, in messages
+    curricula: ClassVar[dict[str, list[Lesson]]]  # the choices for `lessons`
     _edge_labels: ClassVar[int] = LABELS
     _queries: ClassVar[int] = 1
-    # How often to look in a file's graph before deciding that it has no query of a length.
+    # How many draws from a file's graph must fail before it counts as having no such query.
     _attempts: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
@@ -92,14 +67,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
         checks.integers(self, "max_length", most=_LONGEST)
         checks.chances(self, "loop_share", "rewired_share")
         checks.choice("lessons", self.lessons, self.curricula)
-        object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
-        checks.switches(self, "graph_as_is")
-        if self.undirected is not None:
-            checks.switches(self, "undirected")
-        if self.separator in ("tab", r"\t"):  # a tab is hard to type in a shell
-            object.__setattr__(self, "separator", "\t")
-        if self.separator is not None and not re.fullmatch(r'[^"\r\n]', str(self.separator)):
-            raise SettingError(f"@separator={self.separator!r} must be one character, or tab.")
+        super().__post_init__()
 
     @abc.abstractmethod
     def _episodes_for(
@@ -112,24 +80,22 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     @abc.abstractmethod
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
-        """Returns the episode that asks what a user did."""
+        """Returns the episode for a user's question, which is given as names in the file."""
 
-    def _encode(self, rng: np.random.Generator, episodes: Any) -> _base.Batch:
-        return _episodes.encode(self, episodes)
+    def _encode(self, rng: np.random.Generator, drawn: Any) -> _base.Batch:
+        """Returns the batch for what `_episodes_for` gave."""
+        return episodes.encode(self, drawn)
 
-    def _read(
+    def _read_answer(
         self, played: Any, outputs: np.ndarray, expected: np.ndarray
     ) -> tuple[np.ndarray, bool]:
         """Returns the triples that a model answered a question with, and whether they are right."""
-        triples = _episodes.decode(outputs[0, np.asarray(played.mask[0]) != 0])
+        triples = episodes.decode(outputs[0, np.asarray(played.mask[0]) != 0])
         return triples, np.array_equal(triples, expected)
 
     @functools.cached_property
-    def _file(self) -> _graph_names.NamedGraph:
-        if not self.graph:
-            raise SettingError("A question needs @graph, a CSV file of source, edge and target.")
-        path = Path(self.graph)
-        file = _graph_names.numbered(path.name, edge_list.edges(path, self))
+    def _file(self) -> NamedGraph:
+        file = self.read_graph()
         if len(file.edge_names) > self._edge_labels:
             raise UserError(
                 f"{file.name} has {len(file.edge_names):,} names of edges, but there are labels "
@@ -148,9 +114,9 @@ class GraphTask(_base.BaseTask, abc.ABC):
             edges, names = self._random_edges(rng, count)
             nodes = self.max_nodes
         return Graphs(
-            _graph_arrays.shuffled(rng, edges),
-            _graph_arrays.random_labels(rng, count, nodes, LABELS),
-            _graph_arrays.random_labels(rng, count, names, self._edge_labels),
+            arrays.shuffled(rng, edges),
+            arrays.random_labels(rng, count, nodes, LABELS),
+            arrays.random_labels(rng, count, names, self._edge_labels),
         )
 
     def _random_edges(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, int]:
@@ -161,13 +127,13 @@ class GraphTask(_base.BaseTask, abc.ABC):
         degrees = rng.integers(self.min_degree, self.max_degree + 1, exists.shape)
         degrees = np.minimum(degrees, np.minimum(sizes - 1, named.sum(1, keepdims=True))) * exists
         most = min(self.max_degree, self.max_nodes - 1)
-        edges = _graph_arrays.nearest_edges(rng, degrees, named, most)
+        edges = arrays.nearest_edges(rng, degrees, named, most)
         sources = edges[..., 0]
         if self.rewired_share:
             others = (sources + rng.integers(1, sizes, sources.shape)) % sizes
-            edges = _graph_arrays.redirected(rng, edges, others, self.rewired_share)
+            edges = arrays.redirected(rng, edges, others, self.rewired_share)
         if self.loop_share:
-            edges = _graph_arrays.redirected(rng, edges, sources, self.loop_share)
+            edges = arrays.redirected(rng, edges, sources, self.loop_share)
         return edges, named.shape[1]
 
     def _usable_names(self, rng: np.random.Generator, exists: np.ndarray) -> np.ndarray:
@@ -175,33 +141,33 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return exists
 
     @property
-    def _at_once(self) -> int:
+    def _graphs_per_round(self) -> int:
         """The most graphs to draw together."""
         nodes = len(self._file.nodes) if self.graph else self.max_nodes
-        return max(1, _MOST_PAIRS_OF_NODES // max(nodes**2, self.least_slots))
+        return max(1, _MAX_NODE_PAIRS // max(nodes**2, self.least_slots))
 
     def _draw(self, rng: np.random.Generator, lengths: np.ndarray, patience: int) -> Any:
         """Returns an episode for each row of lengths, or None after so many failures in a row."""
-        needed = _BYTES_AN_EDGE * len(lengths) * self.least_slots
-        machine.require_memory(needed, "Drawing a batch of this graph", "use a part of the graph")
+        size = len(lengths) * self._file.edges.nbytes if self.graph else 0
+        machine.require_data(size, "Drawing a batch of this graph", "use a part of the graph")
         parts, filled = [], []
         waiting, failures, tries = np.arange(len(lengths)), 0, 1
         while len(waiting):
             if failures >= patience:
                 return None
-            rows = np.tile(waiting, tries)[: self._at_once]
-            episodes, found = self._episodes_for(rng, self._graphs(rng, len(rows)), lengths[rows])
-            parts.append(jax.tree.map(operator.itemgetter(found), episodes))
+            rows = np.tile(waiting, tries)[: self._graphs_per_round]
+            drawn, found = self._episodes_for(rng, self._graphs(rng, len(rows)), lengths[rows])
+            parts.append(jax.tree.map(operator.itemgetter(found), drawn))
             filled.append(rows[found])
             waiting = np.setdiff1d(waiting, rows[found])
             failures = 0 if found.any() else failures + len(rows)
             if not found.all():  # a round costs more than a graph does, so try several for each row
-                tries = min(2 * tries, self._at_once)
+                tries = min(2 * tries, self._graphs_per_round)
         _, firsts = np.unique(np.concatenate(filled), return_index=True)
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[firsts], *parts)
+        return jax.tree.map(lambda *rounds: np.concatenate(rounds)[firsts], *parts)
 
     @functools.cached_property
-    def _longest(self) -> int:
+    def _length_limit(self) -> int:
         """`max_length`, or less if the file's graph has nothing so long."""
         if not self.graph:
             return self.max_length
@@ -219,14 +185,14 @@ class GraphTask(_base.BaseTask, abc.ABC):
         return found[-1]
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        lengths = rng.integers(self.min_length, self._longest + 1, (batch_size, self._queries))
-        patience = _MOST_DRAWS if self._at_once > _MOST_LARGE_DRAWS else _MOST_LARGE_DRAWS
-        if (episodes := self._draw(rng, lengths, patience)) is None:
+        lengths = rng.integers(self.min_length, self._length_limit + 1, (batch_size, self._queries))
+        patience = _MAX_DRAWS if self._graphs_per_round > _MAX_LARGE_DRAWS else _MAX_LARGE_DRAWS
+        if (drawn := self._draw(rng, lengths, patience)) is None:
             raise SettingError(
                 f"None of {patience:,} graphs had a {self._noun} of {lengths.max()} edges; "
                 "lower @max_length, or change @max_nodes or @max_degree."
             )
-        return self._encode(rng, episodes)
+        return self._encode(rng, drawn)
 
     @property
     def least_slots(self) -> int:
@@ -235,7 +201,7 @@ class GraphTask(_base.BaseTask, abc.ABC):
 
     def curriculum(self) -> list[Self]:
         """Returns the lessons on graphs within this task's maxima, and then this task."""
-        return _graph_lessons.leading_to(self, self.curricula[self.lessons])
+        return leading_to(self, self.curricula[self.lessons])
 
     def describe(self) -> str:
         """Says what the file's graph holds."""
@@ -245,10 +211,10 @@ class GraphTask(_base.BaseTask, abc.ABC):
         source, edge, target = file.edges[0]
         line = (
             f"{file.name} has {len(file.nodes):,} nodes and {len(file.edges):,} edges, such as "
-            f"{file.nodes[source]} --{file.edge_names[edge]}--> {file.nodes[target]}."
+            f"{arrow((file.nodes[source], file.edge_names[edge], file.nodes[target]))}."
         )
-        if self._longest < self.max_length:
-            line += f" It has no {self._noun} of {self._longest + 1}, so lengths stop before that."
+        if (limit := self._length_limit) < self.max_length:
+            line += f" It has no {self._noun} of {limit + 1}, so lengths stop before that."
         return line
 
     def ask(self, *names: str, seed: int = 0) -> Question:
@@ -256,15 +222,38 @@ class GraphTask(_base.BaseTask, abc.ABC):
         checks.integers(types.SimpleNamespace(seed=seed), "seed", least=0)
         return self._question(np.random.default_rng(seed), names)
 
-    def _posed(
-        self, rng: np.random.Generator, graphs: Graphs, episodes: Any, expected: np.ndarray
+    def answer_question(
+        self, model: Model, text: str, seed: int, plot: types.ModuleType | None
+    ) -> Reply:
+        """Has a model answer a question about the file's graph: names with commas between."""
+        names = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
+        question = self.ask(*names, seed=seed)
+        if model.may_grow and model.slots < (steps := question.batch.inputs.shape[1]):
+            if steps > _MAX_ADDED_SLOTS:
+                raise SettingError(
+                    f"This question needs a slot for each of its {steps:,} steps, which is slow. "
+                    f"Use a part of the graph, or set @memory_size={steps}."
+                )
+            model = model.with_slots(steps)
+        played = model.play(question.task, question.batch)
+        answer, figures = question.answer(played, model.outputs(played.inputs)), {}
+        if plot:
+            figures["route"] = plot.route(question, answer)
+        if plot and model.slots:
+            figures["edges_read"] = plot.edges_read(model.trace(played.inputs[0]), question, played)
+        return Reply(answer._asdict(), answer.describe(), figures)
+
+    def _make_question(
+        self, rng: np.random.Generator, graphs: Graphs, drawn: Any, expected: np.ndarray
     ) -> Question:
-        """Returns the question for a batch of one graph."""
+        """Returns a batch of one episode as a `Question`, with the file's names for its labels."""
         nodes = dict(zip(graphs.node_labels[0, :-1].tolist(), self._file.nodes, strict=True))
         edges = dict(zip(graphs.edge_labels[0, :-1].tolist(), self._file.edge_names, strict=True))
-        return Question(self, self._encode(rng, episodes), nodes, edges, expected[0])
+        return Question(
+            self, self._encode(rng, drawn), nodes, edges, expected[0], self._read_answer
+        )
 
-    def _walk_named(self, names: Sequence[str]) -> np.ndarray:
+    def _named_walk(self, names: Sequence[str]) -> np.ndarray:
         """Returns the edges of the walk that a start and some edges' names ask for."""
         file = self._file
         if not 2 <= len(names) <= _LONGEST + 1:
@@ -288,5 +277,6 @@ class PlanningTask(GraphTask):
         super().__post_init__()
         checks.integers(self, "planning_steps", least=0, most=_LONGEST)
 
-    def _planning(self, episodes: int) -> np.ndarray:
-        return _episodes.phase(_episodes.blanks(episodes, self.planning_steps))
+    def _planning(self, count: int) -> np.ndarray:
+        """Returns the blank planning phase of so many episodes."""
+        return episodes.phase(episodes.blanks(count, self.planning_steps))

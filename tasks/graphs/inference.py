@@ -10,8 +10,8 @@ import numpy as np
 from dnc._util import checks
 from dnc._util.checks import UserError
 from dnc.tasks.graphs import arrays, episodes
-from dnc.tasks.graphs import base as _graphs
-from dnc.tasks.graphs.arrays import NOTHING, Graphs, each
+from dnc.tasks.graphs.arrays import NOTHING, Graphs, gather
+from dnc.tasks.graphs.base import PlanningTask
 from dnc.tasks.graphs.episodes import BLANK
 from dnc.tasks.graphs.lessons import lesson
 from dnc.tasks.graphs.questions import Question
@@ -19,7 +19,7 @@ from dnc.tasks.graphs.questions import Question
 _EDGE_LABELS = 10
 _STAY = _EDGE_LABELS  # a label that leads from every node to itself
 _SHORTEST, _LONGEST = 2, 5
-_OF_EACH_LENGTH = 100
+_PER_LENGTH = 100  # relations of each length
 _PAPER = [
     lesson(3, 3, 2, 2, 2, 2),
     lesson(3, 5, 2, 2, 2, 2),
@@ -41,7 +41,6 @@ _PAPER = [
 ]
 # A model first learns to look up a relation's last edge alone. Loops lead it on from there: they
 # make most edges of a walk idle, so each further edge that it follows is rewarded at once.
-# The six numbers are the least and the most nodes, then degree, then length.
 _QUICK = [
     lesson(3, 5, 2, 3, 2, 2, planning_steps=3, min_edge_labels=2, loop_share=0.7),
     lesson(4, 6, 2, 4, 2, 2, planning_steps=5, min_edge_labels=2, loop_share=0.3),
@@ -56,14 +55,14 @@ _QUICK = [
 def relations(length: int) -> np.ndarray:
     """Returns the edges' labels, [100, length], that the relations of a length stand for."""
     # Trained models depend on these, and only NumPy's legacy generator never changes its stream.
-    numbers = np.random.RandomState(length).permutation(_EDGE_LABELS**length)[:_OF_EACH_LENGTH]
+    numbers = np.random.RandomState(length).permutation(_EDGE_LABELS**length)[:_PER_LENGTH]
     return np.column_stack(np.unravel_index(numbers, (_EDGE_LABELS,) * length))
 
 
 @functools.cache
 def _padded_relations() -> np.ndarray:
     """Returns the relations of each length, [length, 100, 5], padded with `_STAY`."""
-    edges = np.full((_LONGEST + 1, _OF_EACH_LENGTH, _LONGEST), _STAY)
+    edges = np.full((_LONGEST + 1, _PER_LENGTH, _LONGEST), _STAY)
     for length in range(_SHORTEST, _LONGEST + 1):
         edges[length, :, :length] = relations(length)
     return edges
@@ -71,11 +70,11 @@ def _padded_relations() -> np.ndarray:
 
 def _label(length: Any, relation: Any) -> Any:
     """Returns a relation's label. They follow the edges', from 10 to 409."""
-    return _EDGE_LABELS + (length - _SHORTEST) * _OF_EACH_LENGTH + relation
+    return _EDGE_LABELS + (length - _SHORTEST) * _PER_LENGTH + relation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Inference(_graphs.PlanningTask):
+class Inference(PlanningTask):
     """A graph, then three queries of a start and a relation; each answer adds where that leads.
 
     A relation stands for a fixed sequence of edges' labels, which is never shown.
@@ -109,40 +108,42 @@ class Inference(_graphs.PlanningTask):
     def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        spelt = np.ones(len(lengths), bool)
+        is_relation = np.ones(len(lengths), bool)
         if self.graph:  # random labels would rarely spell a long relation
             lengths = lengths[:, :1].repeat(self._queries, 1)
             walks = arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
             for row, length in enumerate(lengths[:, 0]):
                 names, labels = walks[row, :length, 1], graphs.edge_labels[row, :-1]
-                spelt[row] = names[0] != NOTHING and _spell(rng, names, labels) is not None
+                is_relation[row] = names[0] != NOTHING and _relabel(rng, names, labels) is not None
         ends = _ends(graphs, lengths).reshape(*lengths.shape, -1)
         chosen = arrays.pick(rng, ends != NOTHING)
-        starts, relation = np.divmod(chosen, _OF_EACH_LENGTH)
+        starts, relation = np.divmod(chosen, _PER_LENGTH)
         reached = np.take_along_axis(ends, chosen[..., None], -1)[..., 0]
         answers = (
-            each(graphs.node_labels, starts),
+            gather(graphs.node_labels, starts),
             _label(lengths, relation),
-            each(graphs.node_labels, reached),
+            gather(graphs.node_labels, reached),
         )
-        return self._asking(graphs, np.stack(answers, -1)), spelt & (chosen != NOTHING).all(1)
+        return self._make_episodes(graphs, np.stack(answers, -1)), is_relation & (
+            chosen != NOTHING
+        ).all(1)
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         if not _SHORTEST <= (count := len(names[1:])) <= _LONGEST:
             raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {count}.")
-        walk, graphs = self._walk_named(names), self._graphs(rng, 1)
-        if (label := _spell(rng, walk[:, 1], graphs.edge_labels[0, :-1])) is None:
+        walk, graphs = self._named_walk(names), self._graphs(rng, 1)
+        if (label := _relabel(rng, walk[:, 1], graphs.edge_labels[0, :-1])) is None:
             raise UserError(
-                f"None of the {_OF_EACH_LENGTH} relations of {len(walk)} edges repeats its edges "
+                f"None of the {_PER_LENGTH} relations of {len(walk)} edges repeats its edges "
                 "in this pattern, so no model has learnt it. Ask it in two parts."
             )
         start, end = graphs.node_labels[0, [walk[0, 0], walk[-1, 2]]]
         expected = np.array([[[start, label, end]]])
-        question = self._posed(rng, graphs, self._asking(graphs, expected), expected)
+        question = self._make_question(rng, graphs, self._make_episodes(graphs, expected), expected)
         question.edges[label] = ", ".join(self._file.edge_names[name] for name in walk[:, 1])
         return question
 
-    def _asking(self, graphs: Graphs, answers: np.ndarray) -> np.ndarray:
+    def _make_episodes(self, graphs: Graphs, answers: np.ndarray) -> np.ndarray:
         """Returns the episodes whose answers are these triples, [graphs, queries, 3]."""
         phases: list[np.ndarray] = []
         for answer in np.split(answers, answers.shape[1], 1):
@@ -159,10 +160,10 @@ def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
     count, places = graphs.node_labels.shape
     sources, names, targets = graphs.edges.transpose(2, 0, 1)
     following = np.full((count, _STAY + 1, places), NOTHING, np.int16)
-    following[np.arange(count)[:, None], each(graphs.edge_labels, names), sources] = targets
+    following[np.arange(count)[:, None], gather(graphs.edge_labels, names), sources] = targets
     following[:, _STAY, :NOTHING] = np.arange(places - 1)
     labels = _padded_relations()[lengths]
-    first = each(following, labels[..., 0])  # [graphs, queries, relations, nodes]
+    first = gather(following, labels[..., 0])  # [graphs, queries, relations, nodes]
     # Most walks end at their first edge, so only the others are followed, by flat indices.
     walks = np.flatnonzero(first != NOTHING)
     at = first.take(walks)
@@ -178,8 +179,11 @@ def _ends(graphs: Graphs, lengths: np.ndarray) -> np.ndarray:
     return ends[..., :NOTHING].swapaxes(2, 3)
 
 
-def _spell(rng: np.random.Generator, walk: np.ndarray, labels: np.ndarray) -> int | None:
-    """Changes the labels of a graph's names so that a walk is a relation, and returns its label."""
+def _relabel(rng: np.random.Generator, walk: np.ndarray, labels: np.ndarray) -> int | None:
+    """Relabels a graph's edges in place so that a walk is a relation, and returns its label.
+
+    It returns None if no relation repeats its edges in the same pattern as the walk.
+    """
     known = relations(len(walk))
     repeats_alike = (known[:, :, None] == known[:, None]) == (walk[:, None] == walk)
     if not (fitting := np.flatnonzero(repeats_alike.all((1, 2)))).size:

@@ -1,4 +1,4 @@
-"""A graph in a user's names."""
+"""A graph whose nodes and edges have the names in a user's file."""
 
 import dataclasses
 import difflib
@@ -12,9 +12,9 @@ from dnc._util.checks import SettingError, UserError, literal
 from dnc.tasks.graphs.arrays import NOTHING
 from dnc.tasks.graphs.episodes import LABELS
 
-_MOST_NAMED = 5
-_MOST_COMPARED = 200  # characters of a name: normalising and matching take quadratic time
-_FAINT = re.compile(r"[\0\xad\u200b-\u200f\u2060]|\.0*$")  # as in "Market." and "12.0"
+_MAX_SUGGESTIONS = 5
+_MAX_COMPARED = 200  # characters of a name: normalising and matching take quadratic time
+_INVISIBLE = re.compile(r"[\0\xad\u200b-\u200f\u2060]|\.0*$")  # as in "Market." and "12.0"
 
 Edge = tuple[int, str, str, str]  # its line in a file, its source, its name and its target
 
@@ -22,7 +22,7 @@ Edge = tuple[int, str, str, str]  # its line in a file, its source, its name and
 def clean(name: str) -> str:
     """Returns a name without the differences that a reader cannot see."""
     name = " ".join(name.split())
-    return unicodedata.normalize("NFC", name[:_MOST_COMPARED]) + name[_MOST_COMPARED:]
+    return unicodedata.normalize("NFC", name[:_MAX_COMPARED]) + name[_MAX_COMPARED:]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +51,8 @@ class NamedGraph:
         alike = [each for each in names if each.casefold() == name.casefold()]
         if name in alike or len(alike) == 1:
             return names.index(name if name in alike else alike[0])
-        starts = [each[:_MOST_COMPARED] for each in names]
-        near = alike or difflib.get_close_matches(name[:_MOST_COMPARED], starts, _MOST_NAMED, 0)
+        starts = [each[:_MAX_COMPARED] for each in names]
+        near = alike or difflib.get_close_matches(name[:_MAX_COMPARED], starts, _MAX_SUGGESTIONS, 0)
         raise UserError(f"{self.name} has no {noun} {name!r}; the nearest are: {', '.join(near)}.")
 
     def follow(self, start: int, edge_names: Sequence[int]) -> np.ndarray:
@@ -71,12 +71,12 @@ class NamedGraph:
         return np.array(walk)
 
     def refuse_lookalikes(self) -> None:
-        """Names that differ only in case, in an apostrophe's form or the like may be one name."""
+        """Refuses names that differ only in case or in a barely visible mark, as typos do."""
         for names in self.nodes, self.edge_names:
             first: dict[str, str] = {}
             for name in names:
-                plain = unicodedata.normalize("NFKC", name[:_MOST_COMPARED]) + name[_MOST_COMPARED:]
-                plain = _FAINT.sub("", plain).casefold().replace("\u2019", "'")
+                plain = unicodedata.normalize("NFKC", name[:_MAX_COMPARED]) + name[_MAX_COMPARED:]
+                plain = _INVISIBLE.sub("", plain).casefold().replace("\u2019", "'")
                 if first.setdefault(plain, name) != name:
                     found = literal(f"{self.name} has {first[plain]!r} and {name!r}")
                     advice = "Spell them the same or, to count them as two, set @graph_as_is"

@@ -1,16 +1,19 @@
 """One question about a file's graph, and a model's answer, in the file's own names."""
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from dnc.tasks import _base
 
-if TYPE_CHECKING:
-    from dnc.tasks.graphs.base import GraphTask
-
 Triple = tuple[str, str, str]
+
+
+def arrow(triple: Triple) -> str:
+    """Returns an edge as text."""
+    return "{} --{}--> {}".format(*triple)
 
 
 class Answer(NamedTuple):
@@ -18,7 +21,7 @@ class Answer(NamedTuple):
 
     Attributes:
         steps: The source, the edge and the target of each step.
-        correct: Whether the graph bears it out.
+        correct: Whether it is a right answer for the graph.
         expected: The steps of a right answer.
     """
 
@@ -26,23 +29,31 @@ class Answer(NamedTuple):
     correct: bool
     expected: list[Triple]
 
+    def describe(self) -> str:
+        """Returns a line for each step, and then whether that is right."""
+        correction = ["That is wrong. A right answer is:", *map(arrow, self.expected)]
+        verdict = ["That is right."] if self.correct else correction
+        return "\n".join([*map(arrow, self.steps), *verdict])
+
 
 @dataclasses.dataclass(frozen=True)
 class Question:
     """One question about a file's graph.
 
     Attributes:
+        task: The task to pass to `dnc.play`.
         batch: Its episode, for `dnc.play` and then `dnc.apply`.
         nodes: The name of each node's label.
         edges: The name of each edge's label.
         expected: The labels of a right answer.
     """
 
-    task: "GraphTask"
+    task: _base.Task
     batch: _base.Batch
     nodes: dict[int, str]
     edges: dict[int, str]
     expected: np.ndarray
+    _read_answer: Callable[..., tuple[np.ndarray, bool]] = dataclasses.field(repr=False)
 
     def named(self, triples: np.ndarray) -> list[Triple]:
         """Returns triples of labels in the graph's names."""
@@ -53,5 +64,5 @@ class Question:
 
     def answer(self, played: _base.Batch, outputs: np.ndarray) -> Answer:
         """Reads the answer from the batch that `dnc.play` gave, and the model's outputs for it."""
-        triples, correct = self.task._read(played, np.asarray(outputs), self.expected)
+        triples, correct = self._read_answer(played, np.asarray(outputs), self.expected)
         return Answer(self.named(triples), correct, self.named(self.expected))

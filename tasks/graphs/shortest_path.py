@@ -13,15 +13,14 @@ from jax import Array
 from dnc._util import checks
 from dnc._util.checks import UserError
 from dnc.tasks import _base
-from dnc.tasks.graphs import arrays
-from dnc.tasks.graphs import base as _graphs
-from dnc.tasks.graphs import episodes as _episodes
-from dnc.tasks.graphs.arrays import NOTHING, OUT_OF_REACH, Graphs, each
+from dnc.tasks.graphs import arrays, episodes
+from dnc.tasks.graphs.arrays import NOTHING, OUT_OF_REACH, Graphs, gather
+from dnc.tasks.graphs.base import PlanningTask
 from dnc.tasks.graphs.episodes import OUTPUT_SIZE
 from dnc.tasks.graphs.lessons import lesson
 from dnc.tasks.graphs.questions import Question
 
-_FEWEST_MOVES_ALLOWED = 10
+_MIN_MOVES_ALLOWED = 10
 _IMPOSSIBLE = -1e9  # finite, so that a step with no edge to choose still has a gradient of zero
 _PAPER = [
     lesson(5, 10, 1, 2, 2, 2),
@@ -42,7 +41,6 @@ _PAPER = [
 ]
 # Near neighbours mostly point at each other, so a model can guess the second ring around the goal
 # from the goal's own edges, and stall there. In a rewired graph it has to search.
-# The six numbers are the least and the most nodes, then degree, then length.
 _QUICK = [
     lesson(5, 8, 1, 2, 1, 4, planning_steps=4, rewired_share=1, hint_weight=1),
     lesson(6, 10, 2, 3, 2, 4, planning_steps=5, rewired_share=0.3, hint_weight=1),
@@ -53,7 +51,9 @@ _QUICK = [
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Journeys(_base.Batch):
-    """The targets are the node that each move starts from. All but `distance` are [batch, time].
+    """A batch of journeys. A step's target is the node that its move starts from.
+
+    Each added field is [batch, time], except `distance`, which is [batch].
 
     Attributes:
         shows_edge: Whether a step shows an edge. The next four are of that edge.
@@ -78,8 +78,8 @@ class _Journeys(_base.Batch):
     distance: Any
 
 
-class _Plans(NamedTuple):
-    """Episodes, and the fields of `_Journeys` that come from solving them."""
+class _Solved(NamedTuple):
+    """Episodes, with the fields of `_Journeys` that come from finding their shortest paths."""
 
     steps: np.ndarray
     start: np.ndarray
@@ -129,14 +129,14 @@ def _hint_loss(journey: _Journeys, outputs: Array, ring: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ShortestPath(_graphs.PlanningTask):
+class ShortestPath(PlanningTask):
     """A graph, then a start and a goal. After time to plan, the model makes a move a step.
 
     Each move is the likeliest of the edges that leave the node it is at, and is the next input.
 
     Attributes:
         teacher_share: The share of moves in training that are made to keep to a shortest path.
-        hint_weight: The weight of a loss that teaches a search from the goal, while it plans.
+        hint_weight: The weight of a loss that teaches a search from the goal, while it solved.
     """
 
     max_nodes: int = 25
@@ -156,13 +156,13 @@ class ShortestPath(_graphs.PlanningTask):
 
     @property
     def goal(self) -> str:  # type: ignore[override]
-        """The paper's lessons allow one move too many."""
+        """The score that passes a lesson. The paper's lessons allow one move too many."""
         return "within_one_move" if self.lessons == "paper" else "sequence_accuracy"
 
     @property
     def feedback_steps(self) -> int:
         """The moves after which a journey ends, wherever it is."""
-        return max(_FEWEST_MOVES_ALLOWED, 2 * self.max_length)
+        return max(_MIN_MOVES_ALLOWED, 2 * self.max_length)
 
     def curriculum(self) -> list[Self]:
         """Returns the lessons. They have hints only if this task has."""
@@ -177,33 +177,33 @@ class ShortestPath(_graphs.PlanningTask):
 
     def _episodes_for(
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
-    ) -> tuple[_Plans, np.ndarray]:
+    ) -> tuple[_Solved, np.ndarray]:
         if self.graph:
             distances = self._file_distances.repeat(len(lengths), 0)
         else:
             distances = arrays.distances(graphs.edges, self.max_nodes)
         pairs = arrays.pick(rng, distances.reshape(len(lengths), -1) == lengths)
         starts, goals = np.divmod(pairs, distances.shape[1])
-        return self._plans(graphs, starts, goals, distances), pairs != NOTHING
+        return self._solve(graphs, starts, goals, distances), pairs != NOTHING
 
-    def _plans(
+    def _solve(
         self, graphs: Graphs, starts: np.ndarray, goals: np.ndarray, distances: np.ndarray
-    ) -> _Plans:
+    ) -> _Solved:
         query = graphs.triples(np.stack(np.broadcast_arrays(starts, NOTHING, goals), -1)[:, None])
-        moves = _episodes.blanks(len(starts), self.feedback_steps)
-        steps = _episodes.episodes(
+        moves = episodes.blanks(len(starts), self.feedback_steps)
+        steps = episodes.episodes(
             graphs,
-            _episodes.phase(query, new=False),
+            episodes.phase(query, new=False),
             self._planning(len(starts)),
-            _episodes.phase(moves, np.zeros_like(moves)),
+            episodes.phase(moves, np.zeros_like(moves)),
         )
-        to_goal = each(distances.swapaxes(1, 2), goals).astype(np.int32)
-        before, after = each(to_goal, graphs.edges[..., 0]), each(to_goal, graphs.edges[..., 2])
-        return _Plans(steps, query[:, 0, 0], each(to_goal, starts), after, after == before - 1)
+        to_goal = gather(distances.swapaxes(1, 2), goals).astype(np.int32)
+        before, after = gather(to_goal, graphs.edges[..., 0]), gather(to_goal, graphs.edges[..., 2])
+        return _Solved(steps, query[:, 0, 0], gather(to_goal, starts), after, after == before - 1)
 
-    def _encode(self, rng: np.random.Generator, episodes: _Plans) -> _Journeys:
-        batch = _episodes.encode(self, episodes.steps)
-        shape, edges = batch.mask.shape, episodes.remaining.shape[1]
+    def _encode(self, rng: np.random.Generator, solved: _Solved) -> _Journeys:
+        batch = episodes.encode(self, solved.steps)
+        shape, edges = batch.mask.shape, solved.remaining.shape[1]
 
         def by_step(of_edges: np.ndarray) -> np.ndarray:
             """The edges come first in an episode, so an edge's number is its step."""
@@ -211,25 +211,25 @@ class ShortestPath(_graphs.PlanningTask):
 
         query = batch.mask.argmax(1) - self.planning_steps - 1
         ring = np.arange(shape[1]) - query[:, None]
-        hinted = (ring >= 0) & (ring < episodes.distance[:, None]) & (ring <= self.planning_steps)
-        description = episodes.steps[:, :edges]
+        hinted = (ring >= 0) & (ring < solved.distance[:, None]) & (ring <= self.planning_steps)
+        description = solved.steps[:, :edges]
         return _Journeys(
             inputs=batch.inputs,
-            targets=(batch.mask * episodes.start[:, None]).astype(np.int32),
+            targets=(batch.mask * solved.start[:, None]).astype(np.int32),
             mask=batch.mask,
-            shows_edge=by_step(description[..., _episodes.PRESENT] == 1),
+            shows_edge=by_step(description[..., episodes.PRESENT] == 1),
             source=by_step(description[..., 0]),
             end=by_step(description[..., 2]),
-            remaining=by_step(episodes.remaining),
-            is_best=by_step(episodes.is_best),
+            remaining=by_step(solved.remaining),
+            is_best=by_step(solved.is_best),
             guided=rng.random(shape) < self.teacher_share,
             hint=hinted * np.float32(self.hint_weight),
             move=np.zeros(shape, np.int32),
-            distance=episodes.distance,
+            distance=solved.distance,
         )
 
     def feed_back(self, sequence: Any, step: Array, output: Array, training: bool) -> _Journeys:
-        """Makes a move. The teacher's is the model's favourite among the best."""
+        """Makes a move. On a guided step, it is the model's likeliest among the best moves."""
         guided = sequence.guided[step] & training
         edge = _move_logits(sequence, output, step, guided).argmax()
         triple = sequence.inputs[edge, :OUTPUT_SIZE]
@@ -287,16 +287,16 @@ class ShortestPath(_graphs.PlanningTask):
             )
         # A journey must be allowed the moves that it needs.
         task = dataclasses.replace(self, max_length=max(self.max_length, int(distance)))
-        plans = task._plans(graphs, np.array([start]), np.array([goal]), distances)
-        best, path, node = graphs.edges[plans.is_best], [], start
+        solved = task._solve(graphs, np.array([start]), np.array([goal]), distances)
+        best, path, node = graphs.edges[solved.is_best], [], start
         while node != goal:
             path.append(best[best[:, 0] == node][0])
             node = path[-1][2]
-        return task._posed(rng, graphs, plans, graphs.triples(np.array([path])))
+        return task._make_question(rng, graphs, solved, graphs.triples(np.array([path])))
 
-    def _read(
+    def _read_answer(
         self, played: Any, outputs: np.ndarray, expected: np.ndarray
     ) -> tuple[np.ndarray, bool]:
         played = jax.tree.map(np.asarray, played)
-        triples = _episodes.decode(played.inputs[0, played.move[0, played.mask[0] != 0]])
+        triples = episodes.decode(played.inputs[0, played.move[0, played.mask[0] != 0]])
         return triples, bool(self.tally(played, outputs)["sequence_accuracy"])

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from dnc.tasks.graphs import arrays, episodes
-from dnc.tasks.graphs import base as _graphs
 from dnc.tasks.graphs.arrays import NOTHING, Graphs
+from dnc.tasks.graphs.base import GraphTask
 from dnc.tasks.graphs.lessons import lesson
 from dnc.tasks.graphs.questions import Question
 
@@ -28,8 +28,8 @@ _PAPER = [
     lesson(10, 40, 2, 6, 1, 10),
     lesson(10, 40, 2, 6, 1, 20),
 ]
-# Walks grow first, while graphs are small and cheap. They grow at once: with gentler lessons,
-# a model can settle on a method that works only for short walks.
+# Walks grow first, while graphs are small and cheap. They grow in one jump, because with gentler
+# lessons a model can settle on a method that works only for short walks.
 _QUICK = [
     lesson(3, 6, 2, 3, 1, 1),
     lesson(3, 5, 2, 3, 2, 8),
@@ -38,7 +38,7 @@ _QUICK = [
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Traversal(_graphs.GraphTask):
+class Traversal(GraphTask):
     """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
 
     _noun = "walk"
@@ -48,14 +48,17 @@ class Traversal(_graphs.GraphTask):
         self, rng: np.random.Generator, graphs: Graphs, lengths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         walks = arrays.random_walks(rng, graphs, lengths[:, 0], self.max_length)
-        return _asking(graphs, walks), walks[:, 0, 0] != NOTHING
+        return _make_episodes(graphs, walks), walks[:, 0, 0] != NOTHING
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
-        walks, graphs = self._walk_named(names)[None], self._graphs(rng, 1)
-        return self._posed(rng, graphs, _asking(graphs, walks), graphs.triples(walks))
+        walks, graphs = self._named_walk(names)[None], self._graphs(rng, 1)
+        return self._make_question(
+            rng, graphs, _make_episodes(graphs, walks), graphs.triples(walks)
+        )
 
 
-def _asking(graphs: Graphs, walks: np.ndarray) -> np.ndarray:
+def _make_episodes(graphs: Graphs, walks: np.ndarray) -> np.ndarray:
+    """Returns the episodes whose answers are these walks."""
     triples, taken = graphs.triples(walks), walks[..., 0] != NOTHING
     blanks = episodes.blanks(*taken.shape)
     query = blanks.copy()

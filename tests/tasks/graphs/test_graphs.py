@@ -175,7 +175,7 @@ def test_there_may_be_no_time_to_plan():
 @pytest.mark.parametrize("pairs", [2**20, 100])
 def test_graphs_are_redrawn_until_each_length_is_as_likely(pairs, monkeypatch):
     """Few of these graphs have a path of 4. With 100 pairs of nodes, two are drawn at a time."""
-    monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", pairs)
+    monkeypatch.setattr(_graphs, "_MAX_NODE_PAIRS", pairs)
     task = ShortestPath(min_nodes=6, max_nodes=7, max_degree=3, min_length=1, max_length=4)
     found = [
         nx.shortest_path_length(seen.graph, *seen.triples[0][::2])
@@ -185,7 +185,7 @@ def test_graphs_are_redrawn_until_each_length_is_as_likely(pairs, monkeypatch):
 
 
 def test_large_graphs_are_given_up_on_sooner(monkeypatch):
-    monkeypatch.setattr(_graphs, "_MOST_PAIRS_OF_NODES", 100)
+    monkeypatch.setattr(_graphs, "_MAX_NODE_PAIRS", 100)
     with pytest.raises(ValueError, match="None of 500 graphs had a shortest path of 7 edges"):
         sample(ShortestPath(min_nodes=7, max_nodes=7, min_length=7, max_length=7))
 
