@@ -3,7 +3,9 @@
 The pages are plain Markdown, so that they also read well on a code host.
 """
 
+import inspect
 import re
+from typing import Any
 from xml.etree import ElementTree
 
 from docutils import nodes
@@ -29,10 +31,12 @@ smartquotes = False  # It would turn the -- of a flag into a dash.
 
 default_role = "code"
 autodoc_default_options = {"members": True}
+autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 maximum_signature_line_length = 100
+toc_object_entries_show_parents = "hide"
 python_use_unqualified_type_names = True
 
 html_theme = "furo"
@@ -53,6 +57,28 @@ def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}\n```\n"
 
 
+def add_inherited_fields(
+    app: Sphinx, kind: str, name: str, documented: Any, options: Any, lines: list[str]
+) -> None:
+    """Lists a class's inherited fields with its own, since most base classes are private."""
+    if kind != "class":
+        return
+    fields: dict[str, str] = {}
+    for base in reversed(documented.__mro__):
+        section = inspect.cleandoc(base.__doc__ or "").partition("Attributes:\n")[2]
+        for entry in re.finditer(r"^    (\w+):.*(\n {8}.*)*", section.split("\n\n")[0], re.M):
+            if base is documented or entry[1] in inspect.signature(documented).parameters:
+                fields[entry[1]] = entry[0]
+    if fields:
+        rest = re.sub(r"Attributes:\n(    .*\n?)+", "", "\n".join(lines))
+        lines[:] = "\n".join([rest, "", "Attributes:", *fields.values(), ""]).splitlines()
+
+
+def shorten_types(*arguments: Any) -> tuple[str | None, ...]:
+    """Drops the private path of JAX's array type from a signature and its return type."""
+    return tuple(text and text.replace("jaxlib._jax.", "") for text in arguments[-2:])
+
+
 def write_mathml(writer: HTML5Translator, node: nodes.Element) -> None:
     """Writes an equation as MathML, which a browser draws with no script and no network."""
     display = "block" if isinstance(node, nodes.math_block) else "inline"
@@ -67,4 +93,6 @@ def write_mathml(writer: HTML5Translator, node: nodes.Element) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_navigation)
+    app.connect("autodoc-process-docstring", add_inherited_fields, priority=0)  # Before Napoleon.
+    app.connect("autodoc-process-signature", shorten_types)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
