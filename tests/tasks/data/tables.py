@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import datetime
+import types
 from pathlib import Path
 
 import jax
@@ -10,7 +11,6 @@ import numpy as np
 from helpers import untrained
 
 from dnc.tasks import Table
-from dnc.tasks.data.table import forecasts as _forecasts
 
 DAYS = [datetime.date(2021, 1, 1) + datetime.timedelta(n) for n in range(60)]
 SALES = np.round(1200 + np.random.default_rng(0).normal(0, 9, 60), 2)
@@ -59,4 +59,5 @@ def changed(cells, place, cell):
 
 def forecasts(task):
     """Returns the columns of `dnc.predict` for a task's own file, with no model to compile."""
-    return _forecasts.of(task, task.data, lambda inputs, _: 0 * inputs[..., :1]).columns
+    model = types.SimpleNamespace(outputs=lambda inputs, _: 0 * inputs[..., :1])
+    return task.predict(model, task.data)

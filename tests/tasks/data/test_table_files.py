@@ -10,7 +10,7 @@ import pytest
 from helpers import TINY_FLAGS, assert_same
 
 import dnc
-from dnc.tasks.data.table import file
+from dnc.tasks.data.table import files
 from tasks.data.tables import (
     DAYS,
     SALES,
@@ -131,9 +131,9 @@ def test_bad_settings_and_files_are_refused(settings, message):
 
 def test_limits_and_a_missing_extra(monkeypatch):
     write(date=DAYS, sales=SALES)
-    for name, most, message in ("MOST_ROWS", 59, "59 rows"), ("MOST_COLUMNS", 1, "1 columns"):
+    for name, most, message in ("MAX_ROWS", 59, "59 rows"), ("MAX_COLUMNS", 1, "1 columns"):
         with monkeypatch.context() as patch, pytest.raises(ValueError, match=f"than .*{message}"):
-            patch.setattr(file, name, most)
+            patch.setattr(files, name, most)
             table()
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(ValueError, match=r"pip install '.\[table\]'"):
@@ -260,4 +260,4 @@ def test_a_file_that_duckdb_holds_in_several_blocks_keeps_its_rows_together():
         "SELECT range / 4 AS sales, 'sky ' || range % 7 AS sky FROM range(400000)"
     ).write_parquet("table.parquet")
     rows = table("table.parquet")._rows
-    assert_same([rows.target, rows.categories[0][0]], [steps / 4, steps % 7])
+    assert_same([rows.target, rows.categories[0].codes], [steps / 4, steps % 7])

@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_same
 
 from dnc._checkpoints import migrations
-from dnc.tasks.data.table import forecasts as _forecasts
+from dnc.tasks.data.table.forecasts import as_csv
 from tasks.data.tables import DAYS, SALES, changed, forecasts, held_out, spelt, table, values, write
 
 pytest.importorskip("duckdb")
@@ -251,7 +251,7 @@ def test_a_time_that_the_data_does_not_fix_is_left_empty(name):
     found = forecasts(rising(UNFIXED[name], "time"))
     last = len(UNFIXED[name]) - 1
     assert np.isnan(found["time"]).tolist() == [False] * last + [True]
-    assert _forecasts.Forecasts(found, False).as_csv().endswith(b"\n,1,future,,%d\n" % last)
+    assert as_csv(found, in_utc=False).endswith(b"\n,1,future,,%d\n" % last)
 
 
 @pytest.mark.parametrize("zone, hour", [("BST", 12), ("IST", 12), ("UTC", 12), ("Asia/Tokyo", 3)])
