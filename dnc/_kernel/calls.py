@@ -15,9 +15,9 @@ from jax import Array
 from dnc._kernel import library
 from dnc._util import machine
 
-# Multiplications that repay the waking of another thread.
-_WORK_FOR_A_THREAD = 2**20
-# It is part of the key of JAX's caches, so that a function is traced again when it changes.
+# A thread is woken for each so many multiplications. For fewer, waking it costs more than it saves.
+_MULTIPLICATIONS_A_THREAD = 2**20
+# A user context is part of JAX's cache keys, so a function is traced again when this changes.
 _most_cores = jax.make_user_context(None)
 _usable_cores = functools.cache(machine.usable_cores)
 
@@ -35,8 +35,8 @@ def cores() -> int:
 
 
 def threads(most: int, multiplications: int) -> int:
-    """Returns the threads that so much work repays."""
-    return max(1, min(most, multiplications // _WORK_FOR_A_THREAD))
+    """Returns how many threads to use for so many multiplications."""
+    return max(1, min(most, multiplications // _MULTIPLICATIONS_A_THREAD))
 
 
 class Operands(NamedTuple):
@@ -49,7 +49,7 @@ class Operands(NamedTuple):
         lengths: The steps of each sequence.
         resets: Flags of shape [batch, time].
         dropout: The factors of the hidden units on their way to the output.
-        keys: What those were drawn from. The kernel does not read them.
+        keys: The random keys of the dropout, for the JAX definition. The kernel ignores them.
     """
 
     weights: list[tuple[Any, Any]]
@@ -63,7 +63,7 @@ class Operands(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Program:
-    """A model as the kernel knows it.
+    """A model's settings for the kernel, with the calls that run it.
 
     Attributes:
         build: The kernel.
@@ -82,8 +82,8 @@ class Program:
     def __repr__(self) -> str:
         return " ".join(f"{name}={value:g}" for name, value in self.settings.items())
 
-    def shared(self, operands: Operands) -> int:
-        """Returns how many arrays come before those with a batch axis: the weights."""
+    def num_weights(self, operands: Operands) -> int:
+        """Returns how many of the operands' leaves are weights. They come first."""
         return 2 * len(operands.weights)
 
     def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
@@ -91,10 +91,10 @@ class Program:
         size, time, _ = operands.inputs.shape
         # The weights are float32, whatever JAX's default is.
         state = [
-            jax.ShapeDtypeStruct((size, *leaf.shape), jnp.float32 if is_real(leaf) else leaf.dtype)
+            jax.ShapeDtypeStruct((size, *leaf.shape), jnp.float32 if is_float(leaf) else leaf.dtype)
             for leaf in (self.state_types if self.keep_state else ())
         ]
-        return [floats_of((size, time, int(self.settings["output_size"]))), *state]
+        return [float32((size, time, int(self.settings["output_size"]))), *state]
 
     def floats(self, operands: Operands) -> library.Floats:
         """Returns the memory that a call takes."""
@@ -122,47 +122,46 @@ class Program:
         call = jax.ffi.ffi_call(self.build.target(direction), results)
         return list(call(operands.lengths, resets, dropout, *arrays, **self._attributes(operands)))
 
-    def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
-        """Returns the tape for `backward`, which is empty unless asked for, and the results."""
+    def forward(self, operands: Operands, taped: bool) -> list[Array]:
+        """Returns the tape for `backward`, which is empty unless `taped`, then the results."""
         tape = jax.ShapeDtypeStruct((self.floats(operands).tape if taped else 0,), jnp.uint32)
         arrays = operands.inputs, *jax.tree.leaves(operands.weights), *operands.state
-        types = tape, *self.result_types(operands)
-        made, *results = self._call("forward", operands, arrays, types)
-        return made, results
+        return self._call("forward", operands, arrays, (tape, *self.result_types(operands)))
 
     def backward(
-        self, operands: Operands, tape: Array, cotangents: dict[int, Array], wanted: Sequence[int]
+        self, operands: Operands, tape: Array, cotangents: dict[int, Array], argnums: Sequence[int]
     ) -> list[Array]:
-        """Returns the gradients of the weights, then of the inputs and the state if `wanted`."""
+        """Returns the gradients of the weights, then of the inputs and state if in `argnums`."""
         weights = jax.tree.leaves(operands.weights)
         # The kernel takes a cotangent for the whole final state, or for none of it.
         results = self.result_types(operands)[: 1 if cotangents.keys() == {0} else None]
         d_outputs, *d_state = with_zeros(cotangents, results)
-        others = [*weights, *operands.state] if max(wanted) > len(weights) else weights
-        inputs = operands.inputs.shape if len(weights) in wanted else (0,)
-        shapes = map(floats_of, [inputs, *map(_gradient_shape, others)])
+        # It skips the inputs' gradient if given no room for it, and likewise the state's.
+        others = [*weights, *operands.state] if max(argnums) > len(weights) else weights
+        inputs = operands.inputs.shape if len(weights) in argnums else (0,)
+        shapes = map(float32, [inputs, *map(_gradient_shape, others)])
         arrays = tape, d_outputs, *weights, *d_state
-        d_inputs, *made = self._call("backward", operands, arrays, list(shapes))
-        return [*made[: len(weights)], d_inputs, *made[len(weights) :]]
+        d_inputs, *gradients = self._call("backward", operands, arrays, list(shapes))
+        return [*gradients[: len(weights)], d_inputs, *gradients[len(weights) :]]
 
 
-def is_real(array: Any) -> bool:
+def is_float(array: Any) -> bool:
     """Tells whether an array has floats, and so can have a gradient."""
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def _gradient_shape(array: Any) -> tuple[int, ...]:
-    return array.shape if is_real(array) else (0,)
+    return array.shape if is_float(array) else (0,)
 
 
 def with_zeros(cotangents: Mapping[int, Array], results: Sequence[Any]) -> list[Array]:
-    """Returns a cotangent for each result: the one given for its place, or else zeros."""
+    """Returns a cotangent for each result: the one given for its index, or else zeros."""
     return [
-        cotangents[place] if place in cotangents else jnp.zeros(_gradient_shape(each), jnp.float32)
-        for place, each in enumerate(results)
+        cotangents[i] if i in cotangents else jnp.zeros(_gradient_shape(each), jnp.float32)
+        for i, each in enumerate(results)
     ]
 
 
-def floats_of(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-    """Returns the type of a result of this shape."""
+def float32(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    """Returns the type of a float32 array of this shape."""
     return jax.ShapeDtypeStruct(shape, jnp.float32)

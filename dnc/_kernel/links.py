@@ -31,40 +31,40 @@ class Program:
     def __repr__(self) -> str:
         return "links"
 
-    def shared(self, operands: Operands) -> int:
-        """Returns how many arrays come before those with a batch axis."""
+    def num_weights(self, operands: Operands) -> int:
+        """Returns 0: every operand has a batch axis."""
         return 0
 
     def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
         """Returns the types of the new link, the forward weights and the backward weights."""
         arrays = operands.link, operands.read_weights, operands.read_weights
-        return [calls.floats_of(array.shape) for array in arrays]
+        return [calls.float32(array.shape) for array in arrays]
 
     def floats(self, operands: Operands) -> library.Floats:
         """Returns the memory that a call takes."""
         return library.Floats(0, 0, 0)
 
-    def forward(self, operands: Operands, taped: bool) -> tuple[Array, list[Array]]:
-        """Returns an empty tape, and the results."""
+    def forward(self, operands: Operands, taped: bool) -> list[Array]:
+        """Returns an empty tape, then the results."""
         results = self._call("links_forward", operands, [], self.result_types(operands))
-        return jnp.zeros(0, jnp.uint32), results
+        return [jnp.zeros(0, jnp.uint32), *results]
 
     def backward(
-        self, operands: Operands, tape: Array, cotangents: dict[int, Array], wanted: Sequence[int]
+        self, operands: Operands, tape: Array, cotangents: dict[int, Array], argnums: Sequence[int]
     ) -> list[Array]:
         """Returns the gradient of every operand."""
-        whole = calls.with_zeros(cotangents, self.result_types(operands))
-        return self._call("links_backward", operands, whole, operands)
+        dense = calls.with_zeros(cotangents, self.result_types(operands))
+        return self._call("links_backward", operands, dense, operands)
 
     def _call(
         self, handler: str, operands: Operands, cotangents: list[Array], results: Sequence[Any]
     ) -> list[Array]:
         work = operands.link.size * (2 + 2 * operands.read_weights.shape[1])
-        replaced = len(operands) if cotangents else 0  # the link, or its gradient
+        aliased = len(operands) if cotangents else 0  # the link or its cotangent, updated in place
         call = jax.ffi.ffi_call(
             self.build.target(handler),
-            [calls.floats_of(each.shape) for each in results],
-            input_output_aliases={replaced: 0},
+            [calls.float32(each.shape) for each in results],
+            input_output_aliases={aliased: 0},
         )
         threads = np.int64(calls.threads(self.cores, work))
         return list(call(*operands, *cotangents, threads=threads))

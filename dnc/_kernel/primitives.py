@@ -1,16 +1,15 @@
 """The kernel as a JAX function that is right under every transformation.
 
-The kernel has the outputs and their reverse-mode gradient, on a CPU. What else is asked of a
+The kernel computes outputs and their reverse-mode gradient, on a CPU. What else is asked of a
 function is known only after it is traced: forward mode, a second derivative, another platform or
-an export. So each of four primitives carries the model's JAX definition, and takes that for
-whatever the kernel lacks.
+an export. So each of three primitives carries the model's JAX definition, and falls back to that
+for whatever the kernel lacks.
 
-    results   operands -> results
-    taped     operands -> results, tape                         when they are differentiated
-    tangent   operands, tape, tangents -> the results' tangents  which reverse mode transposes to
-    backward  operands, tape, cotangents -> gradients
+    forward   operands -> results, and a tape if they are being differentiated
+    tangent   operands, tape, tangents -> the results' tangents
+    backward  operands, tape, cotangents -> gradients, which is the transpose of `tangent`
 
-The tape only saves work: by definition, the last two are functions of the other arguments.
+The tape only saves work: by definition, the last two are functions of their other arguments.
 """
 
 import dataclasses
@@ -28,13 +27,13 @@ from dnc._kernel import calls, links
 from dnc._util import trees
 
 Program = calls.Program | links.Program
-Operands = Any  # those of the program
+Operands = Any  # `calls.Operands` or `links.Operands`, to match the program
 Arrays = Sequence[Any]
-Places = tuple[int, ...]
+Indices = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Model:
+class _Call:
     """The parameter that the primitives share. Their arguments start with the operands' leaves."""
 
     program: Program
@@ -46,27 +45,32 @@ class _Model:
         return repr(self.program)
 
     def split(self, arguments: Arrays) -> tuple[Arrays, Arrays]:
+        """Returns the operands' leaves, and the arguments that follow them."""
         return arguments[: self.tree.num_leaves], arguments[self.tree.num_leaves :]
 
     def operands(self, arguments: Arrays) -> Operands:
         return self.tree.unflatten(self.split(arguments)[0])
 
-    def shared(self, arguments: Arrays) -> int:
+    def num_weights(self, arguments: Arrays) -> int:
         """Returns how many leaves come before the first with a batch axis."""
-        return self.program.shared(self.operands(arguments))
+        return self.program.num_weights(self.operands(arguments))
 
-    def fits(self, arguments: Arrays) -> bool:
+    def can_run(self, arguments: Arrays) -> bool:
         """Tells whether the sizes are known, and there is anything to compute."""
-        shape = arguments[self.shared(arguments)].shape
+        shape = arguments[self.num_weights(arguments)].shape
         return not any(jax.export.is_symbolic_dim(size) or size == 0 for size in shape)
 
-    def real_results(self, arguments: Arrays) -> Places:
-        """Returns the places of the results that have tangents, which integers do not."""
-        types = self.program.result_types(self.operands(arguments))
-        return tuple(place for place, each in enumerate(types) if calls.is_real(each))
+    def tape_size(self, arguments: Arrays) -> int:
+        return self.program.floats(self.operands(arguments)).tape if self.can_run(arguments) else 0
 
-    def define(self, *leaves: Array) -> list[Array]:
-        if self.demanded and leaves[self.shared(leaves)].size != 0:
+    def float_results(self, arguments: Arrays) -> Indices:
+        """Returns the indices of the results that have tangents, which integers do not."""
+        types = self.program.result_types(self.operands(arguments))
+        return tuple(i for i, each in enumerate(types) if calls.is_float(each))
+
+    def fall_back(self, *leaves: Array) -> list[Array]:
+        """Returns the results from the JAX definition, unless the user demanded the kernel."""
+        if self.demanded and leaves[self.num_weights(leaves)].size != 0:
             raise TypeError(
                 "The fused kernel has only outputs and first derivatives in reverse mode, on a CPU "
                 'and for known sizes. For anything else, use kernel="auto" or kernel="jax".'
@@ -74,74 +78,61 @@ class _Model:
         return self.definition(self.operands(leaves))
 
 
-def _pick(arrays: Arrays, places: Places) -> list[Any]:
-    return [arrays[place] for place in places]
+def _pick(arrays: Arrays, indices: Indices) -> list[Any]:
+    return [arrays[i] for i in indices]
 
 
-def _put(arrays: Arrays, places: Places, values: Arrays) -> list[Any]:
-    chosen = dict(zip(places, values, strict=True))
-    return [chosen.get(place, array) for place, array in enumerate(arrays)]
+def _put(arrays: Arrays, indices: Indices, values: Arrays) -> list[Any]:
+    chosen = dict(zip(indices, values, strict=True))
+    return [chosen.get(i, array) for i, array in enumerate(arrays)]
 
 
-def _only_of(function: Callable[..., Any], arrays: Arrays, places: Places) -> Callable[..., Any]:
-    """Returns the function of the arguments in these places, with the others held fixed."""
-    return lambda *values: function(*_put(arrays, places, values))
+def _partial(function: Callable[..., Any], arrays: Arrays, argnums: Indices) -> Callable[..., Any]:
+    """Returns the function of the arguments in `argnums`, with the others held fixed."""
+    return lambda *values: function(*_put(arrays, argnums, values))
 
 
-def _nonzero(derivatives: Arrays) -> Places:
+def _nonzero(derivatives: Arrays) -> Indices:
     return tuple(
-        place
-        for place, value in enumerate(derivatives)
+        i
+        for i, value in enumerate(derivatives)
         if not isinstance(value, ad.Zero) and value.dtype != jax.dtypes.float0
     )
 
 
-# What each primitive means. `wanted` are the operands that are differentiated, and `given` are the
-# results that have a cotangent.
+# Each primitive in plain JAX. `argnums` are the operands that are differentiated, and `outnums` are
+# the results that have a cotangent.
 
 
-def _tape_size(arguments: Arrays, model: _Model) -> int:
-    return model.program.floats(model.operands(arguments)).tape if model.fits(arguments) else 0
+def _plain_forward(*leaves: Array, call: _Call, taped: bool) -> list[Array]:
+    results = call.fall_back(*leaves)
+    return [*results, jnp.zeros(call.tape_size(leaves), jnp.uint32)] if taped else results
 
 
-def _define_results(*leaves: Array, model: _Model) -> list[Array]:
-    return model.define(*leaves)
+def _plain_tangent(*arguments: Array, call: _Call, argnums: Indices) -> list[Array]:
+    leaves, (_, *tangents) = call.split(arguments)
+    function = _partial(call.fall_back, leaves, argnums)
+    return _pick(jax.jvp(function, _pick(leaves, argnums), tangents)[1], call.float_results(leaves))
 
 
-def _define_taped(*leaves: Array, model: _Model) -> list[Array]:
-    return [*model.define(*leaves), jnp.zeros(_tape_size(leaves, model), jnp.uint32)]
+def _plain_backward(*arguments: Array, call: _Call, argnums: Indices, outnums: Indices) -> Arrays:
+    leaves, (_, *cotangents) = call.split(arguments)
+    function = _partial(lambda *values: _pick(call.fall_back(*values), outnums), leaves, argnums)
+    return list(jax.vjp(function, *_pick(leaves, argnums))[1](cotangents))
 
 
-def _define_tangent(*arguments: Array, model: _Model, wanted: Places) -> list[Array]:
-    leaves, (_, *tangents) = model.split(arguments)
-    changes = jax.jvp(_only_of(model.define, leaves, wanted), _pick(leaves, wanted), tangents)[1]
-    return _pick(changes, model.real_results(leaves))
+# The same on the kernel.
 
 
-def _define_backward(
-    *arguments: Array, model: _Model, wanted: Places, given: Places
-) -> list[Array]:
-    leaves, (_, *cotangents) = model.split(arguments)
-    function = _only_of(lambda *values: _pick(model.define(*values), given), leaves, wanted)
-    return list(jax.vjp(function, *_pick(leaves, wanted))[1](cotangents))
+def _fused_forward(*leaves: Array, call: _Call, taped: bool) -> list[Array]:
+    tape, *results = call.program.forward(call.operands(leaves), taped)
+    return [*results, tape] if taped else results
 
 
-# How the kernel computes them.
-
-
-def _fused_results(*leaves: Array, model: _Model) -> list[Array]:
-    return model.program.forward(model.operands(leaves), taped=False)[1]
-
-
-def _fused_taped(*leaves: Array, model: _Model) -> list[Array]:
-    tape, results = model.program.forward(model.operands(leaves), taped=True)
-    return [*results, tape]
-
-
-def _fused_backward(*arguments: Array, model: _Model, wanted: Places, given: Places) -> list[Array]:
-    operands, (tape, *cotangents) = model.operands(arguments), model.split(arguments)[1]
-    by_place = dict(zip(given, cotangents, strict=True))
-    return _pick(model.program.backward(operands, tape, by_place, wanted), wanted)
+def _fused_backward(*arguments: Array, call: _Call, argnums: Indices, outnums: Indices) -> Arrays:
+    operands, (tape, *cotangents) = call.operands(arguments), call.split(arguments)[1]
+    by_index = dict(zip(outnums, cotangents, strict=True))
+    return _pick(call.program.backward(operands, tape, by_index, argnums), argnums)
 
 
 # The types of their results.
@@ -149,114 +140,99 @@ def _fused_backward(*arguments: Array, model: _Model, wanted: Places, given: Pla
 
 def _like(example: Any, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:
     """Returns an array's type that varies over the mesh as the example does."""
-    whole = example.sharding.update(spec=jax.sharding.PartitionSpec())
-    return example.update(shape=shape, dtype=dtype, weak_type=False, sharding=whole)
+    replicated = example.sharding.update(spec=jax.sharding.PartitionSpec())
+    return example.update(shape=shape, dtype=dtype, weak_type=False, sharding=replicated)
 
 
-def _result_types(*types: Any, model: _Model) -> list[Any]:
-    results = model.program.result_types(model.operands(types))
-    return [_like(types[0], each.shape, each.dtype) for each in results]
+def _forward_types(*types: Any, call: _Call, taped: bool) -> list[Any]:
+    results = call.program.result_types(call.operands(types))
+    tape = [_like(types[0], (call.tape_size(types),), jnp.uint32)] if taped else []
+    return [_like(types[0], each.shape, each.dtype) for each in results] + tape
 
 
-def _tangent_types(*types: Any, model: _Model, **_: Places) -> list[Any]:
-    return _pick(_result_types(*types, model=model), model.real_results(types))
+def _tangent_types(*types: Any, call: _Call, **_: Indices) -> list[Any]:
+    return _pick(_forward_types(*types, call=call, taped=False), call.float_results(types))
 
 
-def _taped_types(*types: Any, model: _Model) -> list[Any]:
-    tape = _like(types[0], (_tape_size(types, model),), jnp.uint32)
-    return [*_result_types(*types, model=model), tape]
-
-
-def _backward_types(*types: Any, wanted: Places, **_: Any) -> list[Any]:
-    return [_like(each, each.shape) for each in _pick(types, wanted)]
+def _backward_types(*types: Any, argnums: Indices, **_: Any) -> list[Any]:
+    return [_like(each, each.shape) for each in _pick(types, argnums)]
 
 
 def _primitive(
-    name: str, types: Callable[..., Any], define: Callable[..., Any], fused: Callable[..., Any]
+    name: str, types: Callable[..., Any], plain: Callable[..., Any], fused: Callable[..., Any]
 ) -> jax.extend.core.Primitive:
-    """Returns a primitive that runs the kernel on a CPU, and its definition for all else."""
-    primitive = jax.extend.core.Primitive(f"dnc_{name}")
+    """Returns a primitive that runs `fused` on a CPU, and `plain` for all else."""
+    primitive = jax.extend.core.Primitive(f"dnc_kernel_{name}")
     primitive.multiple_results = True
     primitive.def_abstract_eval(types)
 
     def evaluate(*arguments: Array, **params: Any) -> list[Array]:
-        return (fused if params["model"].fits(arguments) else define)(*arguments, **params)
+        return (fused if params["call"].can_run(arguments) else plain)(*arguments, **params)
 
     def lower_for_cpu(context: Any, *arguments: Any, **params: Any) -> Any:
         # An exported program has to run where this package is not installed.
         exported = context.module_context.lowering_parameters.for_export
-        function = define if exported and not params["model"].demanded else evaluate
+        function = plain if exported and not params["call"].demanded else evaluate
         return mlir.lower_fun(function)(context, *arguments, **params)
 
-    def differentiate(primals: Arrays, tangents: Arrays, **params: Any) -> Any:
-        places = _nonzero(tangents)
-        function = _only_of(functools.partial(define, **params), primals, places)
-        return jax.jvp(function, _pick(primals, places), _pick(tangents, places))
+    def jvp(primals: Arrays, tangents: Arrays, **params: Any) -> Any:
+        argnums = _nonzero(tangents)
+        function = _partial(functools.partial(plain, **params), primals, argnums)
+        return jax.jvp(function, _pick(primals, argnums), _pick(tangents, argnums))
 
     primitive.def_impl(evaluate)
-    mlir.register_lowering(primitive, mlir.lower_fun(define))
+    mlir.register_lowering(primitive, mlir.lower_fun(plain))
     mlir.register_lowering(primitive, lower_for_cpu, platform="cpu")
-    ad.primitive_jvps[primitive] = differentiate
-    batching.primitive_batchers[primitive] = functools.partial(_map_in_turn, primitive)
+    ad.primitive_jvps[primitive] = jvp
+    batching.primitive_batchers[primitive] = functools.partial(_batch_by_looping, primitive)
     return primitive
 
 
-def _map_in_turn(primitive: Any, arguments: Arrays, axes: Arrays, **params: Any) -> Any:
+def _batch_by_looping(primitive: Any, arguments: Arrays, axes: Arrays, **params: Any) -> Any:
     """The rule for `vmap` that always holds: one call for each index."""
-    mapped = tuple(place for place, axis in enumerate(axes) if axis is not None)
-    call = _only_of(functools.partial(primitive.bind, **params), arguments, mapped)
-    fronts = [jnp.moveaxis(arguments[place], axes[place], 0) for place in mapped]
-    results = jax.lax.map(lambda values: call(*values), fronts)
+    mapped = tuple(i for i, axis in enumerate(axes) if axis is not None)
+    function = _partial(functools.partial(primitive.bind, **params), arguments, mapped)
+    stacks = [jnp.moveaxis(arguments[i], axes[i], 0) for i in mapped]
+    results = jax.lax.map(lambda values: function(*values), stacks)
     return results, [0] * len(results)
 
 
-_results = _primitive("results", _result_types, _define_results, _fused_results)
-_taped = _primitive("taped", _taped_types, _define_taped, _fused_taped)
-_tangent = _primitive("tangent", _tangent_types, _define_tangent, _define_tangent)
-_backward = _primitive("backward", _backward_types, _define_backward, _fused_backward)
+_forward = _primitive("forward", _forward_types, _plain_forward, _fused_forward)
+_tangent = _primitive("tangent", _tangent_types, _plain_tangent, _plain_tangent)
+_backward = _primitive("backward", _backward_types, _plain_backward, _fused_backward)
 
 
-def _zero_tangent(value: Array) -> ad.Zero:
-    return ad.Zero(jax.typeof(value).to_tangent_aval())
+def _jvp_forward(leaves: Arrays, tangents: Arrays, *, call: _Call, taped: bool) -> Any:
+    # An empty tape is made here, or `jax.checkpoint` would repeat the whole call to get it.
+    has_tape = call.tape_size(leaves) > 0
+    results = _forward.bind(*leaves, call=call, taped=has_tape)
+    tape = results[-1] if has_tape else jnp.zeros(0, jnp.uint32)
+    results = results[:-1] if has_tape and not taped else results
+    d_results = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if argnums := _nonzero(tangents):
+        floats = _tangent.bind(*leaves, tape, *_pick(tangents, argnums), call=call, argnums=argnums)
+        d_results = _put(d_results, call.float_results(leaves), floats)
+    return results, d_results
 
 
-def _differentiate_taped(leaves: Arrays, tangents: Arrays, *, model: _Model) -> Any:
-    if _tape_size(leaves, model):
-        *results, tape = _taped.bind(*leaves, model=model)
-    else:  # or `jax.checkpoint` would make the call again, for an empty tape
-        results, tape = _results.bind(*leaves, model=model), jnp.zeros(0, jnp.uint32)
-    changes = list(map(_zero_tangent, results))
-    if wanted := _nonzero(tangents):
-        real = _tangent.bind(*leaves, tape, *_pick(tangents, wanted), model=model, wanted=wanted)
-        changes = _put(changes, model.real_results(leaves), real)
-    return [*results, tape], [*changes, _zero_tangent(tape)]
-
-
-def _differentiate_results(leaves: Arrays, tangents: Arrays, *, model: _Model) -> Any:
-    results, changes = _differentiate_taped(leaves, tangents, model=model)
-    return results[:-1], changes[:-1]
-
-
-def _transpose_tangent(
-    cotangents: Arrays, *arguments: Any, model: _Model, wanted: Places
-) -> list[Any]:
-    leaves, (tape, *tangents) = model.split(arguments)
+def _transpose_tangent(cotangents: Arrays, *arguments: Any, call: _Call, argnums: Indices) -> Any:
+    leaves, (tape, *tangents) = call.split(arguments)
     if not (nonzero := _nonzero(cotangents)):
         return [None] * len(arguments)
     known = *leaves, tape, *_pick(cotangents, nonzero)
-    given = tuple(_pick(model.real_results(leaves), nonzero))
-    gradients = _backward.bind(*known, model=model, wanted=wanted, given=given)
+    outnums = tuple(_pick(call.float_results(leaves), nonzero))
+    gradients = _backward.bind(*known, call=call, argnums=argnums, outnums=outnums)
     return [None] * (len(leaves) + 1) + _where_linear(tangents, gradients)
 
 
 def _transpose_backward(
-    d_gradients: Arrays, *arguments: Any, model: _Model, wanted: Places, given: Places
-) -> list[Any]:
-    leaves, (tape, *cotangents) = model.split(arguments)
+    d_gradients: Arrays, *arguments: Any, call: _Call, argnums: Indices, outnums: Indices
+) -> Any:
+    leaves, (tape, *cotangents) = call.split(arguments)
     tangents = map(ad.instantiate_zeros, d_gradients)
-    real = _tangent.bind(*leaves, tape, *tangents, model=model, wanted=wanted)
-    changes = dict(zip(model.real_results(leaves), real, strict=True))
-    return [None] * (len(leaves) + 1) + _where_linear(cotangents, [changes[at] for at in given])
+    floats = _tangent.bind(*leaves, tape, *tangents, call=call, argnums=argnums)
+    d_results = dict(zip(call.float_results(leaves), floats, strict=True))
+    return [None] * (len(leaves) + 1) + _where_linear(cotangents, [d_results[i] for i in outnums])
 
 
 def _where_linear(arguments: Arrays, values: Arrays) -> list[Any]:
@@ -264,24 +240,23 @@ def _where_linear(arguments: Arrays, values: Arrays) -> list[Any]:
     return [value if ad.is_undefined_primal(argument) else None for argument, value in pairs]
 
 
-def _map_results(leaves: Arrays, axes: Arrays, *, model: _Model) -> Any:
-    """Under `vmap`, batches that share their weights run as one."""
-    count = model.shared(leaves)
-    if any(axis is not None for axis in axes[:count]):
-        return _map_in_turn(_results, leaves, axes, model=model)
+def _batch_forward(leaves: Arrays, axes: Arrays, *, call: _Call, taped: bool) -> Any:
+    """Under `vmap`, batches that share their weights run as one. A tape cannot be cut up again."""
+    count = call.num_weights(leaves)
+    if taped or any(axis is not None for axis in axes[:count]):
+        return _batch_by_looping(_forward, leaves, axes, call=call, taped=taped)
     pairs = list(zip(leaves[count:], axes[count:], strict=True))
     size = next(leaf.shape[axis] for leaf, axis in pairs if axis is not None)
-    fronts = [batching.bdim_at_front(leaf, axis, size) for leaf, axis in pairs]
-    joined = [jax.lax.collapse(front, 0, 2) for front in fronts]
-    results = _results.bind(*leaves[:count], *joined, model=model)
-    return [x.reshape(*fronts[0].shape[:2], *x.shape[1:]) for x in results], [0] * len(results)
+    stacks = [batching.bdim_at_front(leaf, axis, size) for leaf, axis in pairs]
+    joined = [jax.lax.collapse(stack, 0, 2) for stack in stacks]
+    results = _forward.bind(*leaves[:count], *joined, call=call, taped=False)
+    return [x.reshape(*stacks[0].shape[:2], *x.shape[1:]) for x in results], [0] * len(results)
 
 
-ad.primitive_jvps[_results] = _differentiate_results
-ad.primitive_jvps[_taped] = _differentiate_taped
+ad.primitive_jvps[_forward] = _jvp_forward
 ad.primitive_transposes[_tangent] = _transpose_tangent
 ad.primitive_transposes[_backward] = _transpose_backward
-batching.primitive_batchers[_results] = _map_results
+batching.primitive_batchers[_forward] = _batch_forward
 
 
 def run(
@@ -295,28 +270,28 @@ def run(
     Args:
         program: A model or one stage of it, for the kernel.
         definition: The same function in plain JAX.
-        demanded: Raise an error, where the definition would take over.
+        demanded: Whether to raise an error where the definition would take over.
         operands: The arrays.
     """
     leaves, tree = jax.tree.flatten(trees.vary_together(operands))
-    return _results.bind(*leaves, model=_Model(program, definition, demanded, tree))
+    return _forward.bind(*leaves, call=_Call(program, definition, demanded, tree), taped=False)
 
 
 def calls_in(jaxpr: Any) -> Iterator[tuple[Program, Operands]]:
-    """Yields each call of the kernel in a traced function, with the types of its operands."""
+    """Yields each forward call of the kernel in a traced function, with its operands' types."""
     for equation in jaxpr.eqns:
-        if equation.primitive is _results:
-            model = equation.params["model"]
-            yield model.program, model.operands([variable.aval for variable in equation.invars])
+        if equation.primitive is _forward:
+            call = equation.params["call"]
+            yield call.program, call.operands([variable.aval for variable in equation.invars])
     for inner in jax.extend.core.subjaxprs(jaxpr):
         yield from calls_in(inner)
 
 
 def scratch_bytes(equation: Any) -> int:
-    """Returns the memory that an equation of a traced function takes out of XLA's sight."""
-    if equation.primitive not in (_results, _taped, _backward):
+    """Returns the memory that an equation of a traced function allocates outside XLA."""
+    if equation.primitive not in (_forward, _backward):
         return 0
-    model, types = equation.params["model"], [variable.aval for variable in equation.invars]
-    floats = model.program.floats(model.operands(model.split(types)[0]))
-    for_outputs = equation.primitive is _results
-    return 4 * (floats.outputs_scratch if for_outputs else floats.gradient_scratch)
+    call, types = equation.params["call"], [variable.aval for variable in equation.invars]
+    floats = call.program.floats(call.operands(types))
+    for_gradient = equation.primitive is _backward or equation.params["taped"]
+    return 4 * (floats.gradient_scratch if for_gradient else floats.outputs_scratch)

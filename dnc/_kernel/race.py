@@ -1,6 +1,6 @@
-"""What Hogwild's workers share, and a worker's turn at it: in Python, or in one compiled loop.
+"""The state that Hogwild's workers share, and a worker's loop of updates: in Python, or compiled.
 
-race.h mirrors the fields and the methods of `Board` and `Turn`, so that the loop needs no Python.
+race.h mirrors `SharedState` and `Turn`, field for field, so that the compiled loop needs no Python.
 """
 
 import ctypes
@@ -15,9 +15,9 @@ from jax import Array
 
 from dnc._kernel import calls, library
 
-# The most updates that may have landed without being taken from the log.
+# The log is a ring buffer. Workers wait rather than overwrite an entry that has not been read.
 LOG_SIZE = 2**18
-_LANDED = np.dtype([("step", "i8"), ("sequences", "i8"), ("staleness", "i8"), ("loss", "f8")])
+_LOG_ENTRY = np.dtype([("step", "i8"), ("sequences", "i8"), ("staleness", "i8"), ("loss", "f8")])
 
 # Takes the parameters, a worker's carry and a batch. Returns a change, the next carry and a loss.
 Update = Callable[[Array, Any, Array], tuple[Array, Any, Array]]
@@ -27,14 +27,14 @@ def _integers(names: str) -> list[tuple[str, Any]]:
     return [(name, ctypes.c_int64) for name in names.split()]
 
 
-class Board(ctypes.Structure):
-    """The parameters, with the count of updates and their log.
+class SharedState(ctypes.Structure):
+    """The parameters, with the counts of their updates and a log of them.
 
     Attributes:
-        claimed: The updates that have been begun.
-        finished: Those that have landed.
-        limit: The most that may be begun.
-        stage: The stage of the curriculum that their batches must be from.
+        claimed: The updates that workers have started.
+        finished: The updates that have been added to the parameters.
+        limit: The most updates that may be started.
+        stage: The stage of the curriculum that new updates must take their batches from.
         intervals: A turn ends at a step that is a multiple of one of these, if that is above 0.
     """
 
@@ -50,39 +50,40 @@ class Board(ctypes.Structure):
     def __init__(self, parameters: np.ndarray, step: int, intervals: Sequence[int]) -> None:
         bounded = tuple(min(interval, 2**62) for interval in intervals)  # ctypes would wrap around
         super().__init__(claimed=step, finished=step, intervals=bounded)
-        self.parameters, self.log = np.array(parameters, np.float32), np.zeros(LOG_SIZE, _LANDED)
+        self.parameters, self.log = np.array(parameters, np.float32), np.zeros(LOG_SIZE, _LOG_ENTRY)
         self._parameters, self._size = self.parameters.ctypes.data, self.parameters.size
         self._log, self._log_size = self.log.ctypes.data, self.log.size
-        self.counting = threading.Lock()  # Python has no atomic integers
+        self.lock = threading.Lock()  # Python has no atomic integers
 
-    def landed(self, after: int, last: int) -> np.ndarray:
-        """Returns the log's entries after one step, up to another that has been reached."""
+    def log_entries(self, after: int, last: int) -> np.ndarray:
+        """Returns the log's entries for the steps in (after, last], which have all finished."""
         steps = np.arange(after + 1, last + 1)
-        places = steps % self.log.size
-        while (self.log["step"][places] != steps).any():  # a worker is still writing one
+        indices = steps % self.log.size
+        while (self.log["step"][indices] != steps).any():  # a worker is still writing one
             time.sleep(1e-4)
-        return self.log[places]
+        return self.log[indices]
 
 
 class Turn(ctypes.Structure):
-    """A worker's run of updates on batches of one shape.
+    """A series of updates that one worker makes in one call, on batches of one shape.
 
-    It ends with its batches, at an interval, or when the board refuses it another update.
+    It ends when its batches run out, at a multiple of an interval, or when `claim` fails.
 
     Attributes:
-        done: The updates that it has landed.
-        step: The run's step that the last of them made.
+        done: The updates that it has applied.
+        step: The run's step after the last of them.
+        read_step: The run's step when the worker last read the parameters.
     """
 
     _fields_ = (
-        ("_board", ctypes.c_void_p),
+        ("_shared", ctypes.c_void_p),
         ("_batches", ctypes.c_void_p),
-        *_integers("count sequences stage done seen step"),
+        *_integers("count sequences stage done read_step step"),
     )
 
-    def __init__(self, board: Board) -> None:
-        super().__init__(ctypes.addressof(board))
-        self.board = board
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(ctypes.addressof(shared))
+        self.shared = shared
 
     def begin(self, batches: np.ndarray, stage: int) -> None:
         """Takes batches of shape [updates, sequences, time, channels]."""
@@ -92,47 +93,49 @@ class Turn(ctypes.Structure):
         self.stage, self.done = stage, 0
 
     def claim(self) -> bool:
-        """Asks for one more update."""
-        board = self.board
-        with board.counting:
-            if self.done == self.count or self.stage != board.stage or board.claimed >= board.limit:
+        """Reserves one more update, unless the batches, their stage or the limit rule it out."""
+        shared = self.shared
+        if self.done == self.count or self.stage != shared.stage:
+            return False
+        with shared.lock:
+            if shared.claimed >= shared.limit:
                 return False
-            board.claimed += 1
+            shared.claimed += 1
         return True
 
     def read(self) -> np.ndarray:
         """Returns a copy of the parameters, which others may be changing meanwhile."""
-        self.seen = self.board.finished
-        return self.board.parameters.copy()
+        self.read_step = self.shared.finished
+        return self.shared.parameters.copy()
 
-    def land(self, change: np.ndarray, loss: float) -> bool:
+    def apply_update(self, change: np.ndarray, loss: float) -> bool:
         """Adds a change to the parameters. Returns whether another update has been claimed."""
-        board = self.board
-        np.add(board.parameters, change, out=board.parameters)
-        with board.counting:
-            self.step = board.finished = board.finished + 1
+        shared = self.shared
+        np.add(shared.parameters, change, out=shared.parameters)
+        with shared.lock:
+            self.step = shared.finished = shared.finished + 1
         self.done += 1
-        staleness = self.step - 1 - self.seen
-        board.log[self.step % board.log.size] = self.step, self.sequences, staleness, loss
-        pauses = any(interval > 0 and self.step % interval == 0 for interval in board.intervals)
+        staleness = self.step - 1 - self.read_step
+        shared.log[self.step % shared.log.size] = self.step, self.sequences, staleness, loss
+        pauses = any(interval > 0 and self.step % interval == 0 for interval in shared.intervals)
         return not pauses and self.claim()
 
 
-def in_python(turn: Turn, compiled: Update, carry: Any) -> Any:
-    """Takes a turn with one call for each update, and returns the carry."""
-    goes_on = turn.claim()
-    while goes_on:
+def run_in_python(turn: Turn, compiled: Update, carry: Any) -> Any:
+    """Runs a turn with one call of the compiled update for each batch, and returns the carry."""
+    continues = turn.claim()
+    while continues:
         change, carry, loss = compiled(turn.read(), carry, turn.batches[turn.done])  # type: ignore[arg-type]
-        goes_on = turn.land(np.asarray(change), float(loss))
+        continues = turn.apply_update(np.asarray(change), float(loss))
     return carry
 
 
-def in_one_call(turn: Turn, build: library.Library, compiled: Any, carry: Any) -> Any:
-    """Takes a turn with one call of `loop`, compiled, and returns the carry."""
+def run_compiled(turn: Turn, build: library.Library, compiled: Any, carry: Any) -> Any:
+    """Runs a turn with one call of the compiled `loop`, and returns the carry."""
     address = ctypes.addressof(turn)
     if not build.handle.dnc_claim(address):
         return carry
-    halves = np.array([address], np.uint64).view(np.uint32)
+    halves = np.array([address], np.uint64).view(np.uint32)  # JAX may have no 64-bit integers
     return jax.block_until_ready(compiled(halves, carry, turn.batches[0]))
 
 
@@ -140,17 +143,17 @@ def loop(
     build: library.Library, update: Update, size: int, address: Array, carry: Any, batch: Array
 ) -> Any:
     """Returns the carry after a turn whose first update is claimed. `batch` gives only a shape."""
-    # Each call needs the result of the one before, which fixes their order. To declare their side
+    # Each call needs the result of the one before, which fixes their order. Declaring their side
     # effects too would send the whole function through JAX's slow dispatch, under the GIL.
     read = jax.ffi.ffi_call(
-        build.target("read"), [calls.floats_of((size,)), calls.floats_of(batch.shape)]
+        build.target("read"), [calls.float32((size,)), calls.float32(batch.shape)]
     )
-    land = jax.ffi.ffi_call(build.target("land"), jax.ShapeDtypeStruct((), np.int32))
+    apply = jax.ffi.ffi_call(build.target("land"), jax.ShapeDtypeStruct((), np.int32))
 
     def one(state: tuple[Any, Any]) -> tuple[Any, Any]:
         number, carry = state
         parameters, batch = read(address, number)
         change, carry, loss = update(parameters, carry, batch)
-        return land(address, change, loss), carry
+        return apply(address, change, loss), carry
 
     return jax.lax.while_loop(lambda state: state[0] >= 0, one, (np.int32(0), carry))[1]

@@ -1,7 +1,8 @@
 """Hogwild: threads that update one parameter vector, with no lock and no barrier.
 
-A worker takes many updates in one compiled call, which releases the GIL. The calling thread sleeps
-until a worker leaves it a copy of the parameters to score and save.
+A worker makes many updates, its turn, in one compiled call, which releases the GIL. The main thread
+sleeps until a worker reaches a pause and queues a copy of the parameters, which it then scores and
+saves while the workers go on.
 """
 
 import functools
@@ -17,17 +18,17 @@ import numpy as np
 from dnc._kernel import race
 from dnc._runtime import backends
 from dnc._training.batches import Feed
-from dnc._training.monitor import Monitor
+from dnc._training.monitor import Monitor, TrainState
 from dnc._training.placement import Placement
 from dnc._training.update import Carry, Update
 from dnc._util import machine, trees
 from dnc._util.compiling import OncePerShape
 
-_MOST_COPIES_WAITING = 4
-# Others may be waiting for a turn to end, for a shape that it compiled.
-_LONGEST_TURN_SECONDS = 0.25
-# Unless JAX is told otherwise, as by train.py, calls queue for a pool with a thread for each core.
-_LONGEST_POOLED_TURN_SECONDS = 0.01
+_MAX_QUEUED_PAUSES = 4
+# The first turn with a new batch shape holds the lock on compiling, so turns must not be long.
+_TURN_SECONDS = 0.25
+# With JAX's asynchronous dispatch, which train.py turns off, turns and scoring queue for one pool.
+_ASYNC_TURN_SECONDS = 0.01
 # XLA would split large operations over its thread pool, where they queue behind other workers.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"
@@ -39,10 +40,10 @@ class Turns:
     def __init__(self, update: Update, kernel: str, placement: Placement) -> None:
         self.update, self.device = update, placement.local
         build, options = backends.request(kernel, "cpu").build, jax.config.values
-        is_pooled = options["jax_cpu_enable_async_dispatch"]
-        self.seconds = _LONGEST_POOLED_TURN_SECONDS if is_pooled else _LONGEST_TURN_SECONDS
+        is_async = options["jax_cpu_enable_async_dispatch"]
+        self.seconds = _ASYNC_TURN_SECONDS if is_async else _TURN_SECONDS
         # Workers that queued for the pool would read the parameters late, and so would not race.
-        would_queue = is_pooled and placement.threads > machine.usable_cores()
+        would_queue = is_async and placement.threads > machine.usable_cores()
         is_debugged = any(options[name] for name in _DEBUGGING)
         self._build = None if isinstance(build, str) or would_queue or is_debugged else build
         size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
@@ -55,8 +56,8 @@ class Turns:
     def take(self, turn: race.Turn, carry: Carry) -> Carry:
         """Returns the worker's carry after its turn."""
         if self._build:
-            return race.in_one_call(turn, self._build, self._compiled, carry)
-        return race.in_python(turn, self._compiled, carry)
+            return race.run_compiled(turn, self._build, self._compiled, carry)
+        return race.run_in_python(turn, self._compiled, carry)
 
     def trace(self, rows: int, time: int) -> jax.stages.Traced:
         """Returns the program that a worker runs on batches of this shape."""
@@ -94,55 +95,62 @@ class Race:
     def __init__(self, turns: Turns, feed: Feed, monitor: Monitor) -> None:
         self.turns, self.update, self.feed, self.monitor = turns, turns.update, feed, monitor
         self.train, self.first = monitor.run.train_config, monitor.run.step
-        self.board = race.Board(trees.ravel(monitor.run.params), self.first, monitor.intervals)
+        self.shared = race.SharedState(
+            trees.ravel(monitor.run.params), self.first, monitor.intervals
+        )
         self.optimizer: Sequence[Any] = monitor.start.optimizer
-        self.pauses: dict[int, tuple[Any, float]] = {}  # by step: any weights, and the time
-        self.halt, self.wake = threading.Event(), threading.Event()
+        self.pauses: dict[int, tuple[TrainState | None, float]] = {}  # by step, with their times
+        self.halted, self.wake = threading.Event(), threading.Event()
 
-    def _copy(self) -> Any:
-        params = trees.unravel(self.board.parameters.copy(), self.update.shapes)
+    def _copy_state(self) -> TrainState:
+        params = trees.unravel(self.shared.parameters.copy(), self.update.shapes)
         return params, list(map(np.asarray, self.optimizer)), []  # a resume draws new batches
 
     def _work(self, worker: int) -> None:
-        monitor, board, total = self.monitor, self.board, self.train.num_training_iterations
+        monitor, shared, total = self.monitor, self.shared, self.train.num_training_iterations
         blocks = self.feed.blocks(self.train.seed, worker, self.first)
         carry = self.update.start(monitor.start.optimizer, self.train.seed, worker, self.first, 0)
         carry = jax.device_put(carry, self.turns.device)
-        turn, number, most = race.Turn(board), 0, 1
-        while not self.halt.is_set() and board.claimed < total:
-            stage = board.stage
-            turn.begin(blocks(number, stage)[:most], stage)
+        turn, updates, turn_length = race.Turn(shared), 0, 1
+        while not self.halted.is_set() and shared.claimed < total:
+            stage = shared.stage
+            turn.begin(blocks(updates, stage)[:turn_length], stage)
             start = time.perf_counter()
             carry = self.turns.take(turn, carry)
-            if not turn.done:  # the log is full, or the run has just moved on
-                self.halt.wait(0.001)
+            if not turn.done:  # the log is full, or the curriculum has just changed stage
+                self.halted.wait(0.001)
                 continue
-            most = max(1, int(turn.done * self.turns.seconds / (time.perf_counter() - start)))
-            number, self.optimizer = number + turn.done, carry.optimizer
+            speed = turn.done / (time.perf_counter() - start)
+            turn_length = max(1, int(speed * self.turns.seconds))
+            updates, self.optimizer = updates + turn.done, carry.optimizer
             if monitor.next_pause(turn.step - 1) == turn.step:
-                self._leave_copy(turn.step, turn.step == total or monitor.needs_every_report)
+                self._queue_pause(turn.step, turn.step == total or monitor.needs_every_report)
 
-    def _leave_copy(self, step: int, needed: bool) -> None:
-        """If scoring has fallen behind, a report goes without weights, or its worker waits."""
-        lagging = len(self.pauses) >= _MOST_COPIES_WAITING
-        self.pauses[step] = self._copy() if needed or not lagging else None, self.monitor.clock()
+    def _queue_pause(self, step: int, needed: bool) -> None:
+        """If scoring lags, a pause gets no copy of the state. If one is `needed`, this waits."""
+        lagging = len(self.pauses) >= _MAX_QUEUED_PAUSES
+        state = self._copy_state() if needed or not lagging else None
+        self.pauses[step] = state, self.monitor.clock()
         self.wake.set()
-        while needed and len(self.pauses) > _MOST_COPIES_WAITING and not self.halt.wait(0.01):
+        while needed and len(self.pauses) > _MAX_QUEUED_PAUSES and not self.halted.wait(0.01):
             pass
 
-    def _pause(self, step: int, weights: Any, when: float | None = None) -> None:
-        landed = self.board.landed(self.monitor.run.step, step)
-        losses, staleness = landed["loss"].tolist(), landed["staleness"].tolist()
-        self.monitor.pause(losses, int(landed["sequences"].sum()), weights, staleness, when)
+    def _pause(self, step: int, state: TrainState | None, when: float | None = None) -> None:
+        entries = self.shared.log_entries(self.monitor.run.step, step)
+        losses, staleness = entries["loss"].tolist(), entries["staleness"].tolist()
+        self.monitor.pause(losses, int(entries["sequences"].sum()), state, staleness, when)
 
     def _watch(self, workers: list[Future], show: Callable[[int], Any]) -> None:
-        monitor, board, shown = self.monitor, self.board, self.first
+        """The main thread's loop: it takes the queued pauses in order, until the run ends."""
+        monitor, shared, shown = self.monitor, self.shared, self.first
         while monitor.running and not monitor.must_stop():
-            board.stage = monitor.run.stage
-            board.limit = min(self.train.num_training_iterations, monitor.run.step + board.log.size)
+            shared.stage = monitor.run.stage
+            shared.limit = min(
+                self.train.num_training_iterations, monitor.run.step + shared.log.size
+            )
             for worker in filter(Future.done, workers):
-                worker.result()
-            latest = board.finished
+                worker.result()  # raises a worker's error
+            latest = shared.finished
             show(latest - shown)
             shown = latest
             if (step := monitor.next_pause(monitor.run.step)) in self.pauses:
@@ -152,19 +160,19 @@ class Race:
                 self.wake.clear()
 
     def run(self, threads: int, show: Callable[[int], Any]) -> None:
-        """Runs so many workers. `show` is told how many updates have landed since its last call."""
+        """Runs so many workers. `show` is told how many updates were made since its last call."""
         self.monitor.begin()
         if not self.monitor.running:
             return
-        self.board.stage = self.monitor.run.stage
+        self.shared.stage = self.monitor.run.stage
         with ThreadPoolExecutor(threads, "dnc-worker") as pool:
             try:
                 workers = [pool.submit(self._work, worker) for worker in range(threads)]
                 self._watch(workers, show)
             finally:
-                self.board.limit = 0
-                self.halt.set()
+                self.shared.limit = 0
+                self.halted.set()
         for worker in workers:
             worker.result()
         if self.monitor.running:
-            self._pause(self.board.finished, self._copy())
+            self._pause(self.shared.finished, self._copy_state())

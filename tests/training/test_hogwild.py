@@ -34,10 +34,10 @@ def take(loop, request):
         return 0 * parameters + batch[0, 0, 0], count + 1, count
 
     if loop == "jax":
-        return lambda turn: race.in_python(turn, update, np.float32(0))
+        return lambda turn: race.run_in_python(turn, update, np.float32(0))
     build = request.getfixturevalue("kernel")
     compiled = jax.jit(lambda *arguments: race.loop(build, update, 19, *arguments))
-    return lambda turn: race.in_one_call(turn, build, compiled, np.float32(0))
+    return lambda turn: race.run_compiled(turn, build, compiled, np.float32(0))
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,14 @@ def take(loop, request):
     ids=["batches", "limit", "interval", "stage"],
 )
 def test_what_ends_a_turn(take, limit, intervals, stage, done):
-    board = race.Board(np.arange(19), 10, intervals)
-    board.limit, board.stage = limit, stage
-    turn, values = race.Turn(board), 2.0 ** np.arange(6)
+    shared = race.SharedState(np.arange(19), 10, intervals)
+    shared.limit, shared.stage = limit, stage
+    turn, values = race.Turn(shared), 2.0 ** np.arange(6)
     turn.begin(np.broadcast_to(values[:, None, None, None], (6, 2, 3, 1)), stage=0)
     assert take(turn) == turn.done == done
-    assert board.claimed == board.finished == 10 + done
-    assert_same(board.parameters, np.arange(19) + values[:done].sum())
-    assert board.landed(10, 10 + done).tolist() == [(11 + n, 2, 0, n) for n in range(done)]
+    assert shared.claimed == shared.finished == 10 + done
+    assert_same(shared.parameters, np.arange(19) + values[:done].sum())
+    assert shared.log_entries(10, 10 + done).tolist() == [(11 + n, 2, 0, n) for n in range(done)]
 
 
 def counting(steps, **settings):
@@ -97,10 +97,10 @@ def test_the_two_loops_train_alike_on_batches_of_several_lengths(kernel):
 
 
 def test_python_runs_once_for_many_updates(kernel, monkeypatch):
-    monkeypatch.setattr(hogwild, "_LONGEST_POOLED_TURN_SECONDS", 1e9)
-    turns, take = [], race.in_one_call
+    monkeypatch.setattr(hogwild, "_ASYNC_TURN_SECONDS", 1e9)
+    turns, take = [], race.run_compiled
     monkeypatch.setattr(
-        race, "in_one_call", lambda turn, *a: (take(turn, *a), turns.append(turn.done))[0]
+        race, "run_compiled", lambda turn, *a: (take(turn, *a), turns.append(turn.done))[0]
     )
     counting(100, report_interval=50)
     assert list(filter(None, turns)) == [
@@ -115,7 +115,7 @@ def test_python_runs_once_for_many_updates(kernel, monkeypatch):
 
 def test_more_workers_than_xla_has_threads_do_not_queue_in_whole_turns(kernel, monkeypatch):
     monkeypatch.setattr(machine, "usable_cores", lambda: 2)
-    monkeypatch.setattr(race, "in_one_call", None)
+    monkeypatch.setattr(race, "run_compiled", None)
     assert counting(20, workers=3).step == 20
 
 
