@@ -16,7 +16,7 @@ from dnc._checkpoints.log import Row
 from dnc._checkpoints.run import Run, Snapshot, on_device
 from dnc._util.checks import SettingError, UserError, printable
 
-_SHOWN = {
+_FORMATS = {
     "held_out_loss": "held out {:.4g}",
     "error": "error {:.2%}",
     "sequence_accuracy": "accuracy {:.1%}",
@@ -32,8 +32,8 @@ _SHOWN = {
     "sequences_per_second": "{:,.0f} seq/s",
 }
 
-# Scores that are not shown beside a better one.
-_BETTER = {"mse": "rmse"} | dict.fromkeys(
+# A key is left out of the summary if its value, which is easier to read, is there too.
+_REPLACED_BY = {"mse": "rmse"} | dict.fromkeys(
     ("held_out_loss", "sequence_accuracy"), "bits_per_character"
 )
 
@@ -64,13 +64,13 @@ def of_user(given: Iterable[Callable[[Run], Any]] | None) -> Callable[[Run], boo
         raise UserError(f"callbacks must be a list of functions of a run, not {given!r}.")
     lock = threading.Lock()  # seeds report from several threads
 
-    def ask(run: Run) -> bool:
+    def call_all(run: Run) -> bool:
         run = on_device(run)
         with lock:
             stops = [bool(callback(run)) for callback in callbacks]
         return any(stops)
 
-    return ask
+    return call_all
 
 
 def for_folder(folder: Folder, tensorboard: bool, stack: contextlib.ExitStack) -> list[Callback]:
@@ -84,7 +84,7 @@ def for_folder(folder: Folder, tensorboard: bool, stack: contextlib.ExitStack) -
 
 
 class _Checkpoints:
-    """Writes the best checkpoint only along with the last: early on, most reports are the best."""
+    """Saves checkpoints. The best waits for the next regular one, as it changes often early on."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -125,8 +125,8 @@ def tensorboard_writer() -> Any:
 
 def summary(row: Row) -> str:
     """Returns a report's main figures."""
-    row = {name: value for name, value in row.items() if _BETTER.get(name) not in row}
-    parts = [text.format(row[name]) for name, text in _SHOWN.items() if row.get(name) is not None]
+    row = {name: value for name, value in row.items() if _REPLACED_BY.get(name) not in row}
+    parts = [text.format(row[name]) for name, text in _FORMATS.items() if row.get(name) is not None]
     if "loss" in row:
         parts.insert(0, "loss " + ("nan" if row["loss"] is None else f"{row['loss']:.4g}"))
     if row.get("dropped"):
@@ -145,7 +145,7 @@ class Progress:
         if text and not self._quiet:
             # A closed pipe, a terminal that has gone or a full log must not end a run.
             with contextlib.suppress(OSError), tqdm.external_write_mode():
-                # In one piece, as seeds share the stream.
+                # One write, so that the lines of several seeds do not interleave.
                 print(printable(text) + "\n", end="", flush=True)
 
     def open_bar(self, step: int, total: int) -> tqdm:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 _TICK_SECONDS = 0.1
 _LONGEST_GAP_SECONDS = 0.5
 
-# Gives the seconds for which the process has been awake, from some start.
+# Returns the seconds for which the process has been awake since the clock was started.
 Clock = Callable[[], float]
 
 
@@ -31,9 +31,9 @@ class Reading(NamedTuple):
 
 @contextlib.contextmanager
 def running() -> Iterator[Clock]:
-    """Keeps a clock going. A thread ticks it, and a long gap between ticks was a suspension.
+    """Yields a clock. A thread ticks it, and takes a long gap between ticks for a suspension.
 
-    No signal could tell of that: SIGSTOP cannot be caught, and a container's pause sends none.
+    Signals cannot be used: SIGSTOP cannot be caught, and a container's pause sends none.
     """
     last, done = Reading(time.monotonic(), time.process_time(), 0.0), threading.Event()
 

@@ -1,4 +1,4 @@
-"""One seed's run between a strategy and the callbacks: updates come in, and reports go out."""
+"""The bookkeeping of one seed's run: a strategy hands in updates, and callbacks get reports."""
 
 import dataclasses
 import functools
@@ -18,19 +18,21 @@ from dnc._training.clock import Clock
 from dnc._training.schedule import Position, Schedule
 
 _OUTCOMES = ("running", "solved", "finished", "stalled", "stopped", "interrupted", "diverged")
+# The parameters, the arrays of the optimizer's state, and those carried between chunks of a batch.
+TrainState = tuple[Any, list[Any], list[Any]]
 
 
 class Monitor:
-    """Puts a strategy's updates to the schedule, and tells the callbacks what it decided.
+    """At each pause in training, asks the schedule what to do, and tells the callbacks.
 
     Args:
         start: Where the run starts from.
-        schedule: The rules.
-        score: Scores parameters, on a stage and on so many sequences.
+        schedule: When to score, to save and to stop.
+        score: Takes parameters, a stage and the most sequences to score, and returns scores.
         callbacks: Each is given every report.
         stop: Set to interrupt the run.
         clock: What the run's seconds are counted on.
-        ask: The user's callbacks, as one: given the run at each report, it tells whether to stop.
+        user_callback: Is given the run at each report, and returns whether to stop.
     """
 
     def __init__(
@@ -41,15 +43,16 @@ class Monitor:
         callbacks: Sequence[Callback],
         stop: threading.Event,
         clock: Clock,
-        ask: Callable[[Run], bool] | None = None,
+        user_callback: Callable[[Run], bool] | None = None,
     ) -> None:
         self.start, self.run = start, start.run
         self.intervals, self.next_pause = schedule.intervals, schedule.next_pause
         self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
-        run = self._reported = start.run
+        run = self._last_reported = start.run
         stage = min(run.stage, schedule.stages - 1)
-        self._at = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
-        self._ask, self.needs_every_report = ask, bool(ask or run.train_config.patience)
+        self._position = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
+        self._user_callback = user_callback
+        self.needs_every_report = bool(user_callback or run.train_config.patience)
         self.clock, self.saved_step = clock, run.step
         self.error: BaseException | None = None
         self._losses: list[float] = []
@@ -60,12 +63,14 @@ class Monitor:
         self._origin = self.clock() - self.run.seconds
         score = functools.partial(self._score, self.run.params)
         out_of_time = bool(hosts.gather(self._out_of_time()).max())
-        self._move(self._schedule.begin(self._at, score, self.run.outcome == "solved", out_of_time))
+        self._move_to(
+            self._schedule.begin(self._position, score, self.run.outcome == "solved", out_of_time)
+        )
 
     @property
     def running(self) -> bool:
         """Whether the run wants more updates."""
-        return self._at.outcome == "running"
+        return self._position.outcome == "running"
 
     def must_stop(self) -> bool:
         """Tells whether a signal or the time limit calls for a last pause."""
@@ -75,36 +80,43 @@ class Monitor:
         self,
         losses: Sequence[float],
         sequences: int,
-        weights: tuple[Any, list[Any], list[Any]] | None,
+        state: TrainState | None,
         staleness: Sequence[int] = (),
         when: float | None = None,
     ) -> None:
-        """Takes the updates since the last pause, and the parameters, optimizer and chunk after.
+        """Records the updates since the last pause, and scores, reports and saves if that is due.
 
-        `sequences` counts those in all the updates. Without the weights, it can only log them.
+        Args:
+            losses: The loss of each update.
+            sequences: The sequences in all of their batches.
+            state: The state after them. With None, nothing is scored or saved.
+            staleness: Under Hogwild, the staleness of each update.
+            when: The clock's time at the last of them, if that is not now.
         """
         seconds = max(self.run.seconds, (when or self.clock()) - self._origin)
         sequences += self.run.sequences
-        params, optimizer, chunk = weights or (self.run.params, [], [])
-        score = functools.partial(self._score, params) if weights else None
+        params, optimizer, chunk = state or (self.run.params, [], [])
+        score = functools.partial(self._score, params) if state else None
         reasons = hosts.gather(self._stop.is_set(), self._out_of_time()).max(0)
-        at = self._schedule.advance(self._at, losses, score, *reasons)
+        at = self._schedule.advance(self._position, losses, score, *reasons)
         if at.outcome == "diverged":
-            params, weights = self.run.params, None
-        old, new = self._at.record, at.record
+            params, state = self.run.params, None
+        old, new = self._position.record, at.record
         best = (new.step, new.rank) != (old.step, old.rank)
-        self._move(at, params=params, seconds=seconds, sequences=sequences)
+        self._move_to(at, params=params, seconds=seconds, sequences=sequences)
         self._losses += losses
         self._staleness += staleness
 
         row = None
-        if self._losses and self._schedule.reports(self._at):
-            row = _row(self.run, self._reported, self._losses, self._staleness, bool(weights))
+        if self._losses and self._schedule.reports(self._position):
+            row = _log_row(
+                self.run, self._last_reported, self._losses, self._staleness, bool(state)
+            )
             self.run = dataclasses.replace(self.run, metrics=[*self.run.metrics, row])
-            self._reported, self._losses, self._staleness = self.run, [], []
-            self._consult()
-        save = bool(weights) and self._schedule.saves(self._at, self.saved_step)
-        snapshot = Snapshot(self.run, optimizer, self._at.record, chunk)
+            self._last_reported, self._losses, self._staleness = self.run, [], []
+            self._call_user()
+        save = bool(state) and self._schedule.saves(self._position, self.saved_step)
+        snapshot = Snapshot(self.run, optimizer, self._position.record, chunk)
         for callback in self._callbacks:
             try:
                 callback(Report(snapshot, row, save, best))
@@ -112,43 +124,45 @@ class Monitor:
                 if not self.running:
                     raise
                 warnings.warn(str(error), stacklevel=1)
-                save = False  # so the next pause tries again
+                save = False  # the next pause will try again
         if save:
             self.saved_step = self.run.step
 
-    def _consult(self) -> None:
-        """Calls the user. An error is kept for later, so that every run is saved first."""
-        enough = False
+    def _call_user(self) -> None:
+        """An error is kept to be raised later, so that every run is saved first."""
+        stops = False
         try:
-            enough = self._ask(self.run) if self._ask else False
+            stops = bool(self._user_callback and self._user_callback(self.run))
         except BaseException as error:
             self.error = error
             self._stop.set()
-        enough, failed = hosts.gather(enough, self.error is not None).max(0)
-        if self.running and (enough or failed):
-            self._move(self._at._replace(outcome="interrupted" if failed else "stopped"))
+        stops, failed = hosts.gather(stops, self.error is not None).max(0)
+        if self.running and (stops or failed):
+            self._move_to(self._position._replace(outcome="interrupted" if failed else "stopped"))
 
     def _out_of_time(self) -> bool:
         return self.clock() - self._origin >= (self.run.train_config.max_seconds or math.inf)
 
-    def _move(self, at: Position, **fields: Any) -> None:
-        """Hosts may round their scores differently, so all take the leader's decision."""
+    def _move_to(self, at: Position, **fields: Any) -> None:
+        """Updates the run. Hosts may round scores differently, so all follow the leader."""
         outcome, stage = hosts.gather(_OUTCOMES.index(at.outcome), at.stage)[0].tolist()
-        self._at = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage)
+        self._position = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage)
         fields |= dict(step=at.step, dropped=at.dropped, stage=at.stage)
         fields |= dict(outcome=at.outcome, scores=at.scores)
         self.run = dataclasses.replace(self.run, **fields)
 
 
-def _row(run: Run, last: Run, losses: list[float], staleness: list[int], scored: bool) -> log.Row:
+def _log_row(
+    run: Run, last: Run, losses: list[float], staleness: list[int], scored: bool
+) -> log.Row:
     """Returns the log's row for the updates since the last one."""
-    good = [loss for loss in losses if not math.isnan(loss)]
+    finite = [loss for loss in losses if not math.isnan(loss)]
     speed = (run.sequences - last.sequences) / max(run.seconds - last.seconds, 1e-6)
     row: log.Row = {
         "step": run.step,
         "sequences": run.sequences,
         "seconds": round(run.seconds, 3),
-        "loss": statistics.fmean(good) if good else None,
+        "loss": statistics.fmean(finite) if finite else None,
         "sequences_per_second": round(speed, 1),
         "dropped": run.dropped,
     }

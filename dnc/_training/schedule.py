@@ -1,19 +1,19 @@
-"""When to score, to save, to take the next lesson and to stop. Everything here is pure."""
+"""When to score, to save, to advance the curriculum and to stop. Everything here is pure."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dnc._checkpoints.run import Record
+from dnc._checkpoints.run import BestScore
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import UserError
 
 MOST_DROPPED_IN_A_ROW = 50
 # However rare the reports, a run that has diverged is noticed within this many updates.
-_LONGEST_UNWATCHED = 1000
+_DIVERGENCE_CHECK_INTERVAL = 1000
 
-# Scores the parameters on a stage of the curriculum: on so many sequences, or on all.
+# Scores the parameters, given a stage of the curriculum and the most sequences (None for all).
 Score = Callable[[int, int | None], dict[str, Any]]
 
 
@@ -25,13 +25,13 @@ class Position(NamedTuple):
     stage: int
     outcome: str
     scores: dict[str, Any]
-    record: Record = Record()
+    record: BestScore = BestScore()
     dropped_in_a_row: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """The rules for a task with so many stages, which is solved when `goal` is high enough."""
+    """The rules of a run, for a task of `stages` stages that is judged by its score `goal`."""
 
     train: TrainConfig
     stages: int
@@ -39,8 +39,12 @@ class Schedule:
 
     @property
     def intervals(self) -> tuple[int, int, int]:
-        """There is a pause at each multiple of those that are above 0, and at the last step."""
-        return self.train.report_interval, self.train.checkpoint_interval, _LONGEST_UNWATCHED
+        """Training pauses at the multiples of each interval above 0, and at the last step."""
+        return (
+            self.train.report_interval,
+            self.train.checkpoint_interval,
+            _DIVERGENCE_CHECK_INTERVAL,
+        )
 
     def next_pause(self, step: int) -> int:
         """Returns the first step after this one at which `advance` must be called."""
@@ -49,28 +53,28 @@ class Schedule:
 
     def begin(self, at: Position, score: Score, was_solved: bool, out_of_time: bool) -> Position:
         """Returns the position to train from, which has ended if there is nothing left to do."""
-        spent = out_of_time or at.step >= self.train.num_training_iterations
-        if not (spent or was_solved or self._waiting(at) == "stalled"):
+        at_limit = out_of_time or at.step >= self.train.num_training_iterations
+        if not (at_limit or was_solved or self._running_or_stalled(at) == "stalled"):
             return at
         at = at._replace(scores=score(at.stage, None))
         if self._solved(at):
             return at._replace(outcome="solved")
-        return at._replace(outcome="finished" if spent else self._waiting(at))
+        return at._replace(outcome="finished" if at_limit else self._running_or_stalled(at))
 
-    def recall(self, record: Record, step: int, stage: int, score: Score) -> Position:
-        """Scores and ranks a checkpoint from before this training began.
+    def recall(self, record: BestScore, step: int, stage: int, score: Score) -> Position:
+        """Scores a stored checkpoint again, and returns its position.
 
-        The record stands if it is that checkpoint's, and the scores are still the same. If they are
-        not, the task or the loss has changed, and the position has a new record.
+        `record` is kept if it is this checkpoint's and the scores still match it. Otherwise the
+        task or the loss may have changed, and the position gets a new record.
         """
-        if record.step == step:  # that report may have ended the stage that it was scored on
+        if record.step == step:  # the run may have advanced a stage right after that score
             stage = int(record.rank[0])
         stage = min(stage, self.stages - 1)
-        at = self._ranked(
+        at = self._with_best(
             Position(step, 0, stage, "running", score(stage, self.train.report_sequences))
         )
-        stands = record.step == step and is_same_rank(record, at.record)
-        return at._replace(record=record) if stands else at
+        is_kept = record.step == step and is_same_rank(record, at.record)
+        return at._replace(record=record) if is_kept else at
 
     def advance(
         self,
@@ -92,17 +96,23 @@ class Schedule:
         at = at._replace(scores=score(at.stage, self.train.report_sequences))
         if not (finished or on_report):
             return at._replace(outcome="interrupted")
-        alone = self._ranked(at._replace(record=Record())).record
-        at = self._ranked(at, counts=on_report)
+        latest = self._with_best(at._replace(record=BestScore())).record
+        at = self._with_best(at, counts=on_report)
         if finished or self._solved(at):
             at = at._replace(scores=score(at.stage, None))
-        if self._solved(at):  # it has passed a harder test, so only a higher accuracy beats it
-            is_best = alone.rank[:2] >= at.record.rank[:2]
-            return at._replace(outcome="solved", record=alone if is_best else at.record)
+        if self._solved(at):  # it passed on all sequences, so only a higher accuracy beats it
+            is_best = latest.rank[:2] >= at.record.rank[:2]
+            return at._replace(outcome="solved", record=latest if is_best else at.record)
         passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
         if passed and at.stage < self.stages - 1:
             at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))
-        ending = "finished" if finished else "interrupted" if interrupted else self._waiting(at)
+        ending = (
+            "finished"
+            if finished
+            else "interrupted"
+            if interrupted
+            else self._running_or_stalled(at)
+        )
         return at._replace(outcome=ending)
 
     def reports(self, at: Position) -> bool:
@@ -118,26 +128,28 @@ class Schedule:
         # Parameters that are giving NaNs must not replace a checkpoint that did not.
         return due and not at.dropped_in_a_row
 
-    def _ranked(self, at: Position, counts: bool = True) -> Position:
-        """Enters a position's scores in its record. If it `counts`, no gain costs patience."""
-        accuracy, fit = (
+    def _with_best(self, at: Position, counts: bool = True) -> Position:
+        """Updates the best score. If there is no gain and the report `counts`, patience is used."""
+        accuracy, minus_loss = (
             -math.inf if math.isnan(value) else float(value)
             for value in (self._accuracy(at), -at.scores["loss"])
         )
-        old, rank, loss_rank = at.record, (at.stage, accuracy, fit), (at.stage, fit)
+        old, rank, loss_rank = at.record, (at.stage, accuracy, minus_loss), (at.stage, minus_loss)
         waited = 0 if rank > old.rank or loss_rank > old.loss_rank else old.waited + counts
         step = at.step if rank > old.rank else old.step
-        record = Record(step, max(rank, old.rank), max(loss_rank, old.loss_rank), waited)
+        record = BestScore(step, max(rank, old.rank), max(loss_rank, old.loss_rank), waited)
         return at._replace(record=record)
 
-    def _waiting(self, at: Position) -> str:
+    def _running_or_stalled(self, at: Position) -> str:
         return "stalled" if at.record.waited >= (self.train.patience or math.inf) else "running"
 
     def _accuracy(self, at: Position) -> float:
         """Returns the goal's score. A task without a goal stays at 0, which is below any target."""
         if self.goal and self.goal not in at.scores:
             scores = ", ".join(at.scores)
-            raise UserError(f"The task's goal is {self.goal}, but its scores are {scores}.")
+            raise UserError(
+                f"The task's goal is {self.goal}, but its scores are {scores}. Choose one of those."
+            )
         return at.scores[self.goal] if self.goal else 0
 
     def _solved(self, at: Position) -> bool:
@@ -145,14 +157,14 @@ class Schedule:
         return may_stop and self._accuracy(at) >= self.train.target_accuracy
 
 
-def is_same_rank(one: Record, other: Record) -> bool:
+def is_same_rank(one: BestScore, other: BestScore) -> bool:
     """Tells whether two records have the same best scores, but for rounding."""
     pairs = zip(one.rank, other.rank, strict=False)
     return bool(one.rank) and all(math.isclose(*pair, rel_tol=1e-3) for pair in pairs)
 
 
 def _count(at: Position, losses: Sequence[float]) -> Position:
-    """Counts updates. A dropped one has a loss of NaN."""
+    """Adds updates to a position's counts. A dropped update has a loss of NaN."""
     dropped, in_a_row, outcome = at.dropped, at.dropped_in_a_row, at.outcome
     for loss in losses:
         dropped += math.isnan(loss)

@@ -1,4 +1,4 @@
-"""Stopping a run from outside."""
+"""Stopping a run cleanly on Ctrl-C, SIGTERM or SIGHUP."""
 
 import contextlib
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from dnc._checkpoints.run import Run
 
-_REQUESTS = signal.SIGINT, signal.SIGTERM
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
@@ -22,7 +22,7 @@ def stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
     caught: list[int] = []
     in_main = threading.current_thread() is threading.main_thread()
     hangup = [_HANGUP] if _HANGUP and signal.getsignal(_HANGUP) == signal.SIG_DFL else []
-    handlers = {n: signal.getsignal(n) for n in (*_REQUESTS, *hangup) if in_main}
+    handlers = {n: signal.getsignal(n) for n in (*_STOP_SIGNALS, *hangup) if in_main}
     before = {n: handler for n, handler in handlers.items() if handler != signal.SIG_IGN}
 
     def restore(*numbers: int) -> None:
@@ -33,8 +33,8 @@ def stop_on_signals(stop: threading.Event) -> Iterator[list[int]]:
     def handle(number: int, _: object) -> None:
         caught.append(number)
         stop.set()
-        if number in _REQUESTS:
-            restore(*_REQUESTS)
+        if number in _STOP_SIGNALS:
+            restore(*_STOP_SIGNALS)
 
     for number in before:
         signal.signal(number, handle)

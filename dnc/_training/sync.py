@@ -26,20 +26,12 @@ _DISPATCH_BYTES = 256 * 2**20
 State = tuple[Array, Carry]
 
 
-class _Stretch(NamedTuple):
-    """One seed's part in a dispatch."""
+class _Span(NamedTuple):
+    """The updates that one seed makes in a dispatch, from a step and at a stage."""
 
     step: int
     updates: int
     stage: int
-
-
-class _Sent(NamedTuple):
-    """One seed's updates in a dispatch, whose losses have not been fetched yet."""
-
-    losses: Array
-    updates: int
-    sequences: int
 
 
 def many_updates(one: Update, state: State, active: Array, packed: Array) -> tuple[State, Array]:
@@ -103,84 +95,78 @@ class Lockstep:
             packed = packed.update(sharding=self._sharding(None, None, AXIS))
         return self._jitted.trace(state, active, packed)
 
-    def _inputs(self, streams: list[Stream], stretches: Sequence[_Stretch], most: int) -> Any:
+    def _inputs(self, streams: list[Stream], spans: Sequence[_Span]) -> Any:
+        """Returns the last two arguments of `many_updates`."""
         drawn = {
-            (seed, i): streams[seed](stretch.step + i, stretch.stage)
-            for seed, stretch in enumerate(stretches)
-            for i in range(stretch.updates)
+            (seed, i): streams[seed](span.step + i, span.stage)
+            for seed, span in enumerate(spans)
+            for i in range(span.updates)
         }
         rows, time, channels = max(batch.shape for batch in drawn.values())
-        # Rows added to divide the batch count for nothing.
         rows = self.update.padded_rows(rows)
-        active = np.zeros((len(streams), most), bool)
+        active = np.zeros((len(streams), self.updates_a_dispatch), bool)
         packed = np.zeros((*active.shape, rows, time, channels), np.float32)
-        for place, batch in drawn.items():
-            active[place], packed[place][: len(batch), : batch.shape[1]] = True, batch
-        # A seed that has ended counts on with empty batches, and its state is not read again. Held
-        # still where the optimizer has costly work to do, it would have that done at every update.
+        for index, batch in drawn.items():
+            active[index], packed[index][: len(batch), : batch.shape[1]] = True, batch
+        # A seed that has ended goes on with empty batches, and its state is not read again. If its
+        # step stood still where SOAP renews its bases, every update would pay for that.
         has_ended = ~active.any(1)
         active[has_ended] = active.any(0)
         if not self._puts_batches:
             return active, packed
         return self._put(active), self._put(packed, None, None, AXIS)
 
-    def _together(self, monitors: Sequence[Monitor], show: Callable[[int], Any]) -> None:
-        accelerated, alone = self.placement.accelerated, jax.process_count() == 1
-        most = self.updates_a_dispatch
-        steps, streams, starts = [], [], []
+    def _initial_state(self, monitor: Monitor) -> State:
+        run, start, seed = monitor.run, monitor.start, monitor.run.train_config.seed
+        carry = self.update.start(start.optimizer, seed, 0, run.step, run.step, start.chunk)
+        return trees.ravel(run.params), carry
+
+    def _next_span(self, monitor: Monitor, step: int) -> _Span:
+        updates = min(self.updates_a_dispatch, monitor.next_pause(step) - step)
+        return _Span(step, updates if monitor.running else 0, monitor.run.stage)
+
+    def _train(self, monitors: Sequence[Monitor], show: Callable[[int], Any]) -> None:
+        """Trains the seeds that share each dispatch."""
         for monitor in monitors:
             monitor.begin()
-            run, seed = monitor.run, monitor.run.train_config.seed
-            steps.append(run.step)
-            streams.append(self.feed.stream(seed))
-            carry = self.update.start(
-                monitor.start.optimizer, seed, 0, run.step, run.step, monitor.start.chunk
-            )
-            starts.append((trees.ravel(run.params), carry))
+        steps = [monitor.run.step for monitor in monitors]
+        streams = [self.feed.stream(monitor.run.train_config.seed) for monitor in monitors]
+        starts = map(self._initial_state, monitors)
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
-
-        def upcoming() -> tuple[_Stretch, ...]:
-            return tuple(
-                _Stretch(step, min(most, each.next_pause(step) - step), each.run.stage)
-                if each.running
-                else _Stretch(step, 0, 0)
-                for each, step in zip(monitors, steps, strict=True)
-            )
-
-        waiting: list[list[_Sent]] = [[] for _ in monitors]
-        ready: dict[tuple[_Stretch, ...], Any] = {}
+        # For each seed, its dispatches since its last pause: their losses, updates and batch size.
+        pending: list[list[tuple[Array, int, int]]] = [[] for _ in monitors]
+        prefetched: dict[tuple[_Span, ...], Any] = {}
+        one_host = jax.process_count() == 1
         while any(monitor.running for monitor in monitors):
-            stretches = upcoming()
-            active, packed = ready.get(stretches) or self._inputs(streams, stretches, most)
+            spans = tuple(map(self._next_span, monitors, steps))
+            active, packed = prefetched.get(spans) or self._inputs(streams, spans)
             state, losses = self.compiled(state, active, packed)
-            *_, time, _ = packed.shape
             due = []
-            for seed, (step, updates, _) in enumerate(stretches):
+            for seed, (step, updates, _) in enumerate(spans):
                 if updates:
                     steps[seed] += updates
-                    waiting[seed].append(_Sent(losses, updates, updates * self.feed.rows(time)))
+                    pending[seed].append((losses, updates, self.feed.rows(packed.shape[-2])))
                     show(updates)
-                    # Hosts can agree to stop only at a pause that they all make.
-                    stops = alone and monitors[seed].must_stop()
+                    # Several hosts can agree to stop only at a pause that they all make.
+                    stops = one_host and monitors[seed].must_stop()
                     if stops or steps[seed] == monitors[seed].next_pause(step):
                         due.append(seed)
-            if accelerated and any(stretch.updates for stretch in upcoming()):
-                # These are made and sent while the device is busy.
-                ready = {upcoming(): self._inputs(streams, upcoming(), most)}
+            spans = tuple(map(self._next_span, monitors, steps))
+            if self.placement.accelerated and any(span.updates for span in spans):
+                prefetched = {spans: self._inputs(streams, spans)}  # while the device is busy
             elif self.mesh:
                 losses.block_until_ready()  # CPU collectives can deadlock when many are queued
-            if due:
-                flat, carry = jax.tree.map(np.array, state)
+            on_host = jax.tree.map(np.array, state) if due else None
             for seed in due:
-                fetched = [np.asarray(sent.losses)[seed, : sent.updates] for sent in waiting[seed]]
-                sequences = sum(sent.sequences for sent in waiting[seed])
-                weights = (
-                    trees.unravel(flat[seed], self.update.shapes),
-                    [x[seed] for x in carry.optimizer],
-                    [x[seed] for x in jax.tree.leaves(carry.chunk)],
-                )
-                monitors[seed].pause(np.concatenate(fetched).tolist(), sequences, weights)
-                waiting[seed].clear()
+                self._pause(monitors[seed], seed, on_host, pending[seed])
+                pending[seed].clear()
+
+    def _pause(self, monitor: Monitor, seed: int, state: Any, dispatches: Sequence[Any]) -> None:
+        flat, carry = jax.tree.map(lambda x: x[seed], state)
+        losses = [np.asarray(each)[seed, :updates] for each, updates, _ in dispatches]
+        sequences = sum(updates * rows for _, updates, rows in dispatches)
+        params, chunk = trees.unravel(flat, self.update.shapes), jax.tree.leaves(carry.chunk)
+        monitor.pause(np.concatenate(losses).tolist(), sequences, (params, carry.optimizer, chunk))
 
     def run(
         self, monitors: Sequence[Monitor], stop: threading.Event, show: Callable[[int], Any]
@@ -190,15 +176,15 @@ class Lockstep:
         `show` is told of the updates in each dispatch.
         """
         if self.placement.vmapped or len(monitors) == 1:
-            self._together(monitors, show)
+            self._train(monitors, show)
             return
 
-        def alone(monitor: Monitor) -> None:
+        def train_alone(monitor: Monitor) -> None:
             if not stop.is_set():
-                self._together([monitor], show)
+                self._train([monitor], show)
 
         with concurrent.futures.ThreadPoolExecutor(self.placement.threads, "dnc-seed") as pool:
-            pending = {pool.submit(alone, monitor) for monitor in monitors}
+            pending = {pool.submit(train_alone, monitor) for monitor in monitors}
             try:
                 while pending:  # a timeout lets signals through on every platform
                     done, pending = concurrent.futures.wait(pending, 0.2)

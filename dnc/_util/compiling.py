@@ -1,4 +1,4 @@
-"""Compiling once among many threads."""
+"""A lock that keeps several threads from compiling the same function at once."""
 
 import threading
 from collections.abc import Callable

@@ -37,17 +37,17 @@ def check_shapes(noun: str, tree: Any, expected: Any) -> None:
         {name: np.shape(leaf) for name, leaf in named_leaves(each).items()}
         for each in (tree, expected)
     )
-    misfits = [
+    mismatches = [
         f"{name} to be {need.get(name, 'absent')}, but that is {have.get(name, 'absent')}"
         for name in need | have
         if have.get(name) != need.get(name)
     ]
-    if misfits:
-        raise UserError(f"The config does not fit the {noun}: it needs {'; '.join(misfits)}.")
+    if mismatches:
+        raise UserError(f"The config does not fit the {noun}: it needs {'; '.join(mismatches)}.")
 
 
 def arranged_like(tree: Any, expected: Any) -> Any:
-    """Returns the leaves in another pytree's containers, such as a list for a dict of numbers."""
+    """Returns the leaves in the containers of `expected`, by name: `{0: x}` may become `[x]`."""
     leaves = named_leaves(tree)
     ordered = [leaves[name] for name in named_leaves(expected)]
     return jax.tree.unflatten(jax.tree.structure(expected), ordered)
@@ -75,12 +75,12 @@ def unravel(flat: Any, like: Any) -> Any:
 
 
 def float_type(tree: Any) -> np.dtype:
-    """Returns the type in which to compute with a pytree's arrays."""
+    """Returns the floating dtype that a pytree's arrays promote to."""
     return jnp.result_type(float, *jax.tree.leaves(tree))
 
 
 def converted(tree: Tree, old: Any, new: Any) -> Tree:
-    """Returns a pytree with its arrays of one type in another."""
+    """Returns a pytree in which the arrays of dtype `old` are cast to `new`."""
     return jax.tree.map(lambda x: x.astype(new) if getattr(x, "dtype", None) == old else x, tree)
 
 

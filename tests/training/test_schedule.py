@@ -5,7 +5,7 @@ import math
 import pytest
 
 import dnc
-from dnc._checkpoints.run import Record
+from dnc._checkpoints.run import BestScore
 from dnc._training.schedule import Position, Schedule
 
 START = Position(step=0, dropped=0, stage=0, outcome="running", scores={})
@@ -108,8 +108,8 @@ def test_a_record_stands_on_a_resume_only_if_the_best_still_scores_the_same():
     record = drive(rules, (0.5, 2), (0.4, 1), (0.4, 1))[-1].record
     assert rules.recall(record, 10, 0, scoring(0.5, 2)).record is record
     anew = rules.recall(record, 10, 0, scoring(0.25, 7)).record
-    assert anew == Record(10, (0, 0.25, -7), (0, -7), 0)
-    assert rules.recall(Record(), 10, 0, scoring(0.5, 2)).record.step == 10
+    assert anew == BestScore(10, (0, 0.25, -7), (0, -7), 0)
+    assert rules.recall(BestScore(), 10, 0, scoring(0.5, 2)).record.step == 10
 
 
 def test_dropped_updates_delay_a_checkpoint_and_then_end_the_run():

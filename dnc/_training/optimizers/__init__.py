@@ -1,1 +1,1 @@
-"""The optimizers."""
+"""The trainer's interface to optimizers, and SOAP, which optax lacks."""

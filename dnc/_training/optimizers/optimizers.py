@@ -1,4 +1,4 @@
-"""The settings' optimizer, or a user's, as one kind of thing.
+"""One interface to the built-in optimizers and to a user's optax transformation.
 
 To the rest of the trainer, parameters are one vector, and a state is a list of plain arrays.
 """
@@ -20,7 +20,7 @@ from dnc._training.optimizers.soap import scale_by_soap
 from dnc._util import trees
 from dnc._util.checks import SettingError, UserError
 
-_FINAL_RATE_SHARE = 0.05
+_FINAL_RATE_FRACTION = 0.05
 _ELEMENTWISE = ("rmsprop", "adam")
 # Optax's states whose `count` is a schedule's position. It does not export them all.
 _SCHEDULES = {
@@ -35,7 +35,7 @@ class Optimizer(abc.ABC):
     """What an update needs of an optimizer.
 
     Attributes:
-        description: What to call it.
+        description: Its name and rate, as the trainer prints them.
         shapes: The shape and type of each array of its state.
     """
 
@@ -47,7 +47,7 @@ class Optimizer(abc.ABC):
         """Returns the first state."""
 
     def resume(self, stored: list[np.ndarray], params: Params) -> list[np.ndarray]:
-        """Returns the state to go on with, from a checkpoint's. An exported model has none."""
+        """Returns a checkpoint's state, or a new one if it has none, as an exported model."""
         return stored or self.init(params)
 
     @abc.abstractmethod
@@ -58,7 +58,7 @@ class Optimizer(abc.ABC):
 
 
 def _direction(train: TrainConfig, params: Params) -> optax.GradientTransformation:
-    """Returns the optimizer that is named, with its weight decay, from a gradient to a step."""
+    """Returns the named optimizer with its weight decay but no rate, on a flat vector."""
     epsilon, decay = train.optimizer_epsilon, train.weight_decay
     if train.optimizer in _ELEMENTWISE:
         scale = optax.scale_by_adam(eps=epsilon)
@@ -66,7 +66,7 @@ def _direction(train: TrainConfig, params: Params) -> optax.GradientTransformati
             scale = optax.scale_by_rms(0.99, epsilon, eps_in_sqrt=False, bias_correction=True)
         return optax.chain(scale, optax.add_decayed_weights(decay)) if decay else scale
     if train.optimizer == "muon":
-        # A rate of -1 leaves the direction. The RMS of 0.2 lets it share Adam's rates.
+        # A rate of -1 leaves Muon's bare direction. An RMS of 0.2 lets it share Adam's rates.
         scale = optax.contrib.muon(-1.0, eps=epsilon, consistent_rms=0.2)
     else:
         scale = scale_by_soap(eps=epsilon)
@@ -84,7 +84,7 @@ def _direction(train: TrainConfig, params: Params) -> optax.GradientTransformati
 
 
 class BuiltIn(Optimizer):
-    """The optimizer that the settings describe, for so many racing workers."""
+    """The optimizer that the settings describe. `racing` is the number of Hogwild's workers."""
 
     def __init__(self, train: TrainConfig, params: Params, racing: int) -> None:
         # Stale gradients need smaller steps.
@@ -94,7 +94,7 @@ class BuiltIn(Optimizer):
         self._rate = optax.constant_schedule(rate)
         if steps := train.decay_iterations:
             steps = round(steps * math.sqrt(racing)) if train.stretch_decay else steps
-            self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_SHARE)
+            self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_FRACTION)
         self._warmup = train.warmup_iterations
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
         parts.append(_direction(train, params))
@@ -126,27 +126,27 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain(leaf: Any, like: jax.ShapeDtypeStruct) -> Array:
+def _to_storable(leaf: Any, like: jax.ShapeDtypeStruct) -> Array:
     """Returns a leaf in a type that NumPy can save, which a key and bfloat16 are not."""
     if _is_key(like):
         return jax.random.key_data(leaf)
     return jnp.asarray(leaf).astype(jnp.float32 if like.dtype == jnp.bfloat16 else like.dtype)
 
 
-def _typed(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:
-    """Undoes `_plain`."""
+def _from_storable(leaf: Array, like: jax.ShapeDtypeStruct) -> Array:
+    """Undoes `_to_storable`."""
     if _is_key(like):
         return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
     return leaf.astype(like.dtype)
 
 
 class Own(Optimizer):
-    """An optax transformation, which sees the parameters' pytree.
+    """A user's optax transformation, which sees the parameters' pytree.
 
     Args:
-        transformation: The user's.
+        transformation: The optax transformation.
         params: The parameters' pytree, with a shape for each leaf.
-        racing: Hogwild's workers, each of which makes one in so many of the run's updates.
+        racing: The number of Hogwild's workers, or 1.
     """
 
     description = "your optimizer, with its own rate, clipping and decay"
@@ -157,13 +157,13 @@ class Own(Optimizer):
                 "optimizer must be an optax transformation, such as optax.adam(1e-3), not "
                 f"{transformation!r}. A name goes in TrainConfig(optimizer=...)."
             )
-        self._given, self._racing, self._takes_value = transformation, racing, True
+        self._optax, self._racing, self._takes_value = transformation, racing, True
         self._params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, jnp.float32), params)
-        self._init = jax.jit(lambda params: self._to_list(self._given.init(params)))
+        self._init = jax.jit(lambda params: self._to_list(self._optax.init(params)))
         flat, number = jax.eval_shape(trees.ravel, self._params), np.float32(0)
         try:
             with jax.numpy_dtype_promotion("standard"):
-                self._state = jax.eval_shape(self._given.init, self._params)
+                self._state = jax.eval_shape(self._optax.init, self._params)
                 self.shapes = jax.eval_shape(self._init, self._params)
                 arguments = flat, self.shapes, flat, number, number
                 try:
@@ -179,14 +179,14 @@ class Own(Optimizer):
         self.names = list(trees.named_leaves(self._state))
 
     def _to_list(self, state: optax.OptState) -> list[Array]:
-        return jax.tree.leaves(jax.tree.map(_plain, state, self._state))
+        return jax.tree.leaves(jax.tree.map(_to_storable, state, self._state))
 
     def init(self, params: Params) -> list[np.ndarray]:
         params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
         return list(map(np.asarray, self._init(params)))
 
     def resume(self, stored: list[np.ndarray], params: Params) -> list[np.ndarray]:
-        """`inject_hyperparams` keeps its arguments in the state, and those now given must win."""
+        """`inject_hyperparams` keeps its arguments in the state. New ones replace the stored."""
         fresh = self.init(params)
         pairs = zip(self.names, fresh, stored or fresh, strict=True)
         return [new if "hyperparams" in name.split("/") else old for name, new, old in pairs]
@@ -195,38 +195,41 @@ class Own(Optimizer):
         self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(jax.tree.structure(self._state), state)
-        old = jax.tree.map(_typed, old, self._state)
+        old = jax.tree.map(_from_storable, old, self._state)
         gradients, params = (trees.unravel(each, self._params) for each in (gradient, flat))
         extra = {"value": loss} if self._takes_value else {}
         with scan.full_precision():
-            changes, new = self._given.update(gradients, old, params, **extra)
+            changes, new = self._optax.update(gradients, old, params, **extra)
         # As in `optax.apply_updates`, a change may be None, or need broadcasting.
-        whole = jax.tree.map(_whole_change, params, changes)
-        new = jax.tree.map(self._keep_pace, new, old, is_leaf=_is_schedule)
-        return trees.ravel(whole), self._to_list(new)
+        changes = jax.tree.map(_dense_change, params, changes)
+        new = jax.tree.map(self._advance_schedule, new, old, is_leaf=_is_schedule)
+        return trees.ravel(changes), self._to_list(new)
 
-    def _keep_pace(self, new: Any, old: Any) -> Any:
-        """Moves a worker's schedule on by the updates that the other workers make meanwhile."""
+    def _advance_schedule(self, new: Any, old: Any) -> Any:
+        """Advances a worker's schedule by the updates that the other workers make meanwhile."""
         if _is_schedule(new):
             return new._replace(count=old.count + (new.count - old.count) * self._racing)
         return new
 
     def refuse_for_hogwild(self) -> None:
-        """Refuses an optimizer that keeps the parameters, from the start or after an update."""
-        size, mark = jax.eval_shape(trees.ravel, self._params).size, np.float32(1.2345)
-        marked, ones = (np.full(size, value, np.float32) for value in (mark, 1))
+        """Refuses an optimizer whose state holds the parameters, at first or after an update.
+
+        It is tried on parameters that are filled with a marker, which is then sought in the state.
+        """
+        size, marker = jax.eval_shape(trees.ravel, self._params).size, np.float32(1.2345)
+        marked, ones = (np.full(size, value, np.float32) for value in (marker, 1))
         first, other = (self.init(trees.unravel(flat, self._params)) for flat in (marked, ones))
         with jax.numpy_dtype_promotion("standard"):
-            _, later = jax.jit(self.update)(ones, first, marked, mark / 2, np.uint32(0))
+            _, later = jax.jit(self.update)(ones, first, marked, marker / 2, np.uint32(0))
         for name, one, two, kept in zip(self.names, first, other, later, strict=True):
-            if not np.array_equal(one, two, equal_nan=True) or (np.asarray(kept) == mark).any():
+            if not np.array_equal(one, two, equal_nan=True) or (np.asarray(kept) == marker).any():
                 raise SettingError(
                     f"Hogwild cannot run this optimizer: its state ({name}) is made from the "
                     "parameters, and would miss the other workers' updates. Use @strategy=sync."
                 )
 
 
-def _whole_change(parameter: Array, change: Array | None) -> Array:
+def _dense_change(parameter: Array, change: Array | None) -> Array:
     return jnp.broadcast_to(0 if change is None else change, parameter.shape).astype(jnp.float32)
 
 

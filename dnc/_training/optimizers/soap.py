@@ -18,9 +18,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-# A side costs its square in memory and its cube in time, so a longer one is not rotated.
+# A basis for an axis of length n costs n^2 memory and n^3 time, so a longer axis is not rotated.
 LONGEST_SIDE = 2048
-_product = functools.partial(jnp.matmul, precision="highest")
+_matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 class _Side(NamedTuple):
@@ -44,7 +44,7 @@ class _State(NamedTuple):
     moments: list[_Moments]
 
 
-def _start(parameter: Array) -> _Moments:
+def _initial_moments(parameter: Array) -> _Moments:
     zeros = jnp.zeros_like(parameter)
     sides: list[_Side | None] = [None, None]
     for axis, size in enumerate(parameter.shape if parameter.ndim == 2 else ()):
@@ -55,29 +55,29 @@ def _start(parameter: Array) -> _Moments:
 
 
 def _rotate(x: Array, at: _Moments) -> Array:
-    x = _product(at.left.basis.T, x) if at.left else x
-    return _product(x, at.right.basis) if at.right else x
+    x = _matmul(at.left.basis.T, x) if at.left else x
+    return _matmul(x, at.right.basis) if at.right else x
 
 
 def _rotate_back(x: Array, at: _Moments) -> Array:
-    x = _product(at.left.basis, x) if at.left else x
-    return _product(x, at.right.basis.T) if at.right else x
+    x = _matmul(at.left.basis, x) if at.left else x
+    return _matmul(x, at.right.basis.T) if at.right else x
 
 
-def _follow(side: _Side | None, rows: Array, b2: float) -> _Side | None:
-    """Returns a side that has seen a gradient, whose rows are along that side."""
+def _accumulate(side: _Side | None, rows: Array, b2: float) -> _Side | None:
+    """Adds a gradient to a side's covariance. `rows` is G for the left, and G^T for the right."""
     if side is None:
         return None
-    return side._replace(covariance=b2 * side.covariance + (1 - b2) * _product(rows, rows.T))
+    return side._replace(covariance=b2 * side.covariance + (1 - b2) * _matmul(rows, rows.T))
 
 
 def _first_basis(side: _Side) -> _Side:
-    # The power method puts the largest first, and V's entries must stay with their vectors.
+    # Largest eigenvalue first, as the power method orders them, so V's entries keep their vectors.
     return side._replace(basis=jnp.linalg.eigh(side.covariance)[1][:, ::-1])
 
 
 def _next_basis(side: _Side) -> _Side:
-    return side._replace(basis=jnp.linalg.qr(_product(side.covariance, side.basis))[0])
+    return side._replace(basis=jnp.linalg.qr(_matmul(side.covariance, side.basis))[0])
 
 
 def _renew_if(is_due: Array, renew: Callable[[_Side], _Side], sides: Any) -> Any:
@@ -100,21 +100,23 @@ def scale_by_soap(
     """
 
     def init(params: optax.Params) -> _State:
-        return _State(jnp.zeros((), jnp.int32), list(map(_start, jax.tree.leaves(params))))
+        return _State(
+            jnp.zeros((), jnp.int32), list(map(_initial_moments, jax.tree.leaves(params)))
+        )
 
-    def one(gradient: Array, old: _Moments, count: Array) -> tuple[Array, _Moments]:
+    def update_leaf(gradient: Array, old: _Moments, count: Array) -> tuple[Array, _Moments]:
         counted, seen = jnp.where(count > 0, gradient, 0), jnp.maximum(count, 1)
         mean = b1 * old.mean + (1 - b1) * counted
         square = b2 * old.square + (1 - b2) * _rotate(counted, old) ** 2
-        spread = jnp.sqrt(optax.tree.bias_correction(square, b2, seen)) + eps
-        direction = _rotate(optax.tree.bias_correction(mean, b1, seen), old) / spread
-        left, right = _follow(old.left, gradient, b2), _follow(old.right, gradient.T, b2)
+        denominator = jnp.sqrt(optax.tree.bias_correction(square, b2, seen)) + eps
+        direction = _rotate(optax.tree.bias_correction(mean, b1, seen), old) / denominator
+        left, right = _accumulate(old.left, gradient, b2), _accumulate(old.right, gradient.T, b2)
         return _rotate_back(direction, old), _Moments(mean, square, left, right)
 
     def update(gradients: optax.Updates, state: _State, params: Any = None) -> tuple[Any, _State]:
         leaves, structure = jax.tree.flatten(gradients)
         count = state.updates
-        results = [one(*pair, count) for pair in zip(leaves, state.moments, strict=True)]
+        results = [update_leaf(*pair, count) for pair in zip(leaves, state.moments, strict=True)]
         directions, moments = zip(*results, strict=True)
         sides = _renew_if(count == 0, _first_basis, [(each.left, each.right) for each in moments])
         sides = _renew_if((count > 0) & (count % interval == 0), _next_basis, sides)
