@@ -4,7 +4,7 @@ Nothing outside tasks/ asks a task for its class or for which members it has.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,24 +25,29 @@ _OPTIONAL = [name for name in vars(BaseTask) if not name.startswith("_")]
 _Capability = TypeVar("_Capability")
 
 
-def presets(kind: type) -> _base.Presets:
-    """Returns the recipes of a class of tasks."""
-    return {"default": {}} | getattr(kind, "presets", {})
-
-
 def adapt(task: Task) -> "Adapted":
     """Returns a task with every member, or refuses what is no task. An adapted one is unchanged."""
     return task if isinstance(task, Adapted) else Adapted(task)
 
 
-def offered(task: Any, capability: type[_Capability] | Any, flag: str) -> _Capability:
+def offered(task: Any, capability: Callable[..., _Capability], flag: str) -> _Capability:
     """Returns a run's task as one of `_capabilities`, or refuses the request that needs that."""
-    if isinstance(task, capability):
+    if capability in type(task).__mro__:
         return task
     if capability is Predicts and isinstance(encoding := getattr(task, "encoding", None), Encoding):
-        return offered(ArrayFile(encoding=encoding), Predicts, flag)  # a user's wrapper of `Arrays`
-    names = " or ".join(name for name, kind in TASKS.items() if issubclass(kind, capability))
+        return offered(ArrayFile(encoding=encoding), capability, flag)  # a wrapper of `Arrays`
+    names = " or ".join(name for name, kind in TASKS.items() if capability in kind.__mro__)
     raise SettingError(f"@{flag} needs a model trained with @task={names}.")
+
+
+def stored_form(task: Any) -> tuple[str, dict[str, Any]]:
+    """Returns the name and the settings that a checkpoint stores for a task."""
+    task = task.as_file() if type(task) is Arrays else task
+    if name := {kind: name for name, kind in TASKS.items()}.get(type(task)):
+        return name, dataclasses.asdict(task)
+    if isinstance(task, DataSet):  # a user's subclass cannot be rebuilt, but its record is needed
+        return type(task).__name__, {"trained_on": dataclasses.asdict(task.trained_on)}
+    return "unknown" if task is None else type(task).__name__, {}
 
 
 class Adapted(BaseTask):
@@ -62,7 +67,8 @@ class Adapted(BaseTask):
             raise UserError(
                 f"A task is an object with input_size, output_size and sample, not {task!r}."
             )
-        self.task, self.name = task, type(task).__name__
+        self.task: Any = task
+        self.name = type(task).__name__
         self.input_size, self.output_size = task.input_size, task.output_size
         for name in _OPTIONAL:
             if hasattr(task, name):
@@ -86,8 +92,8 @@ class Adapted(BaseTask):
     @property
     def length_fields(self) -> tuple[str, ...]:
         """`length_settings` if the task is a dataclass with those fields, and otherwise none."""
-        fields = dataclasses.fields(self.task) if dataclasses.is_dataclass(self.task) else ()
-        return self.length_settings if set(self.length_settings) <= {f.name for f in fields} else ()
+        fields = getattr(type(self.task), "__dataclass_fields__", {})
+        return self.length_settings if set(self.length_settings) <= fields.keys() else ()
 
     @property
     def has_real_inputs(self) -> bool:

@@ -1,9 +1,10 @@
-"""What a task is, and what the generators share."""
+"""The `Task` protocol, the defaults for its optional members, and helpers for writing tasks."""
 
 import dataclasses
 import functools
 import os
 import tokenize
+import typing
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ Presets = dict[str, dict[str, dict[str, Any]]]
 TARGET_KINDS = ("binary", "class", "real")
 # The metadata of a field that a task fills in for itself, and that only a checkpoint supplies.
 LEARNED = {"flag": False}
-# What reading a damaged .npz file can raise, by where the damage falls.
+# Reading a damaged .npz file can raise any of these, depending on where the damage is.
 NPZ_ERRORS = (
     *(OSError, EOFError, KeyError, ValueError, TypeError, SyntaxError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
@@ -53,7 +54,7 @@ class Batch:
 
 @runtime_checkable
 class Task(Protocol):
-    """The least that a source of sequences needs. `BaseTask` has the optional members."""
+    """The members that every task needs. `BaseTask` has the optional members."""
 
     @property
     def input_size(self) -> int:
@@ -154,8 +155,14 @@ def learned(default: Any = None, *, compare: bool = True) -> Any:
     return dataclasses.field(default=default, metadata=LEARNED, repr=False, compare=compare)
 
 
+def learned_types(kind: type) -> dict[str, Any]:
+    """Returns the annotation of each `learned` field of a class of tasks."""
+    hints = typing.get_type_hints(kind)
+    return {f.name: hints[f.name] for f in dataclasses.fields(kind) if f.metadata == LEARNED}
+
+
 def unchecked(kind: type[Batch], fields: Mapping[str, Any]) -> Batch:
-    """Returns a batch without calling its class, whose checks may need NumPy's arrays."""
+    """Builds a batch without its `__init__`, whose checks may fail on traced arrays."""
     batch = object.__new__(kind)
     for name, value in fields.items():
         object.__setattr__(batch, name, value)
@@ -166,7 +173,7 @@ def refuse_masked(name: str, array: Any, used: Any = True) -> None:
     """Refuses values that a NumPy masked array marks as missing, at the steps that are `used`."""
     if np.ma.is_masked(array) and np.ma.getmaskarray(array)[used].any():
         raise UserError(
-            f"{name}: some values are under a NumPy mask, and so are no data; "
+            f"{name}: some values are under a NumPy mask, which marks them as missing; "
             "fill them in with .filled(value)."
         )
 
@@ -199,7 +206,7 @@ def softmaxes(outputs: Any, labels_shape: tuple[int, ...]) -> Any:
 
 
 def length_flag(task: Any) -> str:
-    """Returns what makes a task's sequences shorter, for the advice in an error."""
+    """Returns the setting that shortens a task's sequences, for the advice in an error."""
     names = getattr(task, "length_settings", ())[-1:]
     return f"@{names[0]}" if names and hasattr(task, names[0]) else "the sequences' length"
 
@@ -207,7 +214,9 @@ def length_flag(task: Any) -> str:
 def blank(task: BaseTask, batch_size: int, time: int, tokens: bool = False) -> Batch:
     """Returns a batch of zeros for a generator to fill."""
     channels = (1 if tokens else task.input_size) + task.output_size + 1
-    advice = f"lower {length_flag(task)}" + (", @batch_size or @num_sequences" * (batch_size > 1))
+    advice = f"lower {length_flag(task)}" + (
+        " or, to draw fewer at once, @batch_size or @num_sequences" if batch_size > 1 else ""
+    )
     machine.require_data(4 * batch_size * time * channels, f"A batch of {time:,} steps", advice)
     labels = task.target_kind == "class"
     return Batch(
@@ -231,7 +240,7 @@ def random_bits(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 
 def ragged(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the sequence and the position of every element of sequences with these lengths."""
+    """Returns the row and the column of every element of a ragged array with these lengths."""
     rows = np.repeat(np.arange(len(lengths)), lengths)
     return rows, np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
 
@@ -263,8 +272,13 @@ def spread(count: int, limit: int | None) -> np.ndarray:
     return np.arange(taken) * count // taken
 
 
+def batched(items: Any, size: int) -> list[Any]:
+    """Returns a list or an array in slices of `size`, of which the last may be shorter."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def absolute(path: str | os.PathLike[str]) -> str:
-    """Returns a data path that a checkpoint can use from any folder. An empty one stays empty."""
+    """Returns an absolute path, so that a checkpoint works from any folder, or "" for none."""
     if not isinstance(path, str | os.PathLike | None):
         raise UserError(f"The data must be the path of a file, not a {type(path).__name__}.")
     return str(checks.path(path).absolute()) if path else ""

@@ -83,9 +83,9 @@ class Predicts(abc.ABC):
     def predict(self, model: Model, inputs: Any, lengths: Any = None, **options: Any) -> Any:
         """Implements `dnc.predict`. `options` are those of its keywords that are not at default."""
 
-    @abc.abstractmethod
     def predict_file(self, model: Model, path: Path, **options: Any) -> tuple[bytes, Reply]:
         """Predicts for the task's own file. Returns the bytes to write to `path`, and a report."""
+        raise NotImplementedError
 
 
 class Generates(abc.ABC):

@@ -20,7 +20,6 @@ from dnc._cli import evaluate, pictures, train
 from dnc._evaluation import scorer
 from dnc._util.checks import UserError
 from dnc.tasks import TASKS
-from dnc.tasks.babi import stories as _stories
 from dnc.tasks.data import text_files
 
 seeded = settings(
@@ -140,7 +139,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=10).map
 @example(b"9" * 5000 + b" Mary went home.")
 def test_any_babi_file_is_read_or_refused(data):
     try:
-        stories = _stories.parse(text_files.decode(data, "qa1"), "qa1")
+        stories = parse(text_files.decode(data, "qa1"), "qa1")
     except UserError as refusal:
         assert str(refusal).startswith("qa1")
     else:

@@ -1,93 +1,87 @@
-"""Opening a checkpoint's file, and making sure that it is whole and of a format that we read."""
+"""Opening a checkpoint's file, and checking that it is whole and of a format that we read."""
 
+import dataclasses
 import io
 import json
 import types
+import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dnc._checkpoints import migrations
+from dnc._checkpoints.run import BestScore
 from dnc._util import machine
 from dnc._util.checks import UserError
-from dnc.tasks import _base
+from dnc.tasks import TASKS, _base, _capabilities
 
-_NUMBER = int | float
-_RECORD = {"trained": str, "validated": str, "cuts": [[_NUMBER]], "format_1": dict | None} | (
-    dict.fromkeys(("stride", "source", "size"), int)
-)
-_ENCODING = {"target_kind": str, "output_size": int, "per_sequence": bool, "checksum": int} | {
-    **{name: [_NUMBER] for name in ("input_shift", "input_scale", "target_shift", "target_scale")},
-    **{"target_shape": [int], "num_tokens": int, "class_names": [str], "trained_on": _RECORD},
-    **{"columns": list | None, "padding": str, "pad_value": _NUMBER},
-    **{"fillers": [_NUMBER], "causal": bool, "has_rare_answers": bool},
-}
-_ROLES = {name: [str] for name in ("time", "groups", "numbers", "categories", "marks")} | {
-    "spelling": str,
-    "clock": {"unit": str, "step": _NUMBER, "is_regular": bool, "schedule": str},
-}
-_COLUMNS = {
-    **{"settings": [str], "roles": _ROLES, "series": {"*": [_NUMBER]}, "categories": [[str]]},
-    **{"number_scales": [[_NUMBER]], "periods": [_NUMBER]},
-    **{"back": _NUMBER, "ahead": _NUMBER},
-}
-_TASK = {"data": str, "graph": str | None, "vocabulary": [str]} | {
-    "columns": _COLUMNS,
-    "trained_on": _RECORD,
-}
-_TEXTS = {"*": str}
-# The type of each entry of the metadata that is there. "*" stands for every key.
+_NAMED = {"name": str, "settings": dict}
+# The type of each entry of the metadata. A dict gives the types of an object's known keys.
 _LAYOUT = {
-    "arrays": [str],
-    "model": {"name": str, "settings": dict},
-    "task": {"name": str, "settings": _TASK},
+    "arrays": list[str],
+    "model": _NAMED,
+    "task": _NAMED,
     "equations": {
-        "classes": {"*": {"name": str, "module": str, "methods": _TEXTS}},
-        "replaced": _TEXTS,
-        "edited": _TEXTS,
+        "classes": {"*": {"name": str, "module": str, "methods": dict[str, str]}},
+        "replaced": dict[str, str],
+        "edited": dict[str, str],
     },
-    "train": {"own": {"optimizer": [str], "loss": {"shape": [int], "value": _NUMBER}}},
-    "progress": dict.fromkeys(("step", "sequences", "seconds", "dropped"), _NUMBER)
+    "train": {"own": {"optimizer": list[str], "loss": {"shape": list[int], "value": float}}},
+    "progress": dict.fromkeys(("step", "sequences", "seconds", "dropped"), float)
     | {"stage": int, "outcome": str, "scores": dict},
     "last_row": dict | None,
-    "rows": [dict],
-    "record": {"step": int, "rank": [_NUMBER], "loss_rank": [_NUMBER], "waited": int},
+    "rows": list[dict],
+    "record": typing.get_type_hints(BestScore),
 }
-# Entries that have no default, wherever the layout has a place for them.
+# Keys that must be present, wherever the layout has them.
 _REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", "value"}
-
-# Entries that may be null.
-_OPTIONAL = {
-    "num_tokens",
-    "class_names",
-    "trained_on",
-    "spelling",
-    "padding",
-    "pad_value",
-}
+_JSON_TYPES: dict[Any, Any] = {Any: object, float: int | float, tuple: list}
 
 
-def _check(value: Any, layout: Any, path: str) -> None:
-    kind: Any = layout if isinstance(layout, type | types.UnionType) else type(layout)
-    if not isinstance(value, kind):
-        raise ValueError(f"its {path} is {json.dumps(value)[:40]}")
-    if isinstance(layout, list):
-        for index, item in enumerate(value):
-            _check(item, layout[0], f"{path}/{index}")
-    elif isinstance(layout, dict):
-        if lacking := (_REQUIRED & layout.keys()) - value.keys():
-            raise ValueError(f"its {path} has no {min(lacking)}")
+def _mismatches(value: Any, kind: Any, path: str) -> Iterator[str]:
+    """Yields each place at which a JSON value does not fit a layout or a type annotation."""
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        kind = typing.get_type_hints(kind)
+    elif hasattr(kind, "_fields"):  # a NamedTuple is stored as a list
+        kind = tuple[*typing.get_type_hints(kind).values()]  # type: ignore[misc]
+    origin = dict if isinstance(kind, dict) else typing.get_origin(kind) or kind
+    items = typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        found = [list(_mismatches(value, option, path)) for option in items]
+        yield from found[0] if all(found) else ()
+    elif not isinstance(value, _JSON_TYPES.get(origin, origin)):
+        yield f"its {path} is {json.dumps(value)[:40]}"
+    elif origin is dict:
+        layout = kind if isinstance(kind, dict) else {"*": items[1] if items else Any}
+        for name in sorted((_REQUIRED & layout.keys()) - value.keys()):
+            yield f"its {path} has no {name}"
         for name, item in value.items():
-            if item is not None or name not in _OPTIONAL:
-                _check(item, layout.get(name, layout.get("*", object)), f"{path}/{name}")
+            yield from _mismatches(item, layout.get(name, layout.get("*", Any)), f"{path}/{name}")
+    elif items:
+        for index, item in enumerate(value):
+            kinds = items[:1] if items[-1] is ... else items
+            yield from _mismatches(item, kinds[index % len(kinds)], f"{path}/{index}")
+
+
+def _task_mismatches(task: dict[str, Any]) -> Iterator[str]:
+    """Checks the settings that a task takes on trust. It checks the others when it is built."""
+    if not (kind := TASKS.get(task["name"])):
+        return
+    settings = migrations.complete(task["name"], task.get("settings", {}))
+    layout = _base.learned_types(kind)
+    if reader := _capabilities.file_declaration(kind):
+        layout[reader.path_setting] = str | None
+    for name, expected in layout.items():
+        yield from _mismatches(settings.get(name), expected, f"metadata/task/settings/{name}")
 
 
 def check_layout(metadata: Any) -> None:
     """Raises a ValueError that names the first entry of the wrong type."""
-    _check(metadata, _LAYOUT, "metadata")
-    if (task := metadata["task"])["name"] == "arrays":
-        _check(task["settings"]["encoding"], _ENCODING, "metadata/task/settings/encoding")
+    mismatch = next(_mismatches(metadata, _LAYOUT, "metadata"), None)
+    if mismatch := mismatch or next(_task_mismatches(metadata["task"]), None):
+        raise ValueError(mismatch)
 
 
 def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
@@ -102,21 +96,24 @@ def _arrays_in(data: bytes, path: Path) -> dict[str, np.ndarray]:
 
 
 def read(data: bytes, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Returns a checkpoint's arrays and its metadata, in today's format."""
+    """Returns a checkpoint's arrays, and its metadata in the current format."""
     try:
         arrays = _arrays_in(data, path)
         if "metadata" not in arrays:
             raise ValueError("it has no metadata")
         metadata = json.loads(arrays["metadata"].tobytes())
-        _check(version := metadata["format_version"], int, "format_version")
-        if is_known := 1 <= version <= migrations.FORMAT_VERSION:
-            metadata = migrations.upgrade(metadata, list(arrays), data)
-            check_layout(metadata)
-            # A zip's directory has no checksum, so one flipped bit there can hide the later arrays.
-            if lost := set(metadata["arrays"]) - arrays.keys():
-                raise ValueError(f"{min(lost)} is missing")
-            if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
-                raise ValueError(f"{odd[0]} holds no numbers")
+        if not 1 <= (version := metadata["format_version"]) <= migrations.FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {version}, and this dnc-jax reads up to "
+                f"{migrations.FORMAT_VERSION}; upgrade dnc-jax."
+            )
+        metadata = migrations.upgrade(metadata, list(arrays), data)
+        check_layout(metadata)
+        # A zip's directory has no checksum, so one flipped bit there can hide the later arrays.
+        if lost := set(metadata["arrays"]) - arrays.keys():
+            raise ValueError(f"{min(lost)} is missing")
+        if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
+            raise ValueError(f"{odd[0]} holds no numbers")
     except UserError:
         raise
     except (*_base.NPZ_ERRORS, AttributeError) as error:
@@ -124,9 +121,4 @@ def read(data: bytes, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]
             f"{path} is damaged, or is not a checkpoint ({error}). It was left as it is; "
             "restore it from a copy, or use another folder."
         ) from error
-    if not is_known:
-        raise UserError(
-            f"{path} has format version {version}, and this dnc-jax reads up to "
-            f"{migrations.FORMAT_VERSION}; upgrade dnc-jax."
-        )
     return arrays, metadata

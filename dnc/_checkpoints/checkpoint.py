@@ -11,24 +11,18 @@ import jax
 import numpy as np
 
 from dnc._checkpoints import archive, log, migrations, provenance
-from dnc._checkpoints.run import Record, Run, Snapshot
+from dnc._checkpoints.run import BestScore, Run, Snapshot
 from dnc._models import MODELS
 from dnc._models.base import ModelConfig
 from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import shapes
 from dnc._util import trees
-from dnc._util.checks import SettingError, UserError
-from dnc.tasks import TASKS, ArrayFile, Arrays, Task
-from dnc.tasks.data.dataset import DataSet
+from dnc._util.checks import SettingError, UserError, literal
+from dnc.tasks import TASKS, Task, _adapter, _capabilities
 
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
-# What a user has said of one file, which need not hold for another.
-_OF_ONE_FILE = {
-    *("split_as_is", "ignore_other_arrays", "drop_unknown"),
-    *("graph_as_is", "graph_columns", "undirected"),
-}
 _PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
 
 
@@ -39,24 +33,25 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else _OPAQUE
 
 
 def describe(thing: object) -> dict[str, Any]:
     """Returns the name and the settings of a model or a task, as a checkpoint holds them."""
-    thing = ArrayFile.like(thing) if type(thing) is Arrays else thing
-    names = {kind: name for name, kind in (MODELS | TASKS | {"unknown": type(None)}).items()}
-    stored: Any = thing if type(thing) in names or isinstance(thing, ModelConfig) else None
-    settings = dataclasses.asdict(stored) if stored else {}
-    if isinstance(thing, DataSet) and not stored:  # a user's subclass
-        settings = {"trained_on": dataclasses.asdict(thing.trained_on)}
-    name = names.get(type(thing), type(thing).__name__)
-    return {"name": name, "settings": _tuples(json.loads(json.dumps(settings, default=_plain)))}
+    if isinstance(thing, ModelConfig):
+        names: dict[type, str] = {kind: name for name, kind in MODELS.items()}
+        name, settings = names.get(type(thing), type(thing).__name__), dataclasses.asdict(thing)
+    else:
+        name, settings = _adapter.stored_form(thing)
+    return {
+        "name": name,
+        "settings": _tuples(json.loads(json.dumps(settings, default=_json_value))),
+    }
 
 
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
-    """Returns the bytes of a checkpoint. It has the log's last row, or else all of them."""
+    """Returns the bytes of a checkpoint. It has the log's last row, or the `whole_log`."""
     run, optimizer, record, chunk = snapshot
     metadata = {
         "format_version": migrations.FORMAT_VERSION,
@@ -84,20 +79,23 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
 
 
 class Stored:
-    """A checkpoint that has been read and found whole."""
+    """A checkpoint that has been read and has passed the checks for damage."""
 
     def __init__(self, data: bytes, path: Path) -> None:
         self.path = path
         self.arrays, self.metadata = archive.read(data, path)
-        self.optimizer, self.chunk = self._listed("optimizer"), self._listed("chunk")
+        self.optimizer, self.chunk = (
+            self._numbered_arrays("optimizer"),
+            self._numbered_arrays("chunk"),
+        )
         self._read_settings()
 
-    def _listed(self, group: str) -> list[np.ndarray]:
+    def _numbered_arrays(self, group: str) -> list[np.ndarray]:
         count = sum(name.startswith(f"{group}/") for name in self.arrays)
         return [self.arrays.get(f"{group}/{i}", np.zeros(0)) for i in range(count)]
 
     def _read_settings(self) -> None:
-        """Fills in absent fields as they were then, and refuses those that this version lacks."""
+        """Gives absent fields their old values, and refuses fields that this version lacks."""
         self.model, self.task = (_tuples(self.metadata[key]) for key in ("model", "task"))
         for part, kinds in (self.model, MODELS), (self.task, TASKS):
             part.setdefault("settings", {})
@@ -110,8 +108,8 @@ class Stored:
         self.train_config = self._make(TrainConfig, train)
         self._progress, record = (self.metadata.get(key, {}) for key in ("progress", "record"))
         self._refuse_unknown(self._progress, _PROGRESS, "progress")
-        self._refuse_unknown(record, Record._fields, "record")
-        self.record = Record(**_tuples(record))
+        self._refuse_unknown(record, BestScore._fields, "record")
+        self.record = BestScore(**_tuples(record))
 
     def _refuse_unknown(self, names: Iterable[str], known: Iterable[str], owner: str) -> None:
         if unknown := sorted(set(names) - set(known)):
@@ -121,10 +119,12 @@ class Stored:
             )
 
     def _complete(self, kind: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        self._refuse_unknown(settings, (f.name for f in dataclasses.fields(kind)), kind.__name__)
+        fields = dataclasses.fields(kind)
+        self._refuse_unknown(settings, (field.name for field in fields), kind.__name__)
         names = {each: name for name, each in (MODELS | TASKS | {"train": TrainConfig}).items()}
         ours = next((names[each] for each in kind.__mro__ if each in names), "")
-        return migrations.complete(ours, settings)
+        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        return defaults | migrations.complete(ours, settings)
 
     def _make(self, kind: Any, settings: dict[str, Any]) -> Any:
         complete = self._complete(kind, settings)
@@ -192,9 +192,9 @@ class Stored:
                 self.refuse_change(path[1:] or "model", parts[path]["name"], kept["name"])
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
-        """Refuses a new value for a setting that a run cannot change. It may change its slots."""
+        """Refuses a new value for a setting that a run cannot change. Only `memory_size` may."""
         setting = name.rpartition(".")[2]
-        if isinstance(given, dict) and isinstance(kept, dict):  # a part, which may have new fields
+        if isinstance(given, dict) and isinstance(kept, dict):  # a part, perhaps with new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])
         elif given != kept and setting != "memory_size":
@@ -204,21 +204,25 @@ class Stored:
             )
 
     def task_settings(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """Returns the task's settings that still hold, if `changes` names another file."""
-        kept = self.task["settings"]
-        files = ((kept.get(name), changes[name]) for name in ("data", "graph") if name in changes)
-        if any(old and Path(old).name != Path(new or "").name for old, new in files):
-            return {name: value for name, value in kept.items() if name not in _OF_ONE_FILE}
-        return kept
+        """Returns the task's settings, less those about its file if `changes` names another."""
+        kind = TASKS.get(self.task["name"], object)
+        return _capabilities.settings_kept(kind, self.task["settings"], changes)
 
     def changed_task(self, changes: dict[str, Any]) -> Task:
         """Returns the task, which must be one of `TASKS`, with changes that keep its channels."""
-        kept = self.task_settings(changes)
-        for name, value in changes.items():
-            if name in ("num_bits", "num_classes"):
-                self.refuse_change(name, value, kept[name])
-        kind = TASKS[self.task["name"]]
-        return kind(**kept | changes) if changes else self._make(kind, kept)
+        kind, kept = TASKS[self.task["name"]], self.task_settings(changes)
+        if not changes:
+            return self._make(kind, kept)
+        task, model = kind(**kept | changes), self.model["settings"]
+        sizes = task.input_size, task.output_size
+        if sizes != (model.get("input_size", sizes[0]), model.get("output_size", sizes[1])):
+            changed = (f"@{n}={literal(v)}" for n, v in changes.items() if v != kept.get(n))
+            raise SettingError(
+                f"{' with '.join(changed)} contradicts the run in {self.path.parent}: the task "
+                f"would have {sizes[0]} inputs and {sizes[1]} outputs, which its model does not. "
+                "Drop that or the preset that sets it, or use a new @checkpoint_dir."
+            )
+        return task
 
     def run(self, config: ModelConfig, task: Task | None) -> Run:
         """Returns the run, with its parameters as NumPy arrays."""

@@ -20,12 +20,13 @@ from dnc._runtime import arguments
 from dnc._util import checks
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import TASKS
+from dnc.tasks._capabilities import input_files
 
 Location = str | os.PathLike[str]
-# The kinds of output, by all their arrays or columns, with commas between.
+# The names of a saved model's arrays, joined by commas.
 MODEL = r"metadata,params/.*"
-PREDICTIONS = r"predictions(,lengths)?(,classes)?|.*,steps_ahead_?,split_?,actual_?,prediction_?"
-OF_A_RUN = FILE, BEST_FILE, log.FILE
+RUN_FILES = FILE, BEST_FILE, log.FILE
+inputs_of = input_files
 OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
 _SECONDS_BETWEEN_TRIES = 0.1
@@ -48,7 +49,7 @@ def _replace(temporary: Path, path: Path) -> bool:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Makes a rename outlast a power cut, on the systems that let a folder be synced."""
+    """Makes a rename survive a power cut, on the systems that let a folder be synced."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -130,21 +131,15 @@ def save(run: Run, location: Location) -> None:
     """
     if not isinstance(run, Run):
         raise UserError(f"dnc.save takes a dnc.Run and then a file, not {type(run).__name__}.")
-    path = writable(location, MODEL, *inputs_of(run.task))
+    path = writable(location, MODEL, *input_files(run.task))
     params = jax.tree.map(np.asarray, arguments.params(run.config, run.params))
     # NumPy cannot save bfloat16.
     params = jax.tree.map(lambda x: np.float32(x) if x.dtype == jnp.bfloat16 else x, params)
     write_atomically(path, encode(Snapshot(dataclasses.replace(run, params=params)), True))
 
 
-def inputs_of(task: object) -> list[Path]:
-    """Returns the files and folders that a task reads."""
-    named = (getattr(task, name, None) for name in ("data", "graph"))
-    return [Path(each) for each in named if each and isinstance(each, str | os.PathLike)]
-
-
 def _names_in(path: Path) -> str:
-    """Returns the arrays of an .npz file, or the columns of a CSV file."""
+    """Returns the names of an .npz file's arrays, or a CSV file's header."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return ",".join(name.removesuffix(".npy") for name in archive.namelist())
@@ -152,21 +147,20 @@ def _names_in(path: Path) -> str:
         return file.readline(2**16).rstrip()
 
 
-def writable(location: Location, kind: str, *inputs: Path) -> Path:
+def writable(location: Location, names: str, *inputs: Path) -> Path:
     """Returns the path for an output, having made its folder.
 
-    An output replaces only an earlier one of its `kind`, and never an input or what a run needs.
+    An existing file is replaced only if it is an earlier output of the same kind: the `names` of
+    its arrays or columns must match that regular expression. An input or a run's file never is.
     """
     path = checks.path(location)
     if path.is_dir() or os.fspath(location).endswith(("/", os.sep)):
         raise UserError(f"{path} is a folder; name a file, such as {path / 'model.npz'}.")
-    if re.sub(r"\.\d+(?=\.)", "", path.name) in OF_A_RUN and (path.parent / log.FILE).exists():
+    if re.sub(r"\.\d+(?=\.)", "", path.name) in RUN_FILES and (path.parent / log.FILE).exists():
         raise UserError(f"{path} belongs to a run; name another file.")
     if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
         raise UserError(f"{path} is an input, or the run's own data; write to another file.")
-    if path.is_file() and path.stat().st_size and not re.fullmatch(kind, _names_in(path)):
-        raise UserError(
-            f"{path} holds other data than this would write; delete it, or name another."
-        )
+    if path.is_file() and path.stat().st_size and not re.fullmatch(names, _names_in(path)):
+        raise UserError(f"{path} exists and holds other data; delete it, or name another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

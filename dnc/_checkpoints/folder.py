@@ -1,4 +1,4 @@
-"""A run's folder, while a trainer holds it."""
+"""A run's folder during training: its lock, its log and its checkpoints."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,7 @@ from dnc._checkpoints.run import Snapshot
 from dnc._util.checks import SettingError, UserError
 
 
-def _spare_name(path: Path) -> Path:
+def _unused_name(path: Path) -> Path:
     names = (path.with_stem(f"{path.stem}.{n}") for n in itertools.count(1))
     return next(name for name in names if not name.exists())
 
@@ -22,7 +22,7 @@ class Folder:
         self.path, self._stack = path, stack
 
     def open(self) -> bytes:
-        """Takes the lock. Returns the checkpoint's bytes, or none if there is no such file."""
+        """Takes the lock. Returns the checkpoint's bytes, or b"" if there is no checkpoint."""
         path, file = self.path, self.path / checkpoint.FILE
         if path.is_file():
             raise SettingError(
@@ -42,11 +42,11 @@ class Folder:
         return file.read_bytes() or b"empty"  # an empty file is damage, not a new run
 
     def begin(self, start: Snapshot, resumed: bool) -> Snapshot:
-        """Cuts the log back to the checkpoint, and returns the start with the log's rows."""
+        """Truncates the log to the checkpoint, and returns the start with the log's rows."""
         run, file = start.run, self.path / log.FILE
         for old in () if resumed else (file, self.path / checkpoint.BEST_FILE):
             if old.exists() and old.stat().st_size:  # an earlier run's, whose checkpoint is gone
-                old.rename(_spare_name(old))
+                old.rename(_unused_name(old))
         rows = log.read(self.path, run.step, run.metrics)
         files.write_atomically(file, b"".join(map(log.line, rows)))
         if not resumed:  # finds a full disk now, and not after an hour
@@ -56,7 +56,7 @@ class Folder:
     def keep_best(self) -> Path:
         """Copies the best checkpoint to a name that nothing replaces, and returns that."""
         best = self.path / checkpoint.BEST_FILE
-        files.write_atomically(spare := _spare_name(best), best.read_bytes())
+        files.write_atomically(spare := _unused_name(best), best.read_bytes())
         return spare
 
     def save(self, snapshot: Snapshot, name: str = checkpoint.FILE) -> None:

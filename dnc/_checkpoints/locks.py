@@ -15,7 +15,7 @@ class Busy(Exception):
     """Another process holds the folder.
 
     Attributes:
-        advice: A sentence on a lock that may have outlived its process, after a space; or nothing.
+        advice: What to do if the lock may be stale, as a sentence to append; or "".
     """
 
     def __init__(self, advice: str = "") -> None:
@@ -23,7 +23,7 @@ class Busy(Exception):
 
 
 def _acquire(folder: Path, wait: bool) -> filelock.BaseFileLock:
-    """Takes a lock that dies with its process or, failing that, makes a file that names it."""
+    """Takes an OS lock, which ends with its process. Without `flock`, it takes a lock file."""
     lock: filelock.BaseFileLock
     try:
         lock = filelock.FileLock(folder / ".lock", blocking=wait, fallback_to_soft=False)
@@ -35,7 +35,7 @@ def _acquire(folder: Path, wait: bool) -> filelock.BaseFileLock:
         if error.errno not in _NO_FLOCK:
             raise
     lock = filelock.SoftFileLock(folder / ".in_use")
-    try:  # the second is for taking over from a process on this host that has died
+    try:  # one second lets filelock break the lock of a dead process on this host
         lock.acquire(timeout=-1 if wait else 1)
     except filelock.Timeout:
         raise Busy(f" If it was killed on another host, delete {lock.lock_file}.") from None

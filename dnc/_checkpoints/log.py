@@ -20,7 +20,7 @@ def line(row: Row) -> bytes:
 
 
 def read(folder: Path, step: int, last: list[Row]) -> list[Row]:
-    """Returns the whole rows up to a checkpoint's step, in order.
+    """Returns the complete rows up to a checkpoint's step, in order.
 
     `last` is the row that the checkpoint holds, in case the process died before logging it.
     """

@@ -34,7 +34,7 @@ class Run:
         scores: The latest held-out scores.
         metrics: The rows of metrics.jsonl.
         directory: The run's folder, if it has one.
-        own: What is known of your own "optimizer" and "loss", if the run was trained with either.
+        own: Fingerprints of your own "optimizer" and "loss", if the run was trained with either.
     """
 
     config: ModelConfig
@@ -64,9 +64,9 @@ class BestScore(NamedTuple):
     """The best that a run has done on validation. Tuples compare in order, and higher is better.
 
     Attributes:
-        step: The best checkpoint's.
-        rank: Its stage, its accuracy, and minus its loss.
-        loss_rank: The stage, and minus the loss, of the report with the lowest loss.
+        step: The step of the best checkpoint.
+        rank: Its stage, its accuracy, and its negated loss.
+        loss_rank: The stage and the negated loss of the report with the lowest loss.
         waited: Reports since either rank last rose.
     """
 
@@ -80,7 +80,7 @@ Record = BestScore
 
 
 class Snapshot(NamedTuple):
-    """What a checkpoint holds: a run, the arrays of its optimizer's state, and its record.
+    """What a checkpoint holds: a run, the arrays of its optimizer's state, and its best score.
 
     Attributes:
         chunk: If batches are cut into chunks, the arrays that are carried to the next one.

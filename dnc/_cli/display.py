@@ -7,65 +7,55 @@ from typing import Any
 import numpy as np
 
 from dnc._checkpoints.run import Run
-from dnc._cli import dry_run
+from dnc._evaluation.trained import Trained
 from dnc._training import callbacks
 from dnc._util.machine import NoRoomError
 from dnc.tasks import Task, _base
-from dnc.tasks._adapter import Adapted
-from dnc.tasks.data.dataset import DataSet
+from dnc.tasks._adapter import adapt
 
-_WIDTH = 36
-_CHANNELS = 12
+_MOST_STEPS = 36
+_MOST_CHANNELS = 12
+
+
+def _bits_side_by_side(targets: np.ndarray, outputs: np.ndarray) -> str:
+    """Draws two arrays of bits, [steps, channels], with a line for each channel."""
+    width, rows = max(len(targets), len("target")), [["target", "output"]]
+    for pair in zip(targets.T[:_MOST_CHANNELS], outputs.T, strict=False):
+        rows.append(["".join(np.where(bits, "1", ".")) for bits in pair])
+    return "\n".join(f"  {left:{width}}  {right}" for left, right in rows)
 
 
 def sample(run: Run, task: Task) -> str:
     """Returns one held-out sequence's targets beside the model's outputs."""
-    adapted = Adapted(task)
+    adapted = adapt(task)
     if adapted.target_kind == "custom":
         return ""
     batch = next(adapted.scored("validation", 8))
     row = int(batch.mask.sum(1).argmax())
     inputs = batch.inputs[row, None, : _base.lengths_of(batch.mask)[row]]
     try:
-        outputs = dry_run.outputs(run, inputs, run.train_config.kernel)
-    except NoRoomError:  # the run has ended well, and this is only a glimpse of it
+        outputs = Trained(run, run.train_config.kernel).outputs(inputs)
+    except NoRoomError:  # the run has ended well, and must not fail over a sample
         return ""
-    steps = np.flatnonzero(batch.mask[row])[:_WIDTH]
+    steps = np.flatnonzero(batch.mask[row])[:_MOST_STEPS]
     targets, outputs = batch.targets[row, steps], outputs[0, steps]
     kind = adapted.target_kind
     if kind == "binary":
-        width = max(len(steps), len("target"))
-        rows = [
-            [
-                "".join(".1"[int(bit)] for bit in bits[:, channel])
-                for bits in (targets > 0.5, outputs > 0)
-            ]
-            for channel in range(min(task.output_size, _CHANNELS))
-        ]
-        return "\n".join(
-            f"  {left:{width}}  {right}" for left, right in [["target", "output"], *rows]
-        )
+        return _bits_side_by_side(targets > 0.5, outputs > 0)
     if kind == "class":
-        targets, outputs = (
-            targets.ravel(),
-            _base.softmaxes(outputs, batch.targets.shape).argmax(-1).ravel(),
-        )
-    if isinstance(task, DataSet):
-        targets, outputs = (task.as_given(batch, row, each) for each in (targets, outputs))
+        targets = targets.ravel()
+        outputs = _base.softmaxes(outputs, batch.targets.shape).argmax(-1).ravel()
+    if data := adapted.dataset:
+        targets, outputs = (data.as_given(batch, row, each) for each in (targets, outputs))
     shown = [
         list(map(str, each)) if kind == "class" else [f"{value:.5g}" for value in each[:, 0]]
         for each in (targets, outputs)
     ]
-    widths = [max(map(len, pair)) for pair in zip(*shown, strict=True)][:_CHANNELS]
+    widths = [max(map(len, pair)) for pair in zip(*shown, strict=True)][:_MOST_CHANNELS]
     return "\n".join(
         f"  {title}  " + " ".join(map(str.ljust, words, widths))
         for title, words in zip(("target", "output"), shown, strict=True)
     )
-
-
-def route(steps: Sequence[tuple[str, str, str]]) -> list[str]:
-    """Returns a line for each edge."""
-    return [f"{source} --{edge}--> {target}" for source, edge, target in steps]
 
 
 def ending(run: Run) -> str:
@@ -74,8 +64,11 @@ def ending(run: Run) -> str:
     limit = (
         "num_training_iterations" if run.step >= train.num_training_iterations else "max_seconds"
     )
-    hows = {"finished": f"Reached --{limit}", "stalled": f"Ran out of --patience={train.patience}"}
-    how = hows.get(run.outcome, run.outcome.capitalize())
+    phrases = {
+        "finished": f"Reached --{limit}",
+        "stalled": f"Ran out of --patience={train.patience}",
+    }
+    how = phrases.get(run.outcome, run.outcome.capitalize())
     scores = callbacks.summary({k: v for k, v in run.scores.items() if k not in ("loss", "stage")})
     where = "validation"
     if "stage" in run.scores:
@@ -89,7 +82,7 @@ def ending(run: Run) -> str:
 def seeds(runs: Sequence[Run]) -> str:
     """Returns each seed's ending, the share solved, and the median and range of the cost."""
     lines = [f"seed {run.train_config.seed}: {ending(run)}" for run in runs]
-    if runs[0].task and not Adapted(runs[0].task).goal:
+    if runs[0].task and not adapt(runs[0].task).goal:
         return "\n".join(lines)
     solved = [run for run in runs if run.outcome == "solved"]
     lines.append(f"Solved {len(solved)} of {len(runs)} seeds ({len(solved) / len(runs):.0%}).")
@@ -101,7 +94,7 @@ def seeds(runs: Sequence[Run]) -> str:
 
 
 def scores(values: dict[str, Any]) -> str:
-    """Returns scores, one a line, with a table of them indented."""
+    """Returns scores, one a line, with nested ones indented."""
     lines = []
     for name, value in values.items():
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Scores a checkpoint, draws it, or has it answer.
+"""Scores a checkpoint, plots it, or uses it to answer, predict or generate.
 
     python evaluate.py --checkpoint_dir runs/RUN --lengths 20,40,120 --memory_size 128 --plots out
 
@@ -8,7 +8,6 @@ Task flags and --memory_size override the stored settings, but cannot change the
 import dataclasses
 import json
 import re
-import types
 from typing import Any
 
 import jax
@@ -17,15 +16,24 @@ from dnc._checkpoints import checkpoint, files, log
 from dnc._checkpoints.run import Run
 from dnc._cli import actions, command, startup, terminal
 from dnc._cli.pictures import Pictures
+from dnc._evaluation.trained import Trained
 from dnc._models import MemoryConfig, TransformerConfig
 from dnc._recipes import recipes
 from dnc._runtime import devices
 from dnc._runtime.devices import check_device
 from dnc._util import checks
 from dnc.tasks import TASKS
+from dnc.tasks._adapter import offered
+from dnc.tasks._capabilities import (
+    AnswersQuestions,
+    AnswersStories,
+    Reply,
+    file_declaration,
+    input_files,
+)
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
-_OPTIONS = {
+_ACTION_OPTIONS = {
     "predict": ("like_targets", "probabilities"),
     "generate": ("num_characters", "temperature"),
 }
@@ -97,9 +105,9 @@ class Request:
         check_device(self.device)
         if self.plot_format and not self.plots:
             raise checks.SettingError("@plot_format needs @plots, a folder to write into.")
-        for action in _OPTIONS:
-            if getattr(self, action) is None and (idle := list(self.options_of(action))):
-                raise checks.SettingError(f"@{idle[0]} needs @{action}.")
+        for action in _ACTION_OPTIONS:
+            if getattr(self, action) is None and (unused := list(self.options_of(action))):
+                raise checks.SettingError(f"@{unused[0]} needs @{action}.")
         names = "lengths", "story", "question", "predict", "generate", "export"
         asked = [name for name in names if getattr(self, name) is not None]
         if self.plots and (self.predict or self.export or self.generate is not None):
@@ -113,7 +121,7 @@ class Request:
 
     def options_of(self, action: str) -> dict[str, Any]:
         """Returns those of an action's own flags that were given."""
-        values = {name: getattr(self, name) for name in _OPTIONS[action]}
+        values = {name: getattr(self, name) for name in _ACTION_OPTIONS[action]}
         return {
             name: value for name, value in values.items() if value is not getattr(Request, name)
         }
@@ -141,8 +149,10 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
             f"@task={request.task} contradicts the checkpoint, which is for {name}."
         )
     recipes.refuse_others(given, name, model, TASKS[name])
-    if given.get("graph") and (idle := [n for n in given if n.endswith(("_nodes", "_degree"))]):
-        raise checks.SettingError(f"@{idle[0]} is for random graphs; drop it, or drop @graph.")
+    reader = file_declaration(TASKS[name])
+    if reader and given.get(path := reader.path_setting):
+        for unused in filter(given.__contains__, reader.unused_with_file):
+            raise checks.SettingError(f"@{unused} has no effect with @{path}; drop one of them.")
     if request.memory_size is not None:
         if not isinstance(config, MemoryConfig | TransformerConfig):
             raise checks.SettingError(f"@memory_size does not apply to the model {model}.")
@@ -150,47 +160,54 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
     return stored.logged_run(config, stored.changed_task(given))
 
 
-def _perform(request: Request, given: command.Settings) -> actions.Result:
+def _answer(request: Request, model: Trained, pictures: Pictures | None) -> Reply:
+    """Has the task answer a story or a question."""
+    task, plot = model.run.task, pictures._plot if pictures else None
+    if request.story is not None:
+        reader = offered(task, AnswersStories, "story")
+        return reader.answer_story(model, actions.story_text(request.story), plot)
+    graph = offered(task, AnswersQuestions, "question")
+    return graph.answer_question(model, request.question or "", request.seed, plot)
+
+
+def _perform(request: Request, given: command.Settings) -> Reply:
+    """Opens the checkpoint, and dispatches to the action that the flags ask for."""
     stored = files.read(request.checkpoint_dir, request.best)
     run = _open(request, stored, given)
+    model = Trained(run, request.kernel, keep_slots=request.memory_size is not None)
     if request.generate is not None:
         options = request.options_of("generate")
         return actions.generate(
             run, request.generate, seed=request.seed, kernel=request.kernel, **options
         )
-    scores = not (request.export or request.predict or request.story or request.question)
-    if "loss" in stored.own and scores:
-        terminal.note("The run had a loss of your own; `loss` here is the default one.")
-    inputs = (
-        stored.path,
-        *files.inputs_of(types.SimpleNamespace(**stored.task["settings"])),
-        *files.inputs_of(run.task),
-    )
-    if request.export:
-        return actions.export(run, stored, files.writable(request.export, files.MODEL, *inputs))
-    if request.predict:
-        path = files.writable(request.predict, files.PREDICTIONS, *inputs)
-        return actions.predict(run, path, request.kernel, request.options_of("predict"))
+    if output := request.export or request.predict:
+        inputs = [stored.path, *input_files(stored.changed_task({})), *input_files(run.task)]
+        if request.predict:
+            return actions.predict(model, output, inputs, **request.options_of("predict"))
+        return actions.export(run, stored, files.writable(output, files.MODEL, *inputs))
+
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
-    keep_slots = request.memory_size is not None
-    if request.story is not None:
-        return actions.answer(run, request.story, request.kernel, pictures, keep_slots)
-    if request.question is not None:
-        return actions.ask(
-            run, request.question, request.seed, request.kernel, pictures, keep_slots
-        )
-    lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
-    names = "num_sequences", "split", "seed", "device", "kernel"
-    options = {name: getattr(request, name) for name in names}
-    return actions.score(run, lengths, stored, pictures, **options)
+    if request.story is not None or request.question is not None:
+        reply = _answer(request, model, pictures)
+    else:
+        if "loss" in stored.own:
+            terminal.note("The run had a loss of your own; `loss` here is the default one.")
+        lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
+        names = "num_sequences", "split", "seed", "device", "kernel"
+        options = {name: getattr(request, name) for name in names}
+        reply = actions.score(model, lengths, stored, pictures, **options)
+    if not pictures:
+        return reply
+    pictures._figures |= reply.figures
+    return reply._replace(text=f"{reply.text}\n{pictures.write()}")
 
 
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
     startup.start(request.device)
     with jax.default_device(devices.find(request.device)[0]):
-        result, text = _perform(request, given)
-    terminal.say(json.dumps(log.finite(result)) if request.json else text)
+        reply = _perform(request, given)
+    terminal.say(json.dumps(log.finite(reply.result)) if request.json else reply.text)
 
 
 def main() -> None:

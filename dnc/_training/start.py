@@ -25,10 +25,11 @@ from dnc._training.schedule import Schedule, is_same_rank
 from dnc._util import trees
 from dnc._util.checks import UserError
 from dnc.tasks import Task
+from dnc.tasks._capabilities import input_files
 from dnc.tasks.data import history
 from dnc.tasks.data.dataset import Stored
 
-_LEVEL = "xla_backend_optimization_level"
+_OPT_LEVEL = "xla_backend_optimization_level"
 
 
 class Start(NamedTuple):
@@ -36,7 +37,7 @@ class Start(NamedTuple):
 
     Attributes:
         best: The folder's best checkpoint, under the model and the task that are now asked for.
-        note: What to say of a resume.
+        note: The line to print when the run resumes.
         is_outdated: Whether the best checkpoint's file has another model or task than those.
     """
 
@@ -70,11 +71,11 @@ def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_ne
 
 
 def initializer(config: ModelConfig, given: Params, device: jax.Device) -> Callable[[int], Params]:
-    """Returns what gives a new run its parameters, from its seed, unless the user gave them."""
+    """Returns a function from a seed to a new run's parameters: the `given` ones, if any."""
     if given is None:
         hosts.require_same("")  # another host may have been given some
         # Level 1 halves the time to compile. Level 0 would not round as `dnc.init` does.
-        options = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: 1}
+        options = {} if _OPT_LEVEL in os.environ.get("XLA_FLAGS", "") else {_OPT_LEVEL: 1}
         init = jax.jit(lambda seed: config.init(jax.random.key(seed)), compiler_options=options)
         return lambda seed: init(jax.device_put(np.uint32(seed), device))
     if isinstance(given, Run | str | os.PathLike):
@@ -92,11 +93,9 @@ def find(
     asked: Run, init: Callable[[int], Params], optimizer: Optimizer, stack: contextlib.ExitStack
 ) -> Start:
     """Locks the run's folder and reads it, but changes nothing."""
-    for path in files.inputs_of(asked.task) if asked.directory else ():
-        if (
-            path.name in files.OF_A_RUN
-            and path.resolve().parent == Path(asked.directory or "").resolve()
-        ):
+    for path in input_files(asked.task):
+        is_in_folder = asked.directory and path.resolve().parent == asked.directory.resolve()
+        if is_in_folder and path.name in files.RUN_FILES:
             raise UserError(f"The run would replace its own data, {path}; rename that file.")
     folder = Folder(asked.directory, stack) if asked.directory and hosts.is_leader() else None
     if not (data := hosts.from_leader(folder.open if folder else bytes)):
@@ -105,12 +104,10 @@ def find(
     stored = checkpoint.Stored(data, Path(asked.directory or "", checkpoint.FILE))
     _refuse_contradictions(stored, asked)
     run = _as_asked(stored, asked)
-    _refuse_other_objects(stored, asked.own or {}, optimizer)
+    _refuse_other_optimizer_or_loss(stored, asked.own or {}, optimizer)
     state = optimizer.resume(stored.optimizer, run.params)
-    snapshot, model = (
-        Snapshot(run, state, stored.record, stored.chunk),
-        checkpoint.describe(run.config),
-    )
+    snapshot = Snapshot(run, state, stored.record, stored.chunk)
+    model = checkpoint.describe(run.config)
     note, slots = f"Resuming from step {run.step}.", model["settings"].get("memory_size")
     if slots != (before := stored.model["settings"].get("memory_size", slots)):
         note += f" The memory goes from {before} slots to {slots}."
@@ -126,6 +123,7 @@ def find(
 
 
 def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
+    """Returns the stored parameters and progress, with the model, task and settings asked for."""
     run, train = stored.run(asked.config, asked.task), asked.train_config
     return dataclasses.replace(run, train_config=train, directory=asked.directory, own=asked.own)
 
@@ -137,50 +135,53 @@ def begin(
     score: Callable[..., dict[str, Any]],
     say: Callable[[str], None],
 ) -> Snapshot:
-    """Prepares the folder, and returns the start with the record that reports must beat.
+    """Prepares the folder, and returns the start with the best score that reports must beat.
 
-    Unless the stored record stands, the best checkpoint and `trained` parameters compete anew.
-    The model that was best by the earlier measure is then kept in a file of its own.
+    The stored best score stands if validation still gives it. Otherwise the best checkpoint and,
+    if they are `trained`, the starting parameters are scored again, and the better becomes the
+    best. The former best is then kept in a file of its own.
     """
     snapshot, folder, resumed, best, _, is_outdated = start
     snapshot = folder.begin(snapshot, resumed) if folder else snapshot
-    rivals = []
-    for rival in filter(None, [best, snapshot if trained else None]):
-        record, run = snapshot.record if rival is best else BestScore(), rival.run
+    candidates = []
+    for candidate in filter(None, [best, snapshot if trained else None]):
+        record, run = snapshot.record if candidate is best else BestScore(), candidate.run
         at = schedule.recall(record, run.step, run.stage, functools.partial(score, run.params))
         if at.record is record:
             if folder and is_outdated:
-                folder.save(rival, checkpoint.BEST_FILE)
+                folder.save(candidate, checkpoint.BEST_FILE)
             return snapshot
         run = dataclasses.replace(run, scores=at.scores)
-        rivals.append(rival._replace(run=run, record=at.record))
-    if not rivals:
+        candidates.append(candidate._replace(run=run, record=at.record))
+    if not candidates:
         return snapshot
-    winner = max(rivals, key=lambda rival: rival.record.rank)
-    if folder and best and not is_same_rank(best.record, rivals[0].record):
+    winner = max(candidates, key=lambda candidate: candidate.record.rank)
+    if folder and best and not is_same_rank(best.record, candidates[0].record):
         say(f"The best model so far was judged otherwise, and is kept as {folder.keep_best()}.")
     if folder:
         folder.save(winner, checkpoint.BEST_FILE)
     return snapshot._replace(record=winner.record)
 
 
-def _refuse_other_objects(
+def _refuse_other_optimizer_or_loss(
     stored: checkpoint.Stored, own: dict[str, Any], optimizer: Optimizer
 ) -> None:
     """A checkpoint cannot hold a user's optimizer or loss, so they must be passed again."""
-    where, anew = f"The run in {stored.path.parent}", "start a new run from its parameters"
+    where, way_out = f"The run in {stored.path.parent}", "start a new run from its parameters"
     if missing := [f"{name}=" for name in stored.own if name not in own]:
         raise UserError(
             f"{where} was trained with your own {' and '.join(missing)}, which a checkpoint cannot "
-            f"hold. To resume it, pass the same to dnc.train again; or {anew}."
+            f"hold. To resume it, pass the same to dnc.train again; or {way_out}."
         )
     if added := [f"{name}=" for name in own if name not in stored.own]:
-        raise UserError(f"{where} was trained without {' and '.join(added)}; drop that, or {anew}.")
+        raise UserError(
+            f"{where} was trained without {' and '.join(added)}; drop that, or {way_out}."
+        )
     shapes = [[leaf.shape for leaf in state] for state in (stored.optimizer, optimizer.shapes)]
     fits = not stored.optimizer or shapes[0] == shapes[1]  # an exported model has no state
     if not fits or own.get("optimizer") != stored.own.get("optimizer"):
         raise UserError(
-            f"{where} holds the state of another optimizer; pass the same one again, or {anew}."
+            f"{where} holds the state of another optimizer; pass the same one again, or {way_out}."
         )
     if "loss" in own and (now := own["loss"])["shape"] == (old := stored.own["loss"])["shape"]:
         values = now["value"], old["value"]
@@ -189,6 +190,7 @@ def _refuse_other_objects(
 
 
 def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
+    """Refuses to resume with another model, task, seed or optimizer."""
     model, task = checkpoint.describe(asked.config), checkpoint.describe(asked.task)
     stored.refuse_change("model", model["name"], stored.model["name"])
     stored.refuse_change("task", task["name"], stored.task["name"])

@@ -10,19 +10,19 @@ from pathlib import Path
 
 _LARGEST = 2**31 - 1
 # A word that starts with @ is a setting's name, unless it goes on as a path does.
-_MARK = re.compile(r"(?<![^ (])@(?=[a-z_]+(?![\w/\\]|\.\w))")
+_SETTING_MARK = re.compile(r"(?<![^ (])@(?=[a-z_]+(?![\w/\\]|\.\w))")
 _LITERAL_AT = "\ufdd0"  # a noncharacter, which Unicode keeps for a program's own use
-# What a terminal obeys: control codes other than a tab and a new line, and overrides of direction.
+# Control codes other than tab and newline, and bidirectional overrides, which a terminal obeys.
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Returns a text with its control codes spelt out, so that a terminal only shows them."""
+    """Returns a text with its control codes escaped, so that a terminal only shows them."""
     return _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text).replace(_LITERAL_AT, "@")
 
 
 def literal(text: object) -> str:
-    """Returns a user's name or cell for a message, in which its `@` then marks no setting."""
+    """Escapes a user's text for a message, so that an `@` in it does not mark a setting."""
     return str(text).replace("@", _LITERAL_AT)
 
 
@@ -37,8 +37,8 @@ class AboutSettings(Exception):
     """A message whose template marks each setting's name with `@`, to be spelt as a flag."""
 
     def __init__(self, template: str) -> None:
-        super().__init__(printable(_MARK.sub("", template)))
-        self.template, self.for_flags = template, printable(_MARK.sub("--", template))
+        super().__init__(printable(_SETTING_MARK.sub("", template)))
+        self.template, self.for_flags = template, printable(_SETTING_MARK.sub("--", template))
 
 
 class SettingError(AboutSettings, UserError):
@@ -46,7 +46,7 @@ class SettingError(AboutSettings, UserError):
 
 
 class SettingWarning(AboutSettings, UserWarning):
-    """A remark on what was done with the data. The result is right whether or not it is read."""
+    """A note on what was done with the data. The result is correct even if it goes unread."""
 
 
 def warn(template: str) -> None:
@@ -86,7 +86,7 @@ def signed_number(owner: object, name: str) -> None:
 
 
 def chances(owner: object, *names: str) -> None:
-    """Requires numbers from 0 to 1."""
+    """Requires probabilities: numbers from 0 to 1."""
     for name in names:
         number(owner, name, zero=True)
         if (value := getattr(owner, name)) > 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import tarfile
@@ -13,13 +14,13 @@ from typing import Any
 
 from dnc._util import checks
 from dnc._util.checks import UserError
-from dnc.tasks.babi import stories as _stories
+from dnc.tasks.babi.stories import Story, parse
 from dnc.tasks.data import text_files
 
-# In the order of preference. A task that one folder lacks is taken from the next of its pair.
+# In the order of preference. A task that is missing from a folder comes from its smaller twin.
 _FOLDERS = (("en-10k", "en"), ("en-valid-10k", "en-valid"), ("hn-10k", "hn"))
 _FILE = re.compile(r"qa(\d{1,9})_(?:.*_)?(train|valid|test)\.txt", re.IGNORECASE)
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError, RuntimeError)
+_READ_ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, OSError, RuntimeError)
 
 
 def task_of(location: str | os.PathLike[str]) -> int | None:
@@ -32,8 +33,8 @@ class Source:
     """The bAbI files at a path.
 
     Attributes:
-        files: Each one's name, by its folder, its task and its part.
-        folders: Those to read from, the best first.
+        files: Each file's name, by its folder, its task and its part: "train", "valid" or "test".
+        folders: The folders to read from, in the order of preference.
     """
 
     def __init__(self, location: str) -> None:
@@ -43,35 +44,34 @@ class Source:
             parent = next(folder for folder in self.path.absolute().parents if folder.is_dir())
             raise UserError(
                 f"{self.path} does not exist. Looked for {wanted}; "
-                f"{parent} holds {_some([entry.name for entry in parent.iterdir()])}."
+                f"{parent} holds {_listing([entry.name for entry in parent.iterdir()])}."
             )
         self._is_one_file = self.path.is_file() and self.path.suffix.lower() == ".txt"
         names = sorted(name for name, _ in self._members())
         self.files: dict[tuple[str, int, str], str] = {}
         for name in map(PurePosixPath, names):
             if match := _FILE.fullmatch(name.name):
-                self.files.setdefault(
-                    (name.parent.name, int(match[1]), match[2].lower()), str(name)
-                )
+                key = name.parent.name, int(match[1]), match[2].lower()
+                self.files.setdefault(key, str(name))
         present = sorted({folder for folder, _, _ in self.files})
         pairs = ([folder for folder in pair if folder in present] for pair in _FOLDERS)
         preferred = next(filter(None, pairs), None)
         self.folders = preferred or present
         if not self.folders:
-            raise UserError(f"Looked in {self.path} for {wanted}; found {_some(names)}.")
+            raise UserError(f"Looked in {self.path} for {wanted}; found {_listing(names)}.")
         if not preferred and len(present) > 1:
-            raise UserError(f"{self.path} has bAbI files in {_some(present)}; choose one of them.")
+            raise UserError(
+                f"{self.path} has bAbI files in {_listing(present)}; choose one of them."
+            )
 
     def _members(self) -> Iterator[tuple[str, Callable[[], Any]]]:
-        """Yields each file's name, with what opens it until the next is asked for."""
+        """Yields each file's name, and a function that opens it, valid until the next yield."""
         if self._is_one_file:
-            yield from (
-                (path.name, functools.partial(path.open, "rb")) for path in self._siblings()
-            )
+            for path in self._siblings():
+                yield path.name, functools.partial(path.open, "rb")
         elif self.path.is_dir():
-            for path in (
-                found for depth in range(4) for found in self.path.glob("*/" * depth + "*")
-            ):
+            levels = (self.path.glob("*/" * depth + "*") for depth in range(4))
+            for path in itertools.chain.from_iterable(levels):
                 yield path.relative_to(self.path).as_posix(), functools.partial(path.open, "rb")
         elif zipfile.is_zipfile(self.path):
             with self._reading(), zipfile.ZipFile(self.path) as archive:
@@ -92,9 +92,10 @@ class Source:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turns the errors of reading a damaged archive into a message for the user."""
         try:
             yield
-        except _DAMAGE as error:
+        except _READ_ERRORS as error:
             if self._is_one_file or self.path.is_dir():
                 raise
             cause = str(error).partition(":\n")[0]
@@ -115,7 +116,7 @@ class Source:
         """Tells whether a task's folder has a file of this part."""
         return (self.folder_of(task), task, part) in self.files
 
-    def read(self, tasks: Collection[int], part: str) -> dict[int, list[_stories.Story]]:
+    def read(self, tasks: Collection[int], part: str) -> dict[int, list[Story]]:
         """Returns each task's "train", "valid" or "test" stories."""
         names = {}
         for task in tasks:
@@ -132,10 +133,10 @@ class Source:
                 with self._reading(), open_it() as file:
                     data = file.read(text_files.MOST_BYTES + 1)
                 where = str((self.path.parent if self._is_one_file else self.path) / name)
-                stories[number] = _stories.parse(text_files.decode(data, where), where)
+                stories[number] = parse(text_files.decode(data, where), where)
         return dict(sorted(stories.items()))
 
 
-def _some(names: Collection[str]) -> str:
+def _listing(names: Collection[str]) -> str:
     first = ", ".join(sorted(names)[:6]) or "nothing"
     return first + ", ..." if len(names) > 6 else first

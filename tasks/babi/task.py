@@ -7,74 +7,50 @@ import hashlib
 import itertools
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from dnc._checkpoints import migrations
 from dnc._util import checks
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
 from dnc.tasks._capabilities import AnswersStories, Draws, Figures, Model, Reply
-from dnc.tasks.babi import files
-from dnc.tasks.babi import stories as _stories
+from dnc.tasks.babi import files, typed
+from dnc.tasks.babi.stories import BLANK, Story
 from dnc.tasks.data import dataset
 from dnc.tasks.data.dataset import DataSet, Stored
-from dnc.tasks.data.held_out import TEST, TRAIN, VALIDATION, SplitRecord
+from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, SplitRecord
 
 _ALL = tuple(range(1, 21))
 _VALIDATION_SHARE = 0.1
-_MOST_PUBLISHED_OVERLAP = 0.8  # of a test file with its training file; task 4 has 0.74
+_MOST_PUBLISHED_OVERLAP = 0.8  # the share of test stories also in training; task 4 has 0.74
 _FAILED_ABOVE = 0.05
 _HELD_OUT_BATCH = 32
-_MOST_NAMED = 5
-# In a training story of each task. A model that is shipped without its data cannot count them.
+_MOST_WORDS_LISTED = 5
+# The most facts in a training story of each task, for a model that is shipped without its data.
 _MOST_FACTS = (10, 68, 224, 2, 126, 26, 52, 50, 10, 10, 10, 10, 10, 14, 8, 9, 2, 20, 5, 12)
-_JOINT: dict[str, Any] = dict(
-    task_weights="2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:0.5,17:6,18:2,19:2.5,20:2",
-    token_embedding_size=48,
-    hidden_size=128,
-    memory_size=64,
-    num_read_heads=4,
-    batch_tokens=4096,
-    optimizer="soap",
-    base_learning_rate=3e-3,
-    warmup_iterations=100,
-    weight_decay=0.05,
-    max_grad_norm=3,
-    report_interval=1000,
-    report_sequences=10_000,
-    num_training_iterations=25_000,
-    decay_iterations=25_000,
-)
-# A head learns only from the slots that it reads, so with more of them it finds the fact sooner.
-_SPARSE: dict[str, Any] = dict(
-    memory_size=1024,
-    num_read_heads=1,
-    num_neighbours=16,
-    bypass_dropout=0.5,
-    batch_size=8,
-    optimizer="muon",
-    base_learning_rate=0.015,
-)
-_JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Stories(_base.Batch):
+class _StoryBatch(_base.Batch):
     tasks: np.ndarray
 
 
-# A story's task, its tokens' numbers, and its answers' numbers.
-_Encoded = tuple[int, np.ndarray, np.ndarray]
+class _Encoded(NamedTuple):
+    """A story, with each word as its index in the vocabulary."""
+
+    task: int
+    tokens: np.ndarray
+    answers: np.ndarray
 
 
-def _task_numbers(given: Any) -> tuple[int, ...]:
+def _parse_tasks(given: Any) -> tuple[int, ...]:
     """Reads a number, a list, or text such as "all" and "1,4-6"."""
     listed = isinstance(given, Iterable) and not isinstance(given, str)
     text = ",".join(map(str, given)) if listed else str(given)
@@ -90,13 +66,13 @@ def _task_numbers(given: Any) -> tuple[int, ...]:
     return tuple(sorted(numbers))
 
 
-def _digests(stories: Iterable[_stories.Story]) -> np.ndarray:
+def _digests(stories: Iterable[Story]) -> np.ndarray:
     each = (hashlib.blake2b(" ".join(s.tokens).encode(), digest_size=8).digest() for s in stories)
     return np.frombuffer(b"".join(each), "<u8")
 
 
-def _split(stories: list[_stories.Story], as_is: bool) -> tuple[list[_stories.Story], ...]:
-    """Returns a file's stories for training, and those of its last tenth that are no copies."""
+def _split(stories: list[Story], as_is: bool) -> tuple[list[Story], ...]:
+    """Splits a file into training and validation: its last tenth, less copies of the rest."""
     held = max(1, round(len(stories) * _VALIDATION_SHARE))
     training, last = stories[:-held], stories[-held:]
     if as_is or len(distinct := list({s.tokens: s for s in stories}.values())) == 1:
@@ -107,7 +83,7 @@ def _split(stories: list[_stories.Story], as_is: bool) -> tuple[list[_stories.St
     return _split(distinct, as_is)
 
 
-def _weights(text: str) -> dict[int, float]:
+def _parse_weights(text: str) -> dict[int, float]:
     """Reads text such as "3:4,17:2.5"."""
     weights: dict[int, float] = {}
     for part in str(text).split(",") if text else ():
@@ -134,7 +110,7 @@ class Babi(DataSet, AnswersStories, Draws):
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
-        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
+        split_as_is: Hold out data even if the model may have seen it, as in copies and overlaps.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
         trained_on: Which stories an earlier run was trained on.
     """
@@ -143,52 +119,23 @@ class Babi(DataSet, AnswersStories, Draws):
     babi_tasks: str | int | Sequence[int] = "all"
     task_weights: str = ""
     split_as_is: bool = False
-    vocabulary: tuple[str, ...] = dataclasses.field(default=(), metadata=_base.LEARNED, repr=False)
-    trained_on: Any = dataclasses.field(
-        default=None, metadata=_base.LEARNED, repr=False, compare=False
-    )
+    vocabulary: tuple[str, ...] = _base.learned(())
+    trained_on: SplitRecord = _base.learned(compare=False)  # noqa: RUF009
 
     target_kind = "class"
     goal = "question_accuracy"
     batches_by_length = True
     _gives_tokens = False
     _kept = "_source", "_parts", "_training", "_gives_tokens"
-    presets: ClassVar[_base.Presets] = {
-        "default": {
-            "all": dict(
-                most_workers=1,
-                optimizer="adam",
-                base_learning_rate=1e-3,
-                memory_size=32,
-                word_size=32,
-                num_read_heads=2,
-            ),
-            "dnc": dict(
-                layer_norm=True,
-                masked_lookup=True,
-                deallocation=True,
-                bypass_dropout=0.3,
-                optimizer="muon",
-                base_learning_rate=0.01,
-            ),
-            "sam": _SPARSE,
-            "sdnc": _SPARSE,
-        },
-        "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
-        "bidirectional": {
-            "all": _JOINT | dict(backward_size=64, weight_decay=0.1),
-            "dnc": _JOINT_DNC,
-        },
-    }
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "babi_tasks", _task_numbers(self.babi_tasks))
-        _weights(self.task_weights)
+        object.__setattr__(self, "babi_tasks", _parse_tasks(self.babi_tasks))
+        _parse_weights(self.task_weights)
         checks.switches(self, "split_as_is")
         object.__setattr__(self, "trained_on", SplitRecord.of(self.trained_on))
         object.__setattr__(self, "data", _base.absolute(self.data))
         if self.babi_tasks == _ALL and (only := files.task_of(self.data)):
-            object.__setattr__(self, "babi_tasks", _task_numbers(only))
+            object.__setattr__(self, "babi_tasks", _parse_tasks(only))
         if not self.vocabulary:
             stories = (story for parts in self._parts.values() for part in parts for story in part)
             symbols = {symbol for story in stories for symbol in story.tokens + story.answers}
@@ -211,9 +158,9 @@ class Babi(DataSet, AnswersStories, Draws):
         return files.Source(os.fspath(self.data))
 
     @functools.cached_property
-    def _parts(self) -> dict[int, tuple[list[_stories.Story], ...]]:
+    def _parts(self) -> dict[int, tuple[list[Story], ...]]:
         """Each task's stories for training, and for validation."""
-        tasks, source, parts = _task_numbers(self.babi_tasks), self._source, {}
+        tasks, source, parts = _parse_tasks(self.babi_tasks), self._source, {}
         valid = source.read([task for task in tasks if source.has(task, "valid")], "valid")
         for task, stories in source.read(tasks, "train").items():
             parts[task] = (
@@ -225,21 +172,23 @@ class Babi(DataSet, AnswersStories, Draws):
     def _channels(self) -> dict[str, int]:
         return {symbol: channel for channel, symbol in enumerate(self.vocabulary)}
 
-    def _numbers(self, symbols: Sequence[str]) -> np.ndarray:
+    def _indices(self, symbols: Sequence[str]) -> np.ndarray:
         try:
             return np.array([self._channels[symbol] for symbol in symbols], np.int32)
         except KeyError:
             unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in self._channels]
-            raise UserError(" ".join(map(self._unknown, unknown[:_MOST_NAMED]))) from None
+            raise UserError(
+                " ".join(map(self._unknown_word, unknown[:_MOST_WORDS_LISTED]))
+            ) from None
 
-    def _unknown(self, word: str) -> str:
+    def _unknown_word(self, word: str) -> str:
         words = [symbol for symbol in self.vocabulary if symbol.isalpha()]
-        if near := difflib.get_close_matches(word, words, _MOST_NAMED, cutoff=0.4):
+        if near := difflib.get_close_matches(word, words, _MOST_WORDS_LISTED, cutoff=0.4):
             return f"The model does not know {word!r}; the nearest words are: {', '.join(near)}."
         return f"The model does not know {word!r}; it knows: {', '.join(words)}."
 
-    def _encode(self, task: int, stories: Iterable[_stories.Story]) -> list[_Encoded]:
-        return [(task, self._numbers(s.tokens), self._numbers(s.answers)) for s in stories]
+    def _encode(self, task: int, stories: Iterable[Story]) -> list[_Encoded]:
+        return [_Encoded(task, self._indices(s.tokens), self._indices(s.answers)) for s in stories]
 
     @functools.cached_property
     def _training(self) -> list[_Encoded]:
@@ -255,29 +204,35 @@ class Babi(DataSet, AnswersStories, Draws):
     def _validation(self) -> list[_Encoded]:
         return self._scored("validation", {task: parts[1] for task, parts in self._parts.items()})
 
-    def _scored(self, split: str, by_task: Mapping[int, list[_stories.Story]]) -> list[_Encoded]:
-        """Returns held-out stories, without those that the model has met in other files.
+    def _scored(self, split: str, by_task: Mapping[int, list[Story]]) -> list[_Encoded]:
+        """Returns held-out stories, without those that the model has seen in other files.
 
         A story that the benchmark's own files have in two parts stays, as in published scores.
         """
         encoded = [story for item in by_task.items() for story in self._encode(*item)]
         digests = _digests(story for stories in by_task.values() for story in stories)
-        met, asked = self.trained_on.parts(digests), np.ones(len(digests), bool)
-        has_own = all(self._source.has(task, "train") for task in by_task)
-        if has_own and (old := self.trained_on.format_1) and not self.split_as_is:
-            texts = {t: (" ".join(s.tokens) for s in parts[0]) for t, parts in self._parts.items()}
-            if changed := migrations.changed_stories(old, texts):
-                raise dataset.unknown_split(f"The training file of task {changed[0]}")
-        if has_own and (met < TEST).any():
-            own = (
-                part for parts in self._parts.values() for part in parts[: 1 + (split == "test")]
-            )
-            met[np.isin(digests, _digests(story for part in own for story in part))] = TEST
-        elif (met < TEST).mean() < _MOST_PUBLISHED_OVERLAP:
+        seen, asked = self.trained_on.parts(digests), np.ones(len(digests), bool)
+        has_training_files = all(self._source.has(task, "train") for task in by_task)
+        if has_training_files and self.trained_on.format_1 and not self.split_as_is:
+            self._refuse_changed_files(dict(self.trained_on.format_1.get("stories", ())))
+        if has_training_files and (seen < TEST).any():
+            for earlier in range(PARTS[split]):
+                seen[np.isin(digests, self._digests_of(earlier))] = TEST
+        elif (seen < TEST).mean() < _MOST_PUBLISHED_OVERLAP:
             return encoded
-        held = self._unseen(split, asked, met, "stories")
+        held = self._unseen(split, asked, seen, "stories")
         dataset.note_left_out(asked, held, "stories")
         return list(itertools.compress(encoded, held))
+
+    def _digests_of(self, part: Any) -> np.ndarray:
+        return _digests(story for parts in self._parts.values() for story in parts[part])
+
+    def _refuse_changed_files(self, checksums: Mapping[int, int]) -> None:
+        """Format 1 kept only a checksum of each task's training stories, so they must match it."""
+        for task, (training, _) in self._parts.items():
+            now = zlib.crc32("\n".join(" ".join(story.tokens) for story in training).encode())
+            if checksums.get(task, now) != now:
+                raise dataset.unknown_split(f"The training file of task {task}")
 
     def resuming(self, stored: Stored) -> Self:
         kept = stored["vocabulary"]
@@ -286,8 +241,8 @@ class Babi(DataSet, AnswersStories, Draws):
     def for_training(self, earlier: SplitRecord) -> Self:
         task = self.with_record(earlier)
         record, validation = dataclasses.replace(earlier, format_1=None), task._validation
-        for place, part in enumerate([TRAIN, VALIDATION]):
-            digests = _digests(story for parts in self._parts.values() for story in parts[place])
+        for part in TRAIN, VALIDATION:
+            digests = self._digests_of(part)
             record = record.adding(digests, np.full(len(digests), part))
         return task._with(trained_on=record, _validation=validation)
 
@@ -295,14 +250,14 @@ class Babi(DataSet, AnswersStories, Draws):
         return np.array([self.vocabulary[label] for label in values])
 
     @functools.cached_property
-    def _bands(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """Each training story's band of lengths, a factor of two wide, and each band's stories."""
-        bands = np.array([len(tokens).bit_length() for _, tokens, _ in self._training])
-        return bands, {band: np.flatnonzero(bands == band) for band in np.unique(bands)}
+    def _buckets(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """Each training story's length bucket, a factor of two wide, and each bucket's stories."""
+        buckets = np.array([len(tokens).bit_length() for _, tokens, _ in self._training])
+        return buckets, {each: np.flatnonzero(buckets == each) for each in np.unique(buckets)}
 
     @functools.cached_property
     def _story_weights(self) -> np.ndarray:
-        weights = _weights(self.task_weights)
+        weights = _parse_weights(self.task_weights)
         return np.array([weights.get(task, 1.0) for task, _, _ in self._training])
 
     def _draw(self, rng: np.random.Generator, stories: np.ndarray, count: int | None) -> Any:
@@ -311,7 +266,7 @@ class Babi(DataSet, AnswersStories, Draws):
         weights = self._story_weights[stories]
         return rng.choice(stories, count, p=weights / weights.sum())
 
-    def _batch(self, stories: Sequence[_Encoded]) -> _Stories:
+    def _batch(self, stories: Sequence[_Encoded]) -> _StoryBatch:
         time = max(len(tokens) for _, tokens, _ in stories)
         batch = _base.blank(self, len(stories), time, self._gives_tokens)
         for row, (_, tokens, answers) in enumerate(stories):
@@ -319,37 +274,37 @@ class Babi(DataSet, AnswersStories, Draws):
                 batch.inputs[row, : len(tokens)] = tokens
             else:
                 batch.inputs[row, np.arange(len(tokens)), tokens] = 1
-            blanks = np.flatnonzero(tokens == self._channels[_stories.BLANK])
+            blanks = np.flatnonzero(tokens == self._channels[BLANK])
             batch.targets[row, blanks], batch.mask[row, blanks] = answers, 1
-        return _Stories(batch.inputs, batch.targets, batch.mask, np.array([s[0] for s in stories]))
+        return _StoryBatch(
+            batch.inputs, batch.targets, batch.mask, np.array([s.task for s in stories])
+        )
 
     def as_tokens(self) -> "Babi":
         """Returns the same task, with each word as its number in the vocabulary."""
         return self._with(_gives_tokens=True)
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        """Returns stories of similar length. Each story's chance is as its task's weight."""
-        bands, members = self._bands
-        band = bands[self._draw(rng, np.arange(len(bands)), None)]
-        chosen = self._draw(rng, members[band], batch_size)
+        """Returns stories of similar length. A story's chance follows its task's weight."""
+        buckets, members = self._buckets
+        bucket = buckets[self._draw(rng, np.arange(len(buckets)), None)]
+        chosen = self._draw(rng, members[bucket], batch_size)
         return self._batch([self._training[i] for i in chosen])
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields the "validation" or the "test" stories, or an even selection of `limit`."""
         if split == "test":
-            stories = self._scored(split, self._source.read(_task_numbers(self.babi_tasks), "test"))
+            stories = self._scored(split, self._source.read(_parse_tasks(self.babi_tasks), "test"))
         else:
             stories = self._training if split == "train" else self._validation
-        stories = sorted(
-            (stories[i] for i in _base.spread(len(stories), limit)), key=lambda s: len(s[1])
-        )
-        for start in range(0, len(stories), _HELD_OUT_BATCH):
-            yield self._batch(stories[start : start + _HELD_OUT_BATCH])
+        chosen = [stories[i] for i in _base.spread(len(stories), limit)]
+        chosen.sort(key=lambda story: len(story.tokens))
+        yield from map(self._batch, _base.batched(chosen, _HELD_OUT_BATCH))
 
     def longest_length(self) -> int:
         return max(len(tokens) for _, tokens, _ in self._training + self._validation)
 
-    def tally(self, batch: _Stories, outputs: np.ndarray) -> dict[str, float]:
+    def tally(self, batch: _StoryBatch, outputs: np.ndarray) -> dict[str, float]:
         """Counts questions, and those with any wrong word. A question is a run of blanks."""
         asked = batch.mask > 0
         starts = asked & ~np.pad(asked, ((0, 0), (1, 0)))[:, :-1]
@@ -381,7 +336,7 @@ class Babi(DataSet, AnswersStories, Draws):
         source, best = self._source, self._source.folders[0]
         where = Path(source.path.name, best) if best else source.path.name
         notes = [f"bAbI from {where}, with {len(self.vocabulary)} symbols."]
-        for task in _task_numbers(self.babi_tasks):
+        for task in _parse_tasks(self.babi_tasks):
             if (folder := source.folder_of(task)) != best:
                 notes.append(f"{best}/qa{task}_*_train.txt is missing; task {task} uses {folder}/.")
         return " ".join(notes)
@@ -392,18 +347,19 @@ class Babi(DataSet, AnswersStories, Draws):
         Each question gets one blank. Put `-` after it as many times as the answer has words to get
         more. Line numbers are ignored, and the answer after a tab only sets the number of blanks.
         """
-        symbols = _stories.typed(story)
-        one_hot = self._numbers(symbols)[:, None] == np.arange(self.input_size)
+        symbols = typed.tokens(story)
+        one_hot = self._indices(symbols)[:, None] == np.arange(self.input_size)
         return symbols, one_hot.astype(np.float32)
 
     def slots_for(self, symbols: Sequence[str], memory_size: int) -> int:
         """Returns the slots to read a story with, for a model that was trained with `memory_size`.
 
-        That is one for each sentence, if it has more. Slots do not make up for training, so a story
-        is refused if it has more words than slots, and more facts than any that was trained on.
+        That is `memory_size`, or one slot for each sentence if that is more. More slots do not make
+        up for a lack of training. So a story is refused if it has both more words than
+        `memory_size` and more facts than any training story.
         """
         facts = symbols.count(".")
-        most = max(_MOST_FACTS[task - 1] for task in _task_numbers(self.babi_tasks))
+        most = max(_MOST_FACTS[task - 1] for task in _parse_tasks(self.babi_tasks))
         if len(symbols) > memory_size and facts > most:
             if self.data and Path(self.data).exists():  # the files may be the user's own
                 most = max(s.tokens.count(".") for part, _ in self._parts.values() for s in part)
@@ -422,15 +378,15 @@ class Babi(DataSet, AnswersStories, Draws):
         for symbol, best in zip(symbols, np.argmax(outputs, -1), strict=True):
             if symbol == "?":
                 pairs.append((" ".join(sentence) + "?", []))
-            elif symbol == _stories.BLANK:
+            elif symbol == BLANK:
                 pairs[-1][1].append(self.vocabulary[best])
-            sentence = [] if symbol in (".", "?", _stories.BLANK) else [*sentence, symbol]
+            sentence = [] if symbol in (".", "?", BLANK) else [*sentence, symbol]
         return [(question, ",".join(words)) for question, words in pairs]
 
     def answer_story(self, model: Model, text: str, plot: ModuleType | None) -> Reply:
         """Answers the questions of one story or several. Only the first story is drawn."""
         pairs, figures = [], {}
-        for number, (symbols, inputs) in enumerate(map(self.encode, _stories.apart(text))):
+        for number, (symbols, inputs) in enumerate(map(self.encode, typed.split_stories(text))):
             sized = model
             if model.may_grow:
                 sized = model.with_slots(self.slots_for(symbols, model.slots))

@@ -88,13 +88,6 @@ class DataSet(_base.BaseTask, ReadsFile):
             )
         return held
 
-    _not_met = _unseen
-
-
-def stored_form(task: Any) -> Any:
-    """Returns what a checkpoint keeps of a task that is not registered: a data set's record."""
-    return {"trained_on": dataclasses.asdict(task.trained_on)} if isinstance(task, DataSet) else {}
-
 
 def unknown_split(what: object) -> SettingError:
     """Returns the error for changed data, if an old checkpoint cannot tell what was trained on."""

@@ -1,20 +1,19 @@
 """Reading a user's text file."""
 
 import json
+import sys
 from pathlib import Path
 
 from dnc._util import machine
 from dnc._util.checks import SettingError, UserError
 
 MOST_BYTES = 64 * 2**20  # the largest file of bAbI has 18 MB
-# The bytes, and two copies of a text that may take four bytes a character.
-_MEMORY_FOR_A_BYTE = 9.0
 
 
 def _require_size(size: int, name: str, most: int) -> None:
     if size > most:
         raise UserError(f"{name} is over the limit of {most // 2**20:,} MB for a text file.")
-    machine.require_memory(_MEMORY_FOR_A_BYTE * size, name, "use a part of it")
+    machine.require_data(size, name, "use a part of it")
 
 
 def decode(data: bytes, name: str, most: int = MOST_BYTES, encoding: str | None = None) -> str:
@@ -30,6 +29,8 @@ def decode(data: bytes, name: str, most: int = MOST_BYTES, encoding: str | None 
             f"{name}, line {place}: not {encoding or 'Unicode'} text; save it as UTF-8. For a text "
             "or a graph, you can also name its @encoding."
         ) from None
+    # Python may store each character in four bytes.
+    machine.require_data(sys.getsizeof(text), name, "use a part of it")
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 

@@ -289,16 +289,35 @@ def test_absent_fields_have_their_defaults(folder):
     assert resume(folder).step == 30
 
 
-def test_every_stored_field_has_a_frozen_default():
-    """Without one, a later change of its default would change the runs that lack it."""
-    for name, kind in (_models.MODELS | dnc.tasks.TASKS | {"train": dnc.TrainConfig}).items():
-        assert migrations.DEFAULTS[name].keys() == {f.name for f in dataclasses.fields(kind)}, name
+def test_a_field_added_to_a_released_class_has_its_old_value():
+    """Without one, a later change of its default would change the runs that lack it.
+
+    stored_fields.json has the fields that all checkpoints of a class have. A class is added to it
+    when it is first released, and its line is then never edited.
+    """
+    kinds = _models.MODELS | dnc.tasks.TASKS | {"train": dnc.TrainConfig}
+    always_stored = json.loads(Path(__file__).with_name("stored_fields.json").read_text())
+    for name, stored in always_stored.items():
+        fields = {field.name for field in dataclasses.fields(kinds[name])}
+        assert fields == {*stored.split(), *migrations.OLD_VALUES.get(name, ())}, name
 
 
 def test_an_absent_field_does_not_follow_todays_default(folder, monkeypatch):
-    edit_metadata(folder, lambda stored: stored["train"].pop("max_grad_norm"))
-    monkeypatch.setitem(dnc.TrainConfig.__init__.__kwdefaults__, "max_grad_norm", 3.0)
-    assert (dnc.TrainConfig().max_grad_norm, dnc.load(folder).train_config.max_grad_norm) == (3, 10)
+    edit_metadata(folder, lambda stored: stored["train"].pop("patience"))
+    monkeypatch.setitem(dnc.TrainConfig.__init__.__kwdefaults__, "patience", 3)
+    assert (dnc.TrainConfig().patience, dnc.load(folder).train_config.patience) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"input_shift": ["0"]}, {"num_tokens": 1.5}, {"trained_on": {"cuts": [[0, 1, "2", 3]]}}],
+)
+def test_a_learned_setting_must_fit_its_annotation(change):
+    np.savez("data.npz", inputs=normal(20, 3, 2), targets=normal(20))
+    dnc.save(untrained(dnc.tasks.ArrayFile(data="data.npz")), "checkpoint.npz")
+    edit_metadata(Path(), lambda stored: stored["task"]["settings"]["encoding"].update(change))
+    with pytest.raises(ValueError, match=f"damaged.*encoding/{next(iter(change))}"):
+        dnc.load("checkpoint.npz")
 
 
 def test_an_unknown_field_of_an_encoding_is_put_down_to_a_newer_version():

@@ -10,7 +10,7 @@ from helpers import SHIPPED, write_graph
 
 import dnc
 from dnc.tasks import Babi
-from dnc.tasks.babi import stories
+from dnc.tasks.babi import stories, typed
 
 
 def story(facts):
@@ -58,7 +58,7 @@ def test_a_question_about_a_graph_gets_a_slot_for_each_step(cli):
 def test_a_story_without_full_stops_takes_memory_in_proportion():
     tracemalloc.start()
     try:
-        assert len(stories.typed("Mary went to the Mary went to the\n" * 450 + "Who?")) == 3604
+        assert len(typed.tokens("Mary went to the Mary went to the\n" * 450 + "Who?")) == 3604
         assert tracemalloc.get_traced_memory()[1] < 2e6
     finally:
         tracemalloc.stop()
@@ -67,15 +67,15 @@ def test_a_story_without_full_stops_takes_memory_in_proportion():
 def test_long_runs_of_one_character_take_time_in_proportion():
     """Each of these takes minutes if it is scanned again from every place."""
     spaces, start = " " * 300_000, time.process_time()
-    assert stories.typed(f"Who?\ta{spaces}.") == ["who", "?", "-", "a", "."]
+    assert typed.tokens(f"Who?\ta{spaces}.") == ["who", "?", "-", "a", "."]
     assert stories.parse(f"1 Who?\ta{spaces}b", "file")[0].answers == ("a", "b")
     with pytest.raises(ValueError, match="expected `NUMBER"):
         stories.parse(f"1{spaces}a", "file")
-    assert len(stories.apart(f"1 a{spaces[:50]}\n" * 200_000)) == 1
+    assert len(typed.split_stories(f"1 a{spaces[:50]}\n" * 200_000)) == 1
     with pytest.raises(ValueError, match="600,000 characters; the limit is 400,000"):
-        stories.typed(spaces * 2)
+        typed.tokens(spaces * 2)
     assert time.process_time() - start < 5
 
 
 def test_an_accent_stored_apart_from_its_letter_does_not_split_a_word():
-    assert stories.typed("Qui a de\u0301cide\u0301?") == ["qui", "a", "décidé", "?", "-"]
+    assert typed.tokens("Qui a de\u0301cide\u0301?") == ["qui", "a", "décidé", "?", "-"]

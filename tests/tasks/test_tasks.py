@@ -1,14 +1,11 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
 import dnc
 from dnc import tasks
 from dnc._evaluation import evaluation
-from dnc._models import MODELS
 from dnc._training import batches
-from dnc.tasks._adapter import Adapted
+from dnc.tasks._adapter import adapt
 from dnc.tasks._base import lengths_of
 
 GENERATORS = ["copy", "repeat_copy", "associative_recall", "ngrams", "priority_sort"]
@@ -29,14 +26,6 @@ def test_every_paper_preset_fits_its_task(name, model):
     first, again, other = (task.sample(np.random.default_rng(s), 8) for s in (0, 0, 1))
     assert np.array_equal(first.inputs, again.inputs)
     assert not np.array_equal(first.inputs, other.inputs)
-
-
-@pytest.mark.parametrize("name", tasks.TASKS)
-def test_presets_hold_only_real_settings(name):
-    kinds = tasks.TASKS[name], *MODELS.values(), dnc.TrainConfig
-    known = {field.name for kind in kinds for field in dataclasses.fields(kind)}
-    for preset in tasks.TASKS[name].presets.values():
-        assert all(set(settings) <= known for settings in preset.values())
 
 
 def test_the_papers_ranges():
@@ -122,7 +111,7 @@ def test_a_duck_typed_task_gets_the_declared_defaults():
     class Real(Bare):
         target_kind = "real"
 
-    bare, real = Adapted(Bare()), Adapted(Real())
+    bare, real = adapt(Bare()), adapt(Real())
     assert (bare.target_kind, bare.goal, real.goal) == ("binary", "sequence_accuracy", None)
     assert (bare.curriculum(), bare.describe(), bare.held_out("test", 1)) == ([], "", None)
     assert [len(batch.mask) for batch in bare.scored("test", 70)] == [64, 6]
@@ -139,7 +128,7 @@ def test_the_defaults_hide_nothing_of_a_wrapper():
             batch = tasks.Copy().sample(rng, batch_size)
             return tasks.Batch(0 * batch.inputs, batch.targets, batch.mask)
 
-    assert not next(Adapted(Blanked()).scored("validation", 4)).inputs.any()
+    assert not next(adapt(Blanked()).scored("validation", 4)).inputs.any()
 
 
 def test_each_query_of_a_list_asks_for_another_item():

@@ -1,8 +1,7 @@
-"""Between a user's arrays and the numbers that a model takes and gives."""
+"""Converting a user's arrays to what a model takes, and its outputs to predictions."""
 
 import dataclasses
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from dnc.tasks.data.arrays import sequences
 from dnc.tasks.data.held_out import SplitRecord
 
 _Floats = tuple[float, ...]
-_ROUNDINGS = 4
+_CONSTANT_WITHIN_ULPS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,13 +19,13 @@ class Encoding:
     """What training learned of the data, and predictions need again. A checkpoint stores it.
 
     Attributes:
-        checksum: Of the inputs that were trained on.
+        checksum: The checksum of the inputs that were trained on.
         target_shape: The shape of one target, as it was given.
-        num_tokens: How many there are, if the inputs are tokens.
+        num_tokens: The size of the vocabulary, if the inputs are tokens.
         class_names: Each class's label, if the labels were text.
         columns: Each channel's name, if the steps were the rows of DataFrames.
         fillers: Values that no step held, and that are likely to be padding in new inputs.
-        has_rare_answers: Whether one constant answer got most of the sequences right.
+        has_rare_answers: Whether one constant answer would get most of the sequences right.
     """
 
     target_kind: str
@@ -43,7 +42,7 @@ class Encoding:
     columns: tuple[str, ...] | None = None
     padding: str | None = None
     pad_value: float | None = None
-    trained_on: Any = None
+    trained_on: SplitRecord = dataclasses.field(default_factory=SplitRecord)
     fillers: _Floats = ()
     causal: bool = False
     has_rare_answers: bool = False
@@ -61,18 +60,13 @@ class Encoding:
         same = all(getattr(self, name) == getattr(other, name) for name in names)
         return same and other.columns in (None, self.columns)
 
-    def is_of(self, inputs: sequences.Steps) -> bool:
-        """Tells whether inputs are the run's own, which are never guessed at again."""
-        with np.errstate(over="ignore"):
-            return zlib.crc32(np.ascontiguousarray(inputs.values, np.float32).data) == self.checksum
-
     def inputs(self, layout: sequences.Layout, used: np.ndarray | bool = True) -> np.ndarray:
         """Returns checked inputs as the model sees them, with zeros where they are not `used`."""
         steps = layout.inputs
         if self.columns and layout.columns and layout.columns != self.columns:
             raise UserError(f"inputs must have the columns of training: {', '.join(self.columns)}.")
         if self.num_tokens:
-            return tokens(steps, used, self.num_tokens)
+            return check_tokens(steps, used, self.num_tokens)
         if steps.values.shape[1] != len(self.input_shift):
             raise UserError(
                 f"inputs has {steps.values.shape[1]} channels, "
@@ -98,7 +92,7 @@ class Encoding:
 
     def predictions(self, outputs: np.ndarray, probabilities: bool, like_targets: bool) -> Any:
         """Returns bits, labels, values or probabilities, for outputs of [count, output]."""
-        from scipy import special  # no sooner: it starts OpenBLAS, whose threads train.py sets
+        from scipy import special  # not at import: train.py must first set OpenBLAS's threads
 
         if self.target_kind == "real":
             if probabilities:
@@ -115,7 +109,7 @@ class Encoding:
         return values.reshape(len(outputs), *self.target_shape) if like_targets else values
 
 
-def tokens(steps: sequences.Steps, used: np.ndarray | bool, count: int) -> np.ndarray:
+def check_tokens(steps: sequences.Steps, used: np.ndarray | bool, count: int) -> np.ndarray:
     """Returns inputs as checked tokens, of shape [steps]."""
     if steps.values.shape[1] != 1:
         raise UserError(f"inputs has {steps.values.shape[1]} channels; tokens are one id a step.")
@@ -127,12 +121,12 @@ def tokens(steps: sequences.Steps, used: np.ndarray | bool, count: int) -> np.nd
     return values[:, 0].astype(np.int32)
 
 
-def standardising(values: np.ndarray, keep_bits: bool) -> tuple[_Floats, _Floats]:
+def shift_and_scale(values: np.ndarray, keep_bits: bool) -> tuple[_Floats, _Floats]:
     """Returns each channel's shift and scale. One that varies only by rounding is not scaled."""
     low, high = values.min(0).astype(np.float64), values.max(0).astype(np.float64)
     rounding = np.finfo(values.dtype).eps * abs(high) if values.dtype.kind == "f" else 0
     mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
-    constant = (high - low <= _ROUNDINGS * rounding) | (deviation == 0)
+    constant = (high - low <= _CONSTANT_WITHIN_ULPS * rounding) | (deviation == 0)
     bits = ((values == 0) | (values == 1)).all(0) & keep_bits
     shift = np.where(bits, 0, np.where(constant, low, mean))
     return tuple(shift.tolist()), tuple(np.where(bits | constant, 1, deviation).tolist())

@@ -1,4 +1,4 @@
-"""What arrays hold, where no setting says: each guess is settled by the data, or is refused."""
+"""Inferring the settings that a user left out from the arrays, and refusing ambiguous ones."""
 
 import re
 from typing import Any
@@ -8,13 +8,13 @@ import numpy as np
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
 from dnc.tasks.data.arrays.sequences import Steps
-from dnc.tasks.data.arrays.targets import IGNORED_LABEL, Targets, are_labels_with_gaps
+from dnc.tasks.data.arrays.targets import IGNORED_LABEL, Targets, has_ignored_labels
 
 _FEW_CLASSES = 20
 _MOST_LAG = 64
 _COMPARED_VALUES = 100_000
 _COMPARED_TARGET_CHANNELS = 16
-_NINES = (-99999, -9999, -999.9, -999, -99.9, -99, 999, 999.9, 9999, 9999.9, 99999)
+_SENTINELS = (-99999, -9999, -999.9, -999, -99.9, -99, 999, 999.9, 9999, 9999.9, 99999)
 _STEP_WORDS = re.compile(
     r"\b(t|d|w|q|lag|(time)?step|time|frame|second|minute|hour|day|week|month|year)s?\b|[\W\d]"
 )
@@ -33,21 +33,21 @@ def _is_one_hot(values: np.ndarray) -> bool:
     return bool(are_bits and (values.sum(1) == 1).all())
 
 
-def _drifts(values: np.ndarray, starts: np.ndarray) -> bool:
-    """Tells whether one channel moves by little against its spread, as readings do and ids not."""
+def _is_smooth(values: np.ndarray, starts: np.ndarray) -> bool:
+    """Tells whether a channel changes little against its spread, as for readings but not ids."""
     numbers = values[:, 0].astype(np.float64)
     changes = np.delete(np.diff(numbers), starts[1:] - 1)
     return bool(changes.any() and np.mean(changes[changes != 0] ** 2) < numbers.var())
 
 
-def _refuse_gaps(steps: Steps, used: np.ndarray, setting: str) -> None:
-    """Refuses a value such as -999 that lies further outside the others than their range."""
+def _refuse_sentinels(steps: Steps, used: np.ndarray, setting: str) -> None:
+    """Refuses a marker of missing data, such as -999, that is far outside the other values."""
     values = steps.floats(used[:, None])
-    is_nines = np.isin(values, np.array(_NINES, np.float32))
-    rest = used[:, None] & ~is_nines
+    is_sentinel = np.isin(values, np.array(_SENTINELS, np.float32))
+    rest = used[:, None] & ~is_sentinel
     low, high = values.min(0, initial=1e37, where=rest), values.max(0, initial=-1e37, where=rest)
     steps.refuse(
-        is_nines & (low < high) & ((values < 2 * low - high) | (values > 2 * high - low)),
+        is_sentinel & (low < high) & ((values < 2 * low - high) | (values > 2 * high - low)),
         "that is far from the other values, and may mark a gap. Fill it in, give a target a 0 in "
         f"mask, or set @{setting}=real if it is data",
     )
@@ -63,8 +63,10 @@ def check_columns_are_steps(inputs: Any) -> None:
             times.append(tuple(sign * float(number) for number in _NUMBERS.findall(name) or [0]))
     # A date is year first, day first or month first.
     orders = times, [time[::-1] for time in times], [time[-1:] + time[:-1] for time in times]
-    do_rise = len(times) == len(columns) and any(sorted(set(order)) == order for order in orders)
-    if len(columns) > 1 and not do_rise:
+    are_in_order = len(times) == len(columns) and any(
+        sorted(set(order)) == order for order in orders
+    )
+    if len(columns) > 1 and not are_in_order:
         raise UserError(
             f"The columns of inputs, such as {columns[0]!r} and {columns[1]!r}, may not be steps "
             "in time, oldest first. If they are, pass its .to_numpy(); or give lengths if each "
@@ -83,24 +85,24 @@ def target_kind(targets: Targets) -> str:
         steps = targets.steps.only(targets.counted & (targets.steps.values[:, 0] != IGNORED_LABEL))
         labels, distinct = steps.values, len(np.unique(steps.values))
         low, span = labels.min(initial=0), float(labels.max(initial=0)) + 1
-        fills_span = low >= 0 and distinct >= 0.9 * span and not _drifts(labels, steps.starts)
+        fills_span = low >= 0 and distinct >= 0.9 * span and not _is_smooth(labels, steps.starts)
         is_float = values.dtype.kind == "f"
         if not is_float and (span <= _FEW_CLASSES or (fills_span and len(labels) >= 10 * span)):
             return "class"
-        do_repeat = len(labels) >= (2 if targets.per_sequence else 10) * distinct
-        like_labels = do_repeat and (1 < distinct <= _FEW_CLASSES or fills_span)
-        if not is_float or like_labels or are_labels_with_gaps(values):
+        are_repeated = len(labels) >= (2 if targets.per_sequence else 10) * distinct
+        like_labels = are_repeated and (1 < distinct <= _FEW_CLASSES or fills_span)
+        if not is_float or like_labels or has_ignored_labels(values):
             raise SettingError(
                 f"targets holds {distinct:,} different whole numbers, as {values.dtype}, which may "
                 "be amounts or labels. Set @target_kind=real for amounts. For labels, "
                 f"{'number them from 0 and ' * bool(low < 0)}set @target_kind=class."
             )
-    _refuse_gaps(targets.steps, targets.counted, "target_kind")
+    _refuse_sentinels(targets.steps, targets.counted, "target_kind")
     return "real"
 
 
 def check_step_targets(inputs: np.ndarray, given: np.ndarray, targets: Targets) -> None:
-    """Refuses targets as long as the padded `inputs` that may belong to each whole sequence."""
+    """Refuses targets that have an entry for each step, but may be one for each sequence."""
     what = "a one-hot label of"
     is_doubtful = targets.kind != "real" and given.ndim == 2 and _is_one_hot(given)
     if targets.kind == "real" and targets.counted.sum() == len(inputs) * inputs.shape[1]:
@@ -118,15 +120,17 @@ def check_step_targets(inputs: np.ndarray, given: np.ndarray, targets: Targets) 
         )
 
 
-def check_amounts(steps: Steps, used: np.ndarray, due: np.ndarray, targets: Targets) -> None:
-    """Refuses inputs that may be ids or mark gaps. The targets are at the steps that are `due`."""
-    _refuse_gaps(steps, used, "input_kind")
+def check_real_inputs(steps: Steps, used: np.ndarray, due: np.ndarray, targets: Targets) -> None:
+    """Refuses inputs that may be ids, or have sentinels. `due` marks the steps with a target."""
+    _refuse_sentinels(steps, used, "input_kind")
     values, answers = (inputs := steps.only(used)).values, targets.steps.values[targets.counted]
     if values.shape[1] > 1 or values.min() < 0 or values.max() < 2 or (values % 1).any():
         return
-    # Symbols may drift too, as a melody's do, but then the labels are the same symbols.
+    # Symbols can be smooth too, as a melody's are, but then the labels are the same symbols.
     are_labels = targets.kind == "class" and answers.max() >= 0.9 * values.max()
-    if not are_labels and (_drifts(values, inputs.starts) or _drifts(values, inputs.starts[:1])):
+    if not are_labels and (
+        _is_smooth(values, inputs.starts) or _is_smooth(values, inputs.starts[:1])
+    ):
         return
     if targets.kind == "real" and len(answers) > _FEW_CLASSES:
         numbers = values[:, 0] - values.mean(dtype=np.float64)
@@ -141,7 +145,10 @@ def check_amounts(steps: Steps, used: np.ndarray, due: np.ndarray, targets: Targ
 
 
 def _comparisons(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Returns how pairs of steps compare. Scaling keeps their order; renumbering, their ties."""
+    """Returns, for pairs of steps, the sign of each channel's difference and whether it is zero.
+
+    The first survives a change of scale, and the second a renumbering of labels.
+    """
     both = np.concatenate([first, second])
     if _is_one_hot(bits := both[:, np.isin(both, (0, 1)).all(0)]):
         both = np.column_stack([both[:, ~np.isin(both, (0, 1)).all(0)], bits.argmax(1)])
@@ -150,10 +157,11 @@ def _comparisons(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def is_causal(inputs: Steps, due: np.ndarray, targets: np.ndarray) -> bool:
-    """Tells whether a channel of the targets is a later input, or its change, and not the present.
+    """Tells whether a channel of the targets is a later input, or that input's change.
 
-    It pairs steps at the same place in two sequences. A target is an input if the pairs compare
-    alike in both, which a tag that merely depends on that input does not bring about.
+    It samples pairs of steps at the same position in two sequences. A target counts as a later
+    input if the pairs are ordered alike in both, and much more so than with the present input. A
+    tag that merely depends on a later input does not meet that.
     """
     values, lengths, starts = inputs.values, inputs.lengths, inputs.starts
     steps, rng = np.flatnonzero(due), np.random.default_rng(0)
@@ -166,7 +174,8 @@ def is_causal(inputs: Steps, due: np.ndarray, targets: np.ndarray) -> bool:
     answers = _comparisons(targets[one], targets[other])
     answers = answers[:, _base.spread(answers.shape[1], 2 * _COMPARED_TARGET_CHANNELS)]
 
-    def likeness(lag: int) -> np.ndarray:
+    def similarity(lag: int) -> np.ndarray:
+        """Returns how well each target channel matches the best input `lag` steps later."""
         paired = answers[room > lag]
         if len(paired) < _FEW_CLASSES:
             return np.zeros(answers.shape[1])
@@ -174,13 +183,13 @@ def is_causal(inputs: Steps, due: np.ndarray, targets: np.ndarray) -> bool:
         now, before = values[at].astype(np.float64), values[at - 1].astype(np.float64)
         with np.errstate(all="ignore"):
             forms = np.hstack([_comparisons(*form) for form in (now, now - before, now / before)])
-        is_varied = paired.var(0) * len(paired) > 6  # or chance could match it
+        is_varied = paired.var(0) * len(paired) > 6  # a near-constant one could match by chance
         # A target that says whether an input is above some level never orders a pair against it.
         orders = forms * (forms.min(0) < 0), paired * (paired.min(0) < 0)
         agreement = abs(np.einsum("ni,nj->ij", *orders)) / abs(paired).sum(0).clip(1)
         return np.maximum(_correlations(forms, paired), agreement).max(0) * is_varied
 
-    least = np.maximum(0.99, 1 - (1 - likeness(0)) / 4 + 1e-6)
+    least = np.maximum(0.99, 1 - (1 - similarity(0)) / 4 + 1e-6)
     # The longest lag would leave one place, where a reversed sequence has a later input too.
     lags = range(1, np.clip(room.max() - 1, 2, _MOST_LAG + 1))
-    return any((likeness(lag) > least).any() for lag in lags)
+    return any((similarity(lag) > least).any() for lag in lags)

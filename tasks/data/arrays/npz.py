@@ -14,8 +14,8 @@ from dnc.tasks import _base
 _KEYS = ("inputs", "targets", "mask", "lengths")
 
 
-def _may_mark(array: np.ndarray, inputs: tuple[int, ...]) -> bool:
-    """Tells whether an array may be a mask, weights or lengths, for inputs of a shape."""
+def _may_be_misnamed(array: np.ndarray, inputs: tuple[int, ...]) -> bool:
+    """Tells whether an array may be a mask, weights or lengths, given the inputs' shape."""
     if array.ndim == 1 and array.sum() == inputs[0]:
         return True
     is_distinct = array.ndim == 1 and len(np.unique(array)) == len(array)
@@ -26,6 +26,7 @@ def _may_mark(array: np.ndarray, inputs: tuple[int, ...]) -> bool:
 
 
 def _header(archive: zipfile.ZipFile, key: str) -> tuple[tuple[int, ...], np.dtype]:
+    """Returns an array's shape and type without reading its data."""
     with archive.open(key + ".npy") as file:
         old = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -52,15 +53,15 @@ def read(path: str, required: tuple[str, ...], ignore_others: bool) -> dict[str,
                     f"{key} in {path} holds pickled objects, which are never loaded. Save ragged "
                     "sequences padded or end to end, with an array named lengths."
                 )
-        # Each array is read, copied without its padding, and copied twice as float32.
-        needed = sum(math.prod(s) * (2.0 * dtype.itemsize + 8) for s, dtype in headers.values())
-        machine.require_memory(needed, path, "use fewer sequences, or write a Task that streams")
+        # Narrower types become float32.
+        size = sum(math.prod(shape) * max(dtype.itemsize, 4) for shape, dtype in headers.values())
+        machine.require_data(size, path, "use fewer sequences, or write a Task that streams")
         inputs = headers["inputs"][0] or (1,)
         with np.load(path, allow_pickle=False) as arrays:
             for name, (shape, dtype) in every.items():
                 is_small = dtype.kind in "biuf" and 0 < math.prod(shape) <= math.prod(inputs[:2])
                 is_other = is_small and name not in _KEYS and not ignore_others
-                if is_other and _may_mark(arrays[name], inputs):
+                if is_other and _may_be_misnamed(arrays[name], inputs):
                     raise SettingError(
                         f"The file has an array named {literal(name)}, which may be a mask, "
                         "weights or lengths. To use it, name it mask or lengths; or else set "

@@ -1,4 +1,4 @@
-"""Cutting off the padding that a user marks, and refusing what looks like any other."""
+"""Removing the padding that a user marks, and refusing inputs that look padded without that."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _FROM_EDGE = {"left": np.s_[:, :], "right": np.s_[:, ::-1]}
 _USUAL_FILLERS = (0.0, -1.0, -99.0, -100.0, -999.0, -9999.0)
 
 
-def checked_value(padding: str | None, pad_value: Any) -> float | None:
+def check_pad_value(padding: str | None, pad_value: Any) -> float | None:
     """Returns `pad_value` as a float, having checked both settings."""
     checks.choice("padding", "right" if padding is None else padding, (*_FROM_EDGE, "none"))
     if not isinstance(pad_value, int | float | np.number | None) or (
@@ -29,19 +29,20 @@ def _holds_only(steps: np.ndarray, value: Any) -> np.ndarray:
     return ((steps == value) | (np.isnan(steps) & np.isnan(value))).all(-1)
 
 
-def _runs(flags: np.ndarray) -> np.ndarray:
+def _leading_count(flags: np.ndarray) -> np.ndarray:
     """Returns how many flags are set at the start of each row."""
     return np.logical_and.accumulate(flags, 1).sum(1)
 
 
 def _is_filled(array: np.ndarray, counts: np.ndarray) -> bool:
-    """Tells whether so many first steps of each sequence are all alike. A lone one is one value."""
+    """Tells whether the first `counts` steps of all sequences are equal, as padding would be."""
     steps = array[np.arange(array.shape[1]) < counts[:, None]]
+    # A single step has nothing to equal, so its channels must equal each other.
     return bool(_holds_only(steps, steps[:1] if len(steps) > 1 else steps[:, :1]).all())
 
 
 def _check_side(array: np.ndarray, counts: np.ndarray, side: str) -> None:
-    """Refuses to cut so many steps off one side, if only those on the other are all alike."""
+    """Refuses to cut `counts` steps off one side, if only the other side looks like padding."""
     filled = [edge for edge, view in _FROM_EDGE.items() if _is_filled(array[view], counts)]
     if filled and side not in filled:
         raise SettingError(
@@ -50,10 +51,10 @@ def _check_side(array: np.ndarray, counts: np.ndarray, side: str) -> None:
         )
 
 
-def _filler(array: np.ndarray, fillers: tuple[float, ...]) -> np.ndarray | None:
-    """Returns a first step that looks like padding.
+def _unmarked_filler(array: np.ndarray, fillers: tuple[float, ...]) -> np.ndarray | None:
+    """Returns a step that looks like padding at the start of the sequences, or None.
 
-    It is one of `fillers`, or it begins many sequences, in uneven runs, and is rare elsewhere.
+    It is one of `fillers`, or it starts many sequences in uneven runs, and is rare elsewhere.
     """
     for value in fillers:
         filled = _holds_only(array, value)
@@ -62,13 +63,13 @@ def _filler(array: np.ndarray, fillers: tuple[float, ...]) -> np.ndarray | None:
     array = array[_base.spread(len(array), 1000)]
     _, firsts, counts = np.unique(np.nan_to_num(array[:, 0]), True, False, True, axis=0)
     filled = _holds_only(array, step := array[firsts[counts.argmax()], 0])
-    runs = _runs(filled) * ~filled.all(1)
+    runs = _leading_count(filled) * ~filled.all(1)
     long, elsewhere = runs[runs > 1], filled.sum() - runs.sum()
     is_common = len(long) > max(2, len(array) / 50) and long.sum() >= max(10, 5 * elsewhere)
     return step if is_common and np.ptp(runs) else None
 
 
-def laid_out(
+def strip(
     arrays: dict[str, Any],
     padding: str | None,
     pad_value: float | None,
@@ -79,8 +80,10 @@ def laid_out(
 
     Args:
         arrays: The inputs, and perhaps lengths and a mask.
+        padding: The side that the user says is padded.
+        pad_value: What the user says that the padding holds.
         known: The encoding of training, whose padding is the default.
-        end_matters: Whether padding after the data would be read.
+        end_matters: Whether the model would read padding that follows the data.
     """
     for array in arrays.values():
         check_index(array, arrays["inputs"])
@@ -95,9 +98,9 @@ def laid_out(
     counts, is_marked = time - layout.lengths, lengths is not None or value is not None
     before = np.zeros_like(counts)  # the steps before each sequence's first target
     if has_mask := not is_marked and shape_of(mask)[:2] == array.shape[:2]:
-        before = _runs(layout.steps("mask", mask).values[:, 0].reshape(-1, time) == 0)
+        before = _leading_count(layout.steps("mask", mask).values[:, 0].reshape(-1, time) == 0)
     if lengths is None and value is not None:
-        counts = _runs(_holds_only(array, value)[_FROM_EDGE[side or "right"]])
+        counts = _leading_count(_holds_only(array, value)[_FROM_EDGE[side or "right"]])
         if counts.max() == time:
             raise SettingError(f"inputs[{counts.argmax()}] holds nothing but @pad_value={value:g}.")
     elif has_mask and side == "left":
@@ -109,8 +112,9 @@ def laid_out(
         counts, is_marked = before.clip(max=time - 1), True
     layout.cut(time - counts)
     fillers = known.fillers if known and not is_marked else ()
-    # A run's own data is not in doubt, unless it comes without the mask that marked its padding.
-    if side == "none" or (known and known.is_of(layout.inputs) and not (fillers and end_matters)):
+    # A run's own data needs no check, unless it comes without the mask that marked its padding.
+    is_own = known and side != "none" and known.checksum == layout.inputs.checksum
+    if side == "none" or (is_own and not (fillers and end_matters)):
         return layout
 
     if lengths is not None and padding != "right":
@@ -120,7 +124,7 @@ def laid_out(
     if counts.any() and (side or lengths is not None):
         return layout
     for edge in ["left", "right"] if end_matters and not counts.any() else ["left"]:
-        if (step := _filler(array[_FROM_EDGE[edge]], fillers)) is not None:
+        if (step := _unmarked_filler(array[_FROM_EDGE[edge]], fillers)) is not None:
             mark = f"@pad_value={step[0]:g}" if _holds_only(step, step[0]) else "lengths"
             raise SettingError(
                 f"inputs looks padded on the {edge}, which nothing marks. Give @padding={edge} and "
@@ -134,7 +138,10 @@ def laid_out(
     return layout
 
 
-def fillers_of(data: Steps) -> tuple[float, ...]:
+def unused_fillers(data: Steps) -> tuple[float, ...]:
     """Returns the usual fillers that no step holds, if the sequences would need padding."""
     unseen = (value for value in _USUAL_FILLERS if not _holds_only(data.values, value).any())
     return tuple(unseen) if np.ptp(data.lengths) else ()
+
+
+checked_value, laid_out = check_pad_value, strip

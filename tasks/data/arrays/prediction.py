@@ -29,7 +29,7 @@ def predict(
     counted = targets.counted_by(arrays.get("targets"), arrays.get("mask"))
     marks_steps = counted.ndim > encoding.per_sequence
     reads_end = encoding.per_sequence or model.reads_ahead
-    layout = padding.laid_out(arrays, side, pad_value, encoding, reads_end and not marks_steps)
+    layout = padding.strip(arrays, side, pad_value, encoding, reads_end and not marks_steps)
     used = np.ones(layout.lengths.sum(), bool)
     if reads_end and marks_steps:  # as in training, a sequence ends at its last target
         used = layout.inputs.up_to_last(layout.steps("mask", counted).values[:, 0])

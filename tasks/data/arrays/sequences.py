@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import zlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ _HELD_OUT_BATCH = 64
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """The steps of all sequences, end to end, under the name by which the user knows them."""
+    """The steps of all sequences, end to end, with the array's name for error messages."""
 
     name: str
     values: np.ndarray  # [steps, channels]
@@ -32,6 +33,11 @@ class Steps:
     @property
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def checksum(self) -> int:
+        with np.errstate(over="ignore"):
+            return zlib.crc32(np.ascontiguousarray(self.values, np.float32).data)
 
     def any_in_each(self, flags: np.ndarray) -> np.ndarray:
         """Tells for each sequence whether any of its steps has a flag."""
@@ -65,7 +71,7 @@ class Steps:
         if self.hidden is not None:
             self.refuse(
                 self.hidden & used,
-                "it is under a NumPy mask, and so is no data. Fill it in with .filled(value) or, "
+                "it is under a NumPy mask, and so is missing. Fill it in with .filled(value) or, "
                 "for a target, give its step a 0 in `mask`",
             )
         with np.errstate(over="ignore"):
@@ -74,8 +80,8 @@ class Steps:
         return values
 
 
-def _plain(value: Any) -> Any:
-    """Returns a pandas object as NumPy's."""
+def _from_pandas(value: Any) -> Any:
+    """Returns a pandas object as an array, or as a list if its items are sequences."""
     value = value.to_numpy() if hasattr(value, "to_numpy") else value
     return list(value) if _is_list(value) and isinstance(value, np.ndarray) else value
 
@@ -83,7 +89,7 @@ def _plain(value: Any) -> Any:
 def _numeric(name: str, value: Any) -> np.ndarray:
     """Returns an array of numbers or, for targets, perhaps of text."""
     try:
-        array = np.ma.asarray(_plain(value))  # which also keeps the masks of a list's rows
+        array = np.ma.asarray(_from_pandas(value))  # np.ma also keeps the masks of a list's rows
     except ValueError:
         raise UserError(f"{name} has rows of different widths.") from None
     if array.dtype.kind in "ST":  # text, as bytes or of any length
@@ -101,7 +107,7 @@ def _numeric(name: str, value: Any) -> np.ndarray:
 
 
 def check_index(value: Any, inputs: Any) -> None:
-    """Refuses pandas objects whose rows their labels would pair otherwise than their order does."""
+    """Refuses pandas objects whose indexes would pair their rows differently than by position."""
     if isinstance(value, list) and isinstance(inputs, list):
         for pair in zip(value, inputs, strict=False):
             check_index(*pair)
@@ -139,13 +145,14 @@ def _from_list(name: str, value: Any) -> Steps:
 
 
 def _is_list(value: Any) -> bool:
+    """Tells whether a value is a list of sequences, as opposed to one array of numbers."""
     boxed = isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1
     return (boxed or isinstance(value, list | tuple)) and len(value) > 0 and np.ndim(value[0]) > 0
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """Returns an array's shape, in which the length of ragged rows is -1."""
-    value = _plain(value)
+    value = _from_pandas(value)
     is_ragged = _is_list(value) and len(set(map(operator.length_hint, value))) > 1
     return (len(value), -1) if is_ragged else np.shape(value)
 
@@ -157,15 +164,16 @@ class Layout:
     [steps, channels] with `lengths`. One channel needs no axis of its own.
 
     Attributes:
-        leading: The shape without channels, unless they are a list.
+        leading: The inputs' shape without the channels, or () if they came as a list.
         padded: The inputs as [sequences, time, channels], or empty if they are not all as long.
         columns: The channels' names, if the steps are the rows of DataFrames.
-        inputs: The steps that are left by `cut`; and `lengths`, those of each sequence.
+        inputs: The steps, without the padding that `cut` has removed.
+        lengths: The number of those steps in each sequence.
     """
 
     def __init__(self, inputs: Any, lengths: Any, padding: str | None, value: float | None) -> None:
         self.padding, self.pad_value = padding, value
-        names, inputs = getattr(inputs, "columns", ()), _plain(inputs)
+        names, inputs = getattr(inputs, "columns", ()), _from_pandas(inputs)
         self.leading: tuple[int, ...] = ()
         if _is_list(inputs):
             names = getattr(inputs[0], "columns", ())
@@ -200,7 +208,7 @@ class Layout:
         return Steps.of("inputs", array, lengths)
 
     def cut(self, lengths: np.ndarray) -> None:
-        """Leaves each of the padded sequences so many steps."""
+        """Removes the padding, so that the sequences have these lengths."""
         live = np.arange(self.padded.shape[1]) < lengths[:, None]
         self._live = (live[:, ::-1] if self.padding == "left" else live).ravel()
         self.inputs, self.lengths = self._whole.only(self._live), lengths
@@ -218,11 +226,13 @@ class Layout:
         leading = self.leading or (self.padded.shape[:2] if self.padded.size else ())
         follows_inputs = bool(leading) and shape[: len(leading)] == leading
         fills_steps = len(shape) > 1 and (self.lengths == shape[1]).all()
-        # A step more or less is likelier a slip than a horizon, and is left to be refused.
+        # One step more or less is likelier a mistake than a horizon, so `steps` must refuse it.
         widths = *leading[1:], self.lengths.max()
-        is_slip = len(shape) == 3 and shape[1] > 1 and any(abs(shape[1] - n) <= 1 for n in widths)
+        is_off_by_one = (
+            len(shape) == 3 and shape[1] > 1 and any(abs(shape[1] - n) <= 1 for n in widths)
+        )
         return shape[1:] == expected or not (
-            follows_inputs or fills_steps or is_slip or len(shape) > 3
+            follows_inputs or fills_steps or is_off_by_one or len(shape) > 3
         )
 
     def one_each(self, name: str, value: Any) -> Steps:
@@ -237,7 +247,7 @@ class Layout:
 
     def steps(self, name: str, value: Any) -> Steps:
         """Returns an array that has an entry for each step of the inputs."""
-        value = _plain(value)
+        value = _from_pandas(value)
         if not self.leading and (_is_list(value) or np.ndim(value) > 1) and len(value):
             steps = _from_list(name, value)
             if len(steps.lengths) != len(self.lengths):
@@ -273,6 +283,5 @@ class Layout:
 
 
 def by_length(chosen: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
-    """Returns the chosen sequences in batches of like length."""
-    chosen = chosen[np.argsort(lengths[chosen], stable=True)]
-    return np.split(chosen, range(_HELD_OUT_BATCH, len(chosen), _HELD_OUT_BATCH))
+    """Returns the chosen sequences in batches of similar length."""
+    return _base.batched(chosen[np.argsort(lengths[chosen], stable=True)], _HELD_OUT_BATCH)

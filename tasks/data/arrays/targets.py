@@ -12,33 +12,34 @@ import numpy as np
 
 from dnc._util.checks import SettingError, UserError, literal
 from dnc.tasks import _base
-from dnc.tasks.data.arrays import sequences as _sequences
 from dnc.tasks.data.arrays.encoding import Encoding
+from dnc.tasks.data.arrays.sequences import Layout, Steps, shape_of
 
 MOST_CLASSES = 2**20
 IGNORED_LABEL = -100  # as in PyTorch
-_MOST_COMMON_SHARE = 0.75  # of sequences that one constant answer may get right
+_MOST_COMMON_SHARE = 0.75  # if a constant answer gets more sequences right, the others are rare
 
 
 class Targets:
     """All targets, end to end.
 
     Attributes:
-        weights: Each one's weight in the loss, from the mask.
-        shape: The shape of one, and `dtype` its type, as it was given.
-        kind: What `take_as` took them as; and `names`, each class's label, if they were text.
+        weights: Each target's weight in the loss, from the mask.
+        shape: The shape of one target, as it was given.
+        kind: "binary", "class" or "real", once `convert` has been called.
+        names: Each class's label, if the labels were text.
     """
 
     names: tuple[str, ...] | None = None
 
-    def __init__(self, layout: _sequences.Layout, given: Any, mask: Any, per_sequence: bool):
+    def __init__(self, layout: Layout, given: Any, mask: Any, per_sequence: bool):
         read = layout.one_each if per_sequence else layout.steps
         self.steps, self.per_sequence = read("targets", given), per_sequence
         self.shape, self.dtype = self.steps.shape, self.steps.values.dtype
         self.weights = np.ones(len(self.steps.values), np.float32)
         if mask is None:
             return
-        if per_sequence and _sequences.shape_of(mask) != layout.lengths.shape:
+        if per_sequence and shape_of(mask) != layout.lengths.shape:
             raise UserError(
                 "With one target for each sequence, mask needs one weight for each. To mark "
                 "padding, give lengths, such as mask.sum(1)."
@@ -53,8 +54,8 @@ class Targets:
     def counted(self) -> np.ndarray:
         return self.weights > 0
 
-    def _labels(self, known: Encoding | None) -> _sequences.Steps:
-        """Returns class targets as one number each, which means what it did in an earlier run."""
+    def _labels(self, known: Encoding | None) -> Steps:
+        """Returns class targets as one number each, numbered as in the `known` encoding."""
         steps, counted, names = self.steps, self.counted, known.class_names if known else None
         values, is_text, width = steps.values, self.dtype.kind == "U", steps.values.shape[1]
         if known and is_text != bool(names):
@@ -73,9 +74,9 @@ class Targets:
         bits, rule = steps.floats(counted[:, None]), "class targets are a label or a one-hot vector"
         steps.refuse((bits != 0) & (bits != 1), rule)
         steps.refuse(((bits.sum(1) != 1) & counted)[:, None], rule + " with a single 1")
-        return _sequences.Steps("targets", bits.argmax(1)[:, None], steps.lengths)
+        return Steps("targets", bits.argmax(1)[:, None], steps.lengths)
 
-    def take_as(self, kind: str, classes: int, known: Encoding | None) -> None:
+    def convert(self, kind: str, classes: int, known: Encoding | None) -> None:
         """Checks the targets, and makes them float64, with zeros where they do not count."""
         if self.dtype.kind == "U" and (kind != "class" or self.steps.values.shape[1] != 1):
             raise UserError("targets holds text, which can only be one class label each.")
@@ -114,7 +115,7 @@ class Targets:
         return differs & (1 - differs[scored].mean() > _MOST_COMMON_SHARE)
 
     def classes(self, is_rare: np.ndarray) -> np.ndarray:
-        """Returns each pair of a sequence and a class that it has. Bits are rare or common."""
+        """Returns each (sequence, class) that occurs. Several bits count as rare or common."""
         sequences = np.repeat(np.arange(len(self.steps.lengths)), self.steps.lengths)
         is_label = self.kind != "real" and self.steps.values.shape[1] == 1
         labels = self.steps.values[:, 0].astype(np.int64) if is_label else is_rare[sequences]
@@ -147,7 +148,7 @@ def _stated_weights(text: str, names: tuple[str, ...]) -> np.ndarray:
     return weights
 
 
-def are_labels_with_gaps(values: np.ndarray) -> bool:
+def has_ignored_labels(values: np.ndarray) -> bool:
     """Tells whether values are whole numbers from 0, with -100 for some that do not count."""
     if values.dtype.kind not in "if" or not (gaps := values == IGNORED_LABEL).any():
         return False
@@ -156,15 +157,15 @@ def are_labels_with_gaps(values: np.ndarray) -> bool:
 
 def counted_by(targets: Any, mask: Any) -> np.ndarray:
     """Returns which targets of one array count, by a mask or labels of -100; or True if all do."""
-    if -1 in _sequences.shape_of(given := targets if mask is None else mask):
+    if -1 in shape_of(given := targets if mask is None else mask):
         return np.array(True)
     values = np.asarray(given)
     if mask is None:
-        return values != IGNORED_LABEL if are_labels_with_gaps(values) else np.array(True)
+        return values != IGNORED_LABEL if has_ignored_labels(values) else np.array(True)
     return np.array(True) if (values != 0).all() else values != 0
 
 
-def as_text(class_weights: Any) -> str | None:
+def weights_as_text(class_weights: Any) -> str | None:
     """Returns weights as a flag gives them, from text, a mapping, or a weight for each class."""
     if class_weights is None or isinstance(class_weights, str):
         return class_weights
@@ -182,7 +183,7 @@ def _label(key: Any) -> str:
 
 
 def tally_classes(batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
-    """Counts the labels of each class, and those that are got right. Each bit is two classes."""
+    """Counts each class's labels, and the correct predictions. Each bit is two classes."""
     labels, outputs = batch.targets[batch.mask > 0].astype(np.int64), outputs[batch.mask > 0]
     is_right = labels == (outputs.argmax(1) if labels.ndim == 1 else outputs > 0)
     if labels.ndim > 1:
@@ -195,6 +196,6 @@ def tally_classes(batch: _base.Batch, outputs: np.ndarray) -> dict[str, float]:
 
 
 def balanced_accuracy(totals: Mapping[str, float]) -> float:
-    """Returns the mean, over the classes that were tallied, of the share got right."""
+    """Returns the mean, over the classes that were tallied, of the share predicted correctly."""
     due = [name for name in totals if name.startswith("due ")]
     return statistics.fmean(totals.get(n.replace("due", "right"), 0) / totals[n] for n in due)

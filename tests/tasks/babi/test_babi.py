@@ -12,7 +12,7 @@ from helpers import SHIPPED, TINY_FLAGS, short
 import dnc
 from dnc._evaluation import evaluation
 from dnc.tasks import Babi
-from dnc.tasks.babi import stories as _stories
+from dnc.tasks.babi import typed
 
 STORIES = """1 Ada ran to the mill.
 2 Where is Ada? \tmill\t1
@@ -343,7 +343,7 @@ def test_each_numbered_story_starts_from_an_empty_memory(cli):
 
 
 @pytest.mark.parametrize(
-    "typed, plain",
+    "text, plain",
     [
         ("Mary went to the garden\nwhere is Mary?", "Mary went to the garden. Where is Mary?"),
         (
@@ -356,7 +356,7 @@ def test_each_numbered_story_starts_from_an_empty_memory(cli):
         ("1 Who left?   Mary   1\n2 Who?", "Who left? Who?"),
     ],
 )
-def test_a_story_as_people_type_it(typed, plain):
+def test_a_story_as_people_type_it(text, plain):
     task = dnc.load(SHIPPED / "dnc_babi.npz").task
-    (story,) = _stories.apart(typed)
+    (story,) = typed.split_stories(text)
     assert task.encode(story)[0] == task.encode(plain)[0]

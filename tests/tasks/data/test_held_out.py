@@ -428,7 +428,7 @@ def test_no_cut_of_a_text_moves_back():
     ids=["shifted", "shortened", "wrapped", "corrected"],
 )
 def test_an_edited_text_is_scored_on_its_test_alone(edit, most_marks, monkeypatch):
-    monkeypatch.setattr(held_out, "_MOST_MARKS", most_marks)
+    monkeypatch.setattr(held_out, "_MOST_FINGERPRINTS", most_marks)
     task = text(BOOK)
     text(edit(BOOK))
     test, validation = ("".join(read(changed(task), s).split()) for s in ("test", "validation"))
