@@ -97,7 +97,7 @@ def score(
     options["split"] = options["split"] or task.default_split()
     swept = {length: _at_length(task, length) for length in lengths}
     if pictures:  # before scoring, since it may be refused
-        pictures.of_run(run, next(task.scored(options["split"], 8, options["seed"])))
+        pictures.of_run(model, task, next(task.scored(options["split"], 8, options["seed"])))
 
     def scores(each: Adapted) -> dict[str, Any]:
         return evaluation.evaluate(run.config, run.params, each.task, **options)

@@ -162,7 +162,7 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
 
 def _answer(request: Request, model: Trained, pictures: Pictures | None) -> Reply:
     """Has the task answer a story or a question."""
-    task, plot = model.run.task, pictures._plot if pictures else None
+    task, plot = model.run.task, pictures.plot if pictures else None
     if request.story is not None:
         reader = offered(task, AnswersStories, "story")
         return reader.answer_story(model, actions.story_text(request.story), plot)
@@ -198,7 +198,7 @@ def _perform(request: Request, given: command.Settings) -> Reply:
         reply = actions.score(model, lengths, stored, pictures, **options)
     if not pictures:
         return reply
-    pictures._figures |= reply.figures
+    pictures.figures |= reply.figures
     return reply._replace(text=f"{reply.text}\n{pictures.write()}")
 
 

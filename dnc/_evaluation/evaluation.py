@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from dnc import losses
-from dnc._checkpoints import history
 from dnc._evaluation.scorer import Scorer, Scores
 from dnc._models import MemoryConfig
 from dnc._models.base import ModelConfig, Params
@@ -20,9 +19,9 @@ from dnc._objective.packing import Packing, round_up
 from dnc._objective.runner import Runner
 from dnc._runtime import arguments, backends, devices, encoding
 from dnc._util import checks, trees
-from dnc.tasks import Batch, Table, Task, _base
-from dnc.tasks._adapter import Adapted
-from dnc.tasks.data.arrays.encoding import Encoding
+from dnc.tasks import Batch, Task, _base
+from dnc.tasks._adapter import Adapted, adapt
+from dnc.tasks.data import history
 
 
 def fitted(config: ModelConfig, task: Task) -> Adapted:
@@ -31,9 +30,8 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
         raise checks.UserError(
             f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
         )
-    adapted = Adapted(task)
-    are_numbers = isinstance(adapted.encoding, Encoding) and not adapted.encoding.num_tokens
-    if encoding.takes_tokens(config) and (are_numbers or isinstance(task, Table)):
+    adapted = adapt(task)
+    if encoding.takes_tokens(config) and adapted.has_real_inputs:
         raise checks.SettingError(
             "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
             "for arrays of ids, set @input_kind=token."
@@ -54,7 +52,7 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
     if adapted.causal:
         causality.refuse_reading_ahead(config, adapted)
     twin = adapted.as_tokens() if encoding.takes_tokens(config) else None
-    return adapted if twin is None else Adapted(twin)
+    return adapted if twin is None else adapt(twin)
 
 
 def evaluate(

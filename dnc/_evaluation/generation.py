@@ -14,7 +14,8 @@ from dnc._models.baselines import transformer
 from dnc._objective import footprint
 from dnc._runtime import encoding, running
 from dnc._util import checks
-from dnc.tasks import Text
+from dnc.tasks import _adapter
+from dnc.tasks._capabilities import Generates
 
 MOST_CHARACTERS = 1_000_000
 
@@ -38,8 +39,7 @@ def generate(
         seed: Which characters are drawn.
         kernel: As for `dnc.apply`.
     """
-    if not isinstance(task := run.task, Text):
-        raise checks.SettingError("@generate needs a model trained with @task=text.")
+    task: Generates = _adapter.offered(run.task, Generates, "generate")
     given = types.SimpleNamespace(num_characters=num_characters, temperature=temperature, seed=seed)
     checks.integers(given, "num_characters", most=MOST_CHARACTERS)
     checks.integers(given, "seed", least=0)
@@ -63,11 +63,8 @@ def generate(
 
         return jax.lax.scan(one, read(params, None, tokens), keys)
 
-    arguments = run.params, tokens, jax.random.split(jax.random.key(seed), given.num_characters)
-    compiled = jax.jit(write)
-    footprint.require(
-        footprint.of(compiled, *arguments), "Writing", footprint.advice(run.config, None)
-    )
-    (state, _), written = compiled(*arguments)
-    transformer.refuse_overflow(state)  # that of a composite's part
-    return "".join(task.vocabulary[token] for token in np.asarray(written))
+    keys = jax.random.split(jax.random.key(seed), given.num_characters)
+    check = footprint.Check("Writing", footprint.advice(config, "the prompt's length"))
+    (state, _), written = check.call(jax.jit(write), run.params, tokens, keys)
+    transformer.refuse_overflow(state)  # a composite's parts are not given room above
+    return task.decode(np.asarray(written))

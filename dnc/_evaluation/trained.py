@@ -1,21 +1,42 @@
 """A trained model, in the form that a task's capabilities run it."""
 
 import dataclasses
-from typing import Self
+import functools
+import re
+from typing import Any, Self
 
+import jax
 import numpy as np
 
 from dnc._checkpoints.run import Run
-from dnc._evaluation import evaluation, prediction
-from dnc._models import MemoryConfig
-from dnc._objective import causality
-from dnc._runtime import encoding, running
-from dnc.tasks import Batch, Task
+from dnc._evaluation import evaluation
+from dnc._evaluation.splitting import Splitter
+from dnc._models import MemoryConfig, SAMConfig
+from dnc._models.base import ModelConfig, Params
+from dnc._models.baselines import transformer
+from dnc._objective import causality, footprint, runner
+from dnc._objective.feedback import Fields, fields_of
+from dnc._objective.packing import round_up
+from dnc._runtime import backends, encoding, equations, running
+from dnc._runtime.scan import Sequences
+from dnc._util import machine, trees
+from dnc.tasks import Batch, Task, _base
+from dnc.tasks._adapter import adapt
+
+
+def _jitted_outputs(config: ModelConfig, kernel: str, platform: str) -> Any:
+    def outputs(params: Params, batch: Sequences) -> jax.Array:
+        return runner.Runner(config, kernel, platform, batch.inputs.shape[:2])(params, batch)
+
+    return jax.jit(outputs)
+
+
+_cached_outputs = functools.lru_cache(maxsize=16)(_jitted_outputs)
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """Implements `dnc.tasks._capabilities.Model` for a run.
+    """Implements `dnc.tasks._capabilities.Model` for a run, and refuses what does not fit.
 
     Attributes:
         keep_slots: Whether the user has fixed the number of memory slots.
@@ -41,13 +62,56 @@ class Trained:
         config = dataclasses.replace(self.run.config, memory_size=slots)  # type: ignore[call-arg]
         return dataclasses.replace(self, run=dataclasses.replace(self.run, config=config))
 
+    @property
+    def _check(self) -> footprint.Check:
+        advice = footprint.advice(self.run.config, "the sequences' length")
+        return footprint.Check("Predicting", advice)
+
+    @functools.cached_property
+    def _outputs(self) -> Splitter:
+        config = self.run.config
+        make = _cached_outputs if equations.is_stock(config) else _jitted_outputs
+        return Splitter(make(config, self.kernel, backends.platform(self.run.params)), self._check)
+
     def outputs(self, inputs: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
-        lengths = np.full(len(inputs), inputs.shape[1]) if lengths is None else lengths
-        return prediction.outputs(self.run, self.kernel, np.asarray(inputs), lengths)
+        count, time = inputs.shape[:2]
+        padding = [(0, 0), (0, round_up(time) - time), (0, 0)]  # so that few shapes are compiled
+        batch = Sequences(
+            np.pad(inputs, padding[: inputs.ndim]),  # type: ignore[arg-type]
+            lengths=np.full(count, time if lengths is None else lengths, np.int32),  # type: ignore[arg-type]
+        )
+        return self._outputs(self.run.params, batch)[:, :time]
 
     def play(self, task: Task, batch: Batch) -> Batch:
-        return evaluation.play(self.run.config, self.run.params, task, batch, kernel=self.kernel)
+        if not (adapted := adapt(task)).feedback_steps:
+            return batch
+
+        def played(params: Params, fields: Fields) -> Fields:
+            given = _base.unchecked(type(batch), fields)
+            result = evaluation.play(self.run.config, params, adapted, given, kernel=self.kernel)
+            return fields_of(result)
+
+        fields = Splitter(jax.jit(played), self._check)(self.run.params, fields_of(batch))
+        return _base.unchecked(type(batch), fields)
 
     def trace(self, inputs: np.ndarray) -> running.History:
-        inputs = encoding.for_model(self.run.config, inputs[None])[0]
-        return running.trace(self.run.config, self.run.params, inputs)
+        config, steps = self.run.config, len(inputs)
+        if isinstance(config, SAMConfig) and equations.is_stock(config):  # it uses a slot a step
+            config = runner.with_at_most(config, steps)
+
+        def history_of(params: Params, inputs: jax.Array) -> running.History:
+            return running.trace(config, params, encoding.for_model(config, inputs[None])[0])
+
+        advice = footprint.advice(config, adapt(self.run.task).length_flag)  # type: ignore[arg-type]
+        check = footprint.Check(f"Drawing {steps:,} steps", f"{advice}, or drop @plots")
+        history = check.call(jax.jit(history_of), self.run.params, inputs)
+        transformer.refuse_overflow(history.state)
+        # Figures are made of float64, and show the links and the contents at one step only.
+        parts = trees.named_leaves(history)
+        drawn = sum(
+            part.size for name, part in parts.items() if not re.search("link|memory$", name)
+        )
+        if isinstance(config, SAMConfig):  # its weights are drawn over all slots
+            drawn += steps * config.memory_size * (1 + config.num_read_heads)
+        machine.require_data(8 * (drawn + steps * config.input_size), check.what, check.advice)
+        return history

@@ -79,12 +79,12 @@ class Packing:
             return np.broadcast_to(array[:, None, None], (*steps, 1))
         return array.reshape(*steps, field.channels)
 
-    def pack(self, batch: Batch, rows: int, time: int) -> np.ndarray:
-        """Returns the fields side by side, cut or padded with zeros to [rows, time, channels]."""
-        count, steps = len(batch.mask), min(time, batch.mask.shape[1])
+    def pack(self, batch: Batch, time: int) -> np.ndarray:
+        """Returns the fields side by side, cut or padded with zeros to [batch, time, channels]."""
+        steps = min(time, batch.mask.shape[1])
         parts = [self._channels_of(batch, field)[:, :steps] for field in self._fields]
-        packed = np.zeros((rows, time, self.channels), np.float32)
-        np.concatenate(parts, 2, out=packed[:count, :steps], casting="unsafe")
+        packed = np.zeros((len(batch.mask), time, self.channels), np.float32)
+        np.concatenate(parts, 2, out=packed[:, :steps], casting="unsafe")
         return packed
 
     def unpack(self, packed: Array) -> Batch:
@@ -99,12 +99,12 @@ class Packing:
             start += field.channels
         return _base.unchecked(self._class, fields)
 
-    def as_played(self, batch: Batch, played: Mapping[str, Array]) -> Batch:
+    def as_played(self, batch: Batch, played: Mapping[str, np.ndarray]) -> Batch:
         """Returns a batch with the values that feedback gave its packed and padded form."""
         fields = {}
         for field in self._fields:
             array = np.array(getattr(batch, field.name))
-            new = np.asarray(played[field.name])[: len(array)]
+            new = played[field.name]
             if field.shape is not None:
                 new = new[:, : array.shape[1]]
             array = array.astype(np.result_type(array, new))

@@ -14,7 +14,6 @@ from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
-from dnc.tasks.data.arrays.encoding import Encoding
 
 _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
@@ -97,7 +96,7 @@ class Feed:
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
         self.packing = Packing(batch, task.target_kind, extras)
-        self.packing.pack(batch, 16, 1)  # refuses an added field of the wrong shape
+        self.packing.pack(batch, 1)  # refuses an added field of the wrong shape
         self.gives_tokens = _base.are_tokens(batch.inputs)
         inputs = 1 if self.gives_tokens else task.input_size
         channels = max(self.packing.channels, inputs + task.output_size + 1)
@@ -169,7 +168,7 @@ class Feed:
         batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
         lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
         time = self.time(lengths.max())
-        parts = [self.packing.pack(batch, len(batch.mask), time) for batch in batches]
+        parts = [self.packing.pack(batch, time) for batch in batches]
         if len(parts) == 1:
             return parts[0], lengths
         order = rng.permutation(count)  # or each review would fill batches of its own
@@ -207,7 +206,7 @@ class Feed:
                 f"{self.stages[stage].name} gave {lengths.max():,} steps, more than were foreseen. "
                 "For @chunk_length, give it a method longest_length."
             )
-        packed = self.packing.pack(batch, self.batch_size, time)
+        packed = self.packing.pack(batch, time)
         # Every step of a chunk is run, and padding may hold anything.
         packed[np.arange(time) >= lengths[:, None], : self.packing.input_channels] = 0
         return np.split(packed, self.chunks, 1)
@@ -243,7 +242,7 @@ def _check_values(task: Adapted, batch: Batch, bound: float) -> None:
     targets = batch.targets[batch.mask != 0].astype(float)
     if task.target_kind == "real":
         bad, rule = abs(targets) > bound, f"outputs are clipped at {bound}; set clip_value to 0"
-        if isinstance(task.encoding, Encoding):
+        if task.encoding:
             rule += ". That value is standardised, with the scales of the data first trained on"
     elif task.target_kind == "class":
         classes = _base.classes(task.output_size, batch.targets.shape)

@@ -12,15 +12,14 @@ from dnc import losses
 from dnc._checkpoints import checkpoint
 from dnc._evaluation import evaluation
 from dnc._models import MemoryConfig, ModelConfig, NetworkConfig
-from dnc._objective import footprint
 from dnc._objective.feedback import Feedback
-from dnc._objective.footprint import Footprint
 from dnc._objective.objective import Objective
 from dnc._objective.runner import Runner
 from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import devices, encoding, shapes
 from dnc._training import callbacks, hosts
 from dnc._training.batches import Feed
+from dnc._training.budget import Budget
 from dnc._training.optimizers import optimizers
 from dnc._training.placement import Placement, place
 from dnc._training.schedule import Schedule
@@ -38,7 +37,6 @@ class Plan(NamedTuple):
     Attributes:
         own: What a checkpoint records of the user's optimizer and loss.
         lines: What to say before training.
-        reserved: The bytes that workers may take while the run is being scored.
     """
 
     placement: Placement
@@ -47,7 +45,7 @@ class Plan(NamedTuple):
     schedule: Schedule
     own: dict[str, Any]
     lines: list[str]
-    reserved: float
+    budget: Budget
 
 
 def make(
@@ -96,7 +94,7 @@ def make(
         objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh, feed.chunks
     )
 
-    reserved = _require_room(update, feed, placement, seeds, train)
+    budget = Budget(update, feed, placement, train, seeds)
     own: dict[str, Any] = {}
     if isinstance(chosen, optimizers.Own):
         own["optimizer"] = chosen.names
@@ -117,7 +115,7 @@ def make(
     if batches != train:
         size = f"{batches.batch_tokens} steps" if train.batch_tokens else batches.batch_size
         lines.append(f"Each worker takes batches of {size}; shrink_batch is on.")
-    return Plan(placement, feed, update, schedule, own, lines, reserved)
+    return Plan(placement, feed, update, schedule, own, lines, budget)
 
 
 def _for_each_worker(train: TrainConfig, racing: int) -> TrainConfig:
@@ -126,40 +124,6 @@ def _for_each_worker(train: TrainConfig, racing: int) -> TrainConfig:
     if train.batch_tokens:
         return dataclasses.replace(train, batch_tokens=math.ceil(train.batch_tokens / parts))
     return dataclasses.replace(train, batch_size=math.ceil(train.batch_size / parts))
-
-
-def _require_room(
-    update: Update, feed: Feed, placement: Placement, seeds: int, train: TrainConfig
-) -> float:
-    """Refuses a run that does not fit. Returns the bytes that must stay free while it is scored."""
-    config, shards = update.objective.model.config, len(placement.devices)
-    sizes = ["hidden_size"] if isinstance(config, NetworkConfig) else []
-    sizes.append("batch_tokens" if train.batch_tokens else "batch_size")
-    at_once = seeds if placement.vmapped else placement.threads
-    if at_once > 1 or (shards > 1 and not placement.accelerated):
-        sizes.append("seeds" if placement.vmapped else "workers")
-    advice = footprint.advice(config, feed.stages[-1], *sizes)
-
-    weights = footprint.size((update.shapes, update.optimizer.shapes))
-    # Each seed keeps its first, its latest and its best weights, and each shard has its own.
-    copies = 3 * seeds + (0 if placement.accelerated else 4 * (shards - 1) // jax.process_count())
-    data = 3.0 * feed.batch_bytes + 2.0 * feed.pool_bytes
-
-    def require(one: Footprint) -> None:
-        needed = Footprint((one.running + data) * at_once + copies * weights, one.compiling)
-        footprint.require(needed, "Training this model", advice, placement.local)
-
-    # The sizes may be past what can even be traced.
-    require(Footprint(0 if train.grow_memory else shapes.state_bytes(config)))
-    # Rows are added to divide a batch. A host's CPU shards share its memory, and GPUs do not.
-    sharing = 1 if placement.accelerated else shards // jax.process_count()
-    batches = {feed.largest}
-    if not feed.chunks:
-        batches.add((feed.rows(feed.longest), feed.longest))
-    one = max(update.footprint_of(sharing * math.ceil(n / shards), time) for n, time in batches)
-    programs = footprint.KEPT_BY_A_PROGRAM * len(feed.edges)
-    require(one._replace(compiling=one.compiling + programs))
-    return (one.running + data) * placement.threads if placement.threads > 1 else 0
 
 
 def _runner(

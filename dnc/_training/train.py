@@ -7,12 +7,12 @@ import os
 import threading
 import types
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import optax
 
-from dnc._checkpoints import history
 from dnc._checkpoints.run import Run, on_device
 from dnc._evaluation.scorer import Scorer, Scores
 from dnc._models import ModelConfig
@@ -25,11 +25,29 @@ from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
 from dnc._util import checks
 from dnc.losses import Loss
 from dnc.tasks import Task
-from dnc.tasks.data.dataset import DataSet
+from dnc.tasks.data import history
 
 MOST_SEEDS = 256
 Location = str | os.PathLike[str] | None
 Callbacks = Iterable[Callable[[Run], Any]] | None
+
+
+def _validation(made: plan.Plan, reserved: float) -> Callable[[Params, int, int | None], Scores]:
+    """Returns what scores parameters on at most so many validation sequences of a stage."""
+    feed, objective = made.feed, made.update.objective
+    common = feed.stages[-1], made.placement.local, feed.time, reserved
+    early = last = Scorer(objective, *common)
+    if objective.grow_memory:  # the last stage has the whole memory, as in `dnc.evaluate`
+        last = Scorer(dataclasses.replace(objective, grow_memory=False), *common)
+        last.require_room(made.update.shapes, feed.longest)
+
+    def score(params: Params, stage: int, limit: int | None) -> Scores:
+        is_last = stage == len(feed.stages) - 1
+        scorer, data = last if is_last else early, feed.validation(stage, limit)
+        scores = scorer(params, feed.stages[stage], data, "validation")
+        return scores if is_last else Scores(scores, stage=stage)
+
+    return score
 
 
 def _train(
@@ -49,29 +67,23 @@ def _train(
     given, task = task, history.informed(task, params)
     task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
-    placement, feed, update, schedule, own, lines, reserved = made
-    init = start.initializer(config, params, placement.local)
-    turns = None
-    if placement.strategy == "hogwild":
-        turns = hogwild.Turns(update, train.kernel, placement)
-        if params is None and train.num_training_iterations:
-            init = functools.partial(turns.compile_during, init, feed.largest)
+    placement, feed, update, schedule, own, lines, budget = made
+    init = functools.lru_cache(1)(start.initializer(config, params, placement.local))
     progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
     progress.say("\n".join(filter(None, lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    # The last stage is scored as `dnc.evaluate` would score it, with the whole memory.
-    whole = dataclasses.replace(update.objective, grow_memory=False)
-    early = last = Scorer(whole, feed.stages[-1], placement.local, feed.time, reserved)
-    if train.grow_memory:
-        early = Scorer(update.objective, feed.stages[-1], placement.local, feed.time, reserved)
-        last.require_room(update.shapes, 1, feed.longest)
-
-    def score(params: Params, stage: int, limit: int | None) -> Scores:
-        is_last = stage == len(feed.stages) - 1
-        scorer, data = last if is_last else early, feed.validation(stage, limit)
-        scores = scorer(params, feed.stages[stage], data, "validation")
-        return scores if is_last else Scores(scores, stage=stage)
+    strategy: hogwild.Turns | sync.Lockstep
+    if placement.strategy == "hogwild":
+        strategy = hogwild.Turns(update, train.kernel, placement)
+        with ThreadPoolExecutor(1, "dnc-compiler") as pool:  # both compile, each on its own core
+            checked = pool.submit(budget.require, strategy.trace)
+            init(train.seed)
+        reserved = checked.result()
+    else:
+        strategy = sync.Lockstep(update, feed, placement, len(paths))
+        reserved = budget.require(strategy.trace)
+    score = _validation(made, reserved)
 
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
     asked = Run(config=config, params=None, task=task, train_config=train, own=own or None)
@@ -83,8 +95,7 @@ def _train(
             settings = dataclasses.replace(train, seed=seed)
             run = dataclasses.replace(asked, train_config=settings, directory=path)
             starts.append(start.find(run, init, update.optimizer, stack))
-        if isinstance(given, DataSet):
-            given.follow(task)  # type: ignore[arg-type]
+        history.update(given, task)
         for found, label in zip(starts, labels, strict=True):
             if found.resumed:
                 unused = "" if params is None else " The starting parameters are not used."
@@ -96,10 +107,10 @@ def _train(
             monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
-            if turns:
-                hogwild.Race(turns, feed, monitors[0]).run(placement.threads, bar.update)
+            if isinstance(strategy, hogwild.Turns):
+                hogwild.Race(strategy, feed, monitors[0]).run(placement.threads, bar.update)
             else:
-                sync.Lockstep(update, feed, placement, len(paths)).run(monitors, stop, bar.update)
+                strategy.run(monitors, stop, bar.update)
     runs = [monitor.run for monitor in monitors]
     error = next((monitor.error for monitor in monitors if monitor.error), None)
     if error or caught or any(run.outcome == "interrupted" for run in runs):

@@ -1,7 +1,6 @@
 """One optimizer update, on parameters held as one flat vector."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from dnc._models.base import Params, State
-from dnc._objective import footprint
 from dnc._objective.objective import Objective
 from dnc._runtime import shapes
 from dnc._training.optimizers.optimizers import Optimizer
@@ -132,29 +130,11 @@ class Update:
         means = loss / self.mean_rows, trees.ravel(gradients) / self.mean_rows
         return jax.lax.psum(means, AXIS) if self.mesh else means, after
 
-    def footprint_of(self, rows: int, time: int) -> footprint.Footprint:
-        """Returns about how much memory an update on a batch of this shape takes, on one device."""
-        flat = jax.eval_shape(trees.ravel, self.shapes)
-        packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
-        whole = dataclasses.replace(self, mesh=None) if self.mesh else self
-        key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)
-        chunk = self._first_chunk(0, rows, jax.ShapeDtypeStruct)
-        carry = Carry(list(self.optimizer.shapes), key, step, chunk)  # type: ignore[arg-type]
-        return footprint.of(whole._traced_once, flat, carry, packed)
-
-    @functools.cached_property
-    def _traced_once(self) -> Any:
-        """The estimate and the strategy then share one trace."""
-        return jax.jit(self._update, inline=True)
-
     def __call__(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
         """Returns the change to the parameters, the next carry, and the mean loss.
 
         If anything is not finite, the loss is NaN, and neither parameters nor optimizer move.
         """
-        return self._traced_once(flat, carry, packed)
-
-    def _update(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
         gradient_of = self._gradient
         if self.mesh:
             whole, shard = PartitionSpec(), PartitionSpec(AXIS)

@@ -1,7 +1,6 @@
 """What fits in memory. The machine is made to look small, and nothing really runs out."""
 
 import dataclasses
-import functools
 import os
 import re
 import subprocess
@@ -12,22 +11,22 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from helpers import MODELS, ROOT, SHIPPED, TINY_LSTM, assert_close, normal, random_params, short
+from helpers import MODELS, ROOT, SHIPPED, TINY_LSTM, TINY_TASK, normal, random_params, short
 
 import dnc
-from dnc._evaluation import scorer
+from dnc._evaluation.splitting import Splitter
 from dnc._objective import footprint
 from dnc._runtime import shapes
-from dnc._training import plan
-from dnc._util import machine as _machine
-from dnc.tasks._adapter import Adapted
+from dnc._training import plan, sync
+from dnc._util import machine
 
 MB = 10**6
 
 
 @pytest.fixture
 def free(monkeypatch):
-    return lambda megabytes: monkeypatch.setattr(_machine, "usable_memory", lambda: megabytes * MB)
+    monkeypatch.setattr(footprint, "_compiler_holds", 1000 * MB)
+    return lambda megabytes: monkeypatch.setattr(machine, "usable_memory", lambda: megabytes * MB)
 
 
 @pytest.fixture
@@ -35,12 +34,12 @@ def plain_machine(monkeypatch):
     """It has 8 GB free and no limits, and this process holds 100 MB."""
     held = psutil.Process().memory_info()._replace(rss=100 * MB)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: held)
-    machine = psutil.virtual_memory()._replace(available=8000 * MB)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: machine)
+    memory = psutil.virtual_memory()._replace(available=8000 * MB)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(_machine, "_CGROUPS", Path())
-    monkeypatch.setattr(_machine, "_OWN_CGROUPS", Path("own"))
-    assert _machine.usable_memory() == 8000 * MB
+    monkeypatch.setattr(machine, "_CGROUPS", Path())
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", Path("own"))
+    assert machine.usable_memory() == 8000 * MB
 
 
 CONTAINERS = {
@@ -66,7 +65,7 @@ def test_a_container_has_what_it_does_not_use(name, plain_machine):
     for path, text in CONTAINERS[name].items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(f"{text}\n")
-    assert _machine.usable_memory() == 600 * MB
+    assert machine.usable_memory() == 600 * MB
 
 
 @pytest.mark.parametrize(
@@ -79,75 +78,114 @@ def test_a_container_has_what_it_does_not_use(name, plain_machine):
 )
 def test_a_job_has_what_it_asked_for(variables, left, plain_machine):
     os.environ.update(variables)
-    assert _machine.usable_memory() == left
+    assert machine.usable_memory() == left
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
 def test_a_limit_on_the_address_space(plain_machine, monkeypatch):
     limits = {psutil.RLIMIT_AS: psutil.Process().memory_info().vms + 600 * MB}
     monkeypatch.setattr(psutil.Process, "rlimit", lambda _, kind: [limits.get(kind, -1)])
-    assert _machine.usable_memory() == 600 * MB
+    assert machine.usable_memory() == 600 * MB
 
 
-@pytest.mark.parametrize("name", ["dnc", pytest.param("ntm", marks=pytest.mark.slow), "lstm"])
-def test_the_estimate_is_a_little_above_what_xla_allocates(name):
-    sizes = {"hidden_size": 256} if name == "lstm" else {"memory_size": 128}
-    config = dataclasses.replace(MODELS[name], **sizes)
-    arguments = shapes.of_params(config), jax.ShapeDtypeStruct((16, 200, 3), np.float32)
-    gradient = jax.grad(lambda *arrays: dnc.apply(config, *arrays, kernel="jax").sum())
-    figures = jax.jit(gradient).lower(*arguments).compile().memory_analysis()
-    allocated = figures.temp_size_in_bytes + figures.output_size_in_bytes
-    assert allocated < footprint.of(gradient, *arguments).running < 2 * allocated
+@pytest.fixture
+def compiled():
+    """The names of the functions that are compiled, in order."""
+    names = []
+
+    def record(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(record)
 
 
 def test_the_estimate_counts_the_kernels_own_scratch(kernel):
     config = dataclasses.replace(TINY_LSTM, hidden_size=256)
     arguments = shapes.of_params(config), jax.ShapeDtypeStruct((1, 10_000, 3), np.float32)
     gates = 10_000 * 4 * 256 * 4
-    found = footprint.of(functools.partial(dnc.apply, config), *arguments)
-    assert gates < found.running < 4 * gates
+    program = jax.jit(dnc.apply, static_argnums=0).trace(config, *arguments)
+    assert gates < footprint.Check("", "").measure(program) < 4 * gates
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(strategy="hogwild"),
+        dict(strategy="sync"),
+        pytest.param(dict(strategy="hogwild", kernel="jax"), marks=pytest.mark.slow),
+        pytest.param(dict(strategy="sync", workers=3), marks=pytest.mark.slow),
+        pytest.param(dict(strategy="sync", chunk_length=3), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_the_checks_compile_nothing_twice(settings, compiled):
+    task = dnc.tasks.Copy(num_bits=2, min_length=2, max_length=2)
+    params = random_params(TINY_LSTM)
+    compiled.clear()
+    dnc.train(TINY_LSTM, task, short(2, **settings), params=params, quiet=True)
+    assert len([name for name in compiled if name != "jit(stage)"]) == 2  # to update, and to score
+
+
+def test_a_size_that_would_overflow_in_the_compiler_is_refused(compiled):
+    params, huge = random_params(MODELS["dnc"]), dict(memory_size=2 * 10**9)
+    config = dataclasses.replace(MODELS["dnc"], **huge)
+    compiled.clear()
+    with pytest.raises(ValueError, match=r"Scoring needs.*lower memory_size or max_length"):
+        dnc.evaluate(config, params, TINY_TASK, kernel="jax")
+    assert not compiled
+
+
+def test_compiling_needs_memory_too(free, monkeypatch):
+    monkeypatch.setattr(footprint, "_compiler_holds", 0)
+    free(50)
+    with pytest.raises(ValueError, match=r"Compiling needs about \d+ MB.*50 MB is free"):
+        dnc.evaluate(TINY_LSTM, random_params(TINY_LSTM), TINY_TASK)
+
+
+@pytest.mark.parametrize("name, slots", [("dnc", 400), ("sam", 50_000)])
+def test_scores_do_not_depend_on_the_free_memory(name, slots, free, monkeypatch):
+    class Watched(dnc.tasks.Copy):
+        def tally(self, batch, outputs):
+            batches.append(batch.inputs)
+            return {}
+
+    def rows_that_fit(*arguments, real=Splitter._rows_that_fit):
+        rows.append(real(*arguments))
+        return rows[-1]
+
+    monkeypatch.setattr(Splitter, "_rows_that_fit", rows_that_fit)
+    config, batches, rows = dataclasses.replace(MODELS[name], memory_size=slots), [], []
+    arguments = config, random_params(config), Watched(num_bits=2, max_length=2)
+    whole = dnc.evaluate(*arguments, num_sequences=50, kernel="jax")
+    free(40)
+    in_parts = dnc.evaluate(*arguments, num_sequences=50, kernel="jax")
+    assert rows[0] == 50 and rows[-1] < 25
+    np.testing.assert_array_equal(*batches)
+    assert in_parts.pop("split") == whole.pop("split")
+    assert dict(in_parts) == pytest.approx(dict(whole), rel=1e-6)
 
 
 WIDE = dnc.tasks.Copy(num_bits=200, min_length=100, max_length=100)
 WIDE_LSTM = dnc.LSTMConfig(input_size=201, output_size=200, hidden_size=2)
 
 
-def test_scores_are_the_same_in_batches_that_fit(free, monkeypatch):
-    class Counting(dnc.tasks.Copy):
-        def tally(self, batch, outputs):
-            sizes.append(len(outputs))
-            return {}
-
-    task, sizes = Counting(**dataclasses.asdict(WIDE)), []
-    arguments = WIDE_LSTM, random_params(WIDE_LSTM), task
-    whole = dnc.evaluate(*arguments, num_sequences=50)
-    free(200)
-    in_parts, at_once = dict(dnc.evaluate(*arguments, num_sequences=50)), dict(whole)
-    assert in_parts.pop("split") == at_once.pop("split")
-    assert_close(in_parts, at_once, 1e-5)
-    assert sizes[0] == sum(sizes[1:]) == 50 and max(sizes[1:]) < 25
-
-
-def test_a_part_of_a_batch_keeps_the_fields_that_a_task_adds():
-    @dataclasses.dataclass(frozen=True)
-    class Named(dnc.tasks.Batch):
-        names: list
-        source: str
-
-    part = scorer._rows_of(Named(*normal(3, 3, 2), ["a", "b", "c"], "abc"), slice(2, 4))
-    assert (part.mask.shape, part.names, part.source) == ((1, 2), ["c"], "abc")
+def test_sequences_that_do_not_fit_are_refused_and_not_exchanged_for_others(free):
+    free(40)
+    with pytest.raises(ValueError, match=r"A batch of 201 steps needs.*max_length"):
+        dnc.evaluate(WIDE_LSTM, random_params(WIDE_LSTM), WIDE, num_sequences=64)
+    free(70)  # enough for the probe and for training, but not for validation
+    with pytest.raises(ValueError, match=r"A batch of 201 steps needs"):
+        plan.make(WIDE_LSTM, WIDE, short(1, batch_size=1), 1)
 
 
 def test_a_run_that_has_begun_is_scored_however_little_is_free(free):
     settings = short(2, batch_size=1, report_interval=1, target_accuracy=1)
-    task = dataclasses.replace(WIDE, min_length=20, max_length=20)
+    task = dataclasses.replace(WIDE, min_length=10, max_length=10)
     run = dnc.train(WIDE_LSTM, task, settings, quiet=True, callbacks=[lambda run: free(1)])
     assert (run.step, run.scores["num_sequences"]) == (2, 2048)
-
-
-def test_held_out_sequences_are_drawn_in_batches_that_fit(free):
-    free(40)
-    assert [len(batch.mask) for batch in Adapted(WIDE).scored("test", 64)] == [32, 32]
 
 
 def test_one_long_sequence_among_many_is_foreseen(free):
@@ -159,30 +197,33 @@ def test_one_long_sequence_among_many_is_foreseen(free):
     assert not Path("run").exists()
 
 
-def test_rows_that_are_added_to_divide_a_batch_are_counted(free):
+@pytest.mark.slow
+def test_every_shard_of_a_batch_is_counted(free):
     config = dataclasses.replace(MODELS["dnc"], memory_size=512)
-    task = dnc.tasks.Copy(num_bits=2, min_length=200, max_length=200)
+    task = dnc.tasks.Copy(num_bits=2, min_length=100, max_length=100)
     settings = dict(batch_size=1, strategy="sync", kernel="jax")
-    free(1500)
-    plan.make(config, task, short(1, **settings), 1)
+    free(700)
+    made = plan.make(config, task, short(1, **settings), 1)
+    made.budget.require(sync.Lockstep(made.update, made.feed, made.placement, 1).trace)
     with pytest.raises(ValueError, match="workers"):
-        plan.make(config, task, short(1, workers=3, **settings), 1)
+        dnc.train(config, task, short(1, workers=3, **settings), quiet=True)
 
 
-def test_predictions_are_the_same_in_batches_that_fit(free):
-    inputs = normal(40, 100, 1)
-    task = dnc.tasks.Arrays(inputs, np.zeros((40, 100), int), num_classes=2000)
-    config = dnc.LSTMConfig(input_size=1, output_size=2000, hidden_size=2)
+def test_predictions_are_the_same_in_batches_that_fit(free, compiled):
+    inputs = normal(40, 4, 1)
+    task = dnc.tasks.Arrays(inputs, inputs)
+    config = dataclasses.replace(MODELS["dnc"], input_size=1, output_size=1, memory_size=400)
     run = dnc.Run(config=config, params=random_params(config), task=task, train_config=short(0))
-    whole = dnc.predict(run, inputs)
-    free(250)
-    np.testing.assert_array_equal(dnc.predict(run, inputs), whole)
-    dnc.predict(run, inputs[:1])
-    free(50)  # too little to compile in, but that is done
-    np.testing.assert_array_equal(dnc.predict(run, inputs[:1]), whole[:1])
-    free(250)
-    with pytest.raises(ValueError, match=r"Predicting needs about [\d.]+ GB.*250 MB is free"):
-        dnc.predict(run, normal(1, 30_000, 1))
+    whole = dnc.predict(run, inputs, kernel="jax")
+    compiled.clear()
+    dnc.predict(run, inputs, kernel="jax")
+    assert not compiled
+    free(20)
+    np.testing.assert_allclose(dnc.predict(run, inputs, kernel="jax"), whole, atol=1e-6)
+    assert compiled
+    run = dataclasses.replace(run, config=dataclasses.replace(config, memory_size=4000))
+    with pytest.raises(ValueError, match=r"Predicting needs about \d+ MB.*20 MB is free"):
+        dnc.predict(run, inputs, kernel="jax")
 
 
 @pytest.mark.parametrize(
