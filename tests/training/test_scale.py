@@ -20,6 +20,7 @@ from helpers import (
 )
 
 import dnc
+from dnc import _models
 from dnc._objective.runner import Runner
 from dnc._runtime import devices
 from dnc._training import placement, plan, sync
@@ -28,9 +29,13 @@ from dnc._util import trees
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
+# Each model of the registry, and the helpers' configs with their further options.
+EVERY_MODEL = {
+    name: kind(input_size=3, output_size=2, hidden_size=8) for name, kind in _models.MODELS.items()
+} | MODELS
 
 
-@pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
+@pytest.mark.parametrize("config", EVERY_MODEL.values(), ids=EVERY_MODEL)
 @pytest.mark.slow
 def test_the_training_step_lowers_for_cuda(config):
     one = plan.make(config, TINY_TASK, short(1), 1).update
@@ -46,19 +51,34 @@ def test_the_training_step_lowers_for_cuda(config):
     assert products and all("HIGHEST" in line for line in products)
 
 
-@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm"])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "dnc" else pytest.mark.slow) for name in EVERY_MODEL],
+)
 def test_every_device_gives_the_cpus_answers(name, device):
-    config = MODELS[name]
+    """The reference takes single steps in float64, so it is a different program even on the CPU."""
+    config = EVERY_MODEL[name]
 
-    def run(kernel, params, batch):
-        return jax.value_and_grad(
-            lambda p: (dnc.apply(config, p, batch, kernel=kernel) ** 2).sum()
-        )(params)
+    def with_gradient(model, params, batch):
+        def loss(params):
+            outputs = model(params, batch)
+            return (outputs**2).sum(), outputs
+
+        return jax.jit(jax.grad(loss, has_aux=True))(params)
+
+    def by_steps(params, xs):
+        start = dnc.initial_state(config, params)
+        return jax.lax.scan(functools.partial(dnc.step, config, params), start, xs)[1]
 
     arrays = random_params(config), normal(4, 6, 3)
-    here = jax.jit(functools.partial(run, "jax"))(*arrays)
-    with jax.default_device(jax.devices("cpu")[0]):
-        assert_close(here, jax.jit(functools.partial(run, "auto"))(*arrays), 1e-4)
+    actual = with_gradient(functools.partial(dnc.apply, config), *arrays)
+    with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
+        exact = jax.tree.map(lambda array: array.astype(np.float64), arrays)
+        with jax.numpy_dtype_promotion("standard"):  # the Transformer's angles are float32
+            expected = with_gradient(jax.vmap(by_steps, (None, 0)), *exact)
+    assert {place.platform for place in actual[1].devices()} == {device}
+    assert (actual[1].dtype, expected[1].dtype) == (np.float32, np.float64)
+    assert_close(actual, expected, 1e-4)
 
 
 @pytest.mark.slow
