@@ -2,7 +2,7 @@
 
     python benchmarks/chance.py
 
-Answers are not evenly spread, so that is not always one over the number of symbols.
+Answers are not uniformly distributed, so this is not always one over the number of symbols.
 """
 
 import collections
@@ -10,21 +10,21 @@ import functools
 import statistics
 from typing import Any
 
-import common
 import numpy as np
+from support import common
 
 import dnc
 from dnc._cli.compare import SUITE
 
 TRAINED, LONGER = (1, 40), (41, 500)
-_QUESTIONS = 50_000
+_QUESTIONS = common.sized(50_000, tiny=20)
 
 
 @functools.cache
 def of(name: str, lengths: tuple[int, int]) -> float:
     """Returns the score of the best constant answer, to a whole percent.
 
-    That is one string, cut to each answer's length. It is chosen on other questions than score it.
+    That is one string, cut to each answer's length. It is chosen and scored on separate questions.
     """
     task, rng = dnc.tasks.TASKS[name](), np.random.default_rng(0)
 
@@ -32,11 +32,11 @@ def of(name: str, lengths: tuple[int, int]) -> float:
         drawn = rng.integers(max(lengths[0], task.shortest), lengths[1] + 1, _QUESTIONS)
         return [task.example(rng, length)[1] for length in drawn.tolist()]
 
-    worth: dict[int, Any] = collections.defaultdict(collections.Counter)
+    weights: dict[int, Any] = collections.defaultdict(collections.Counter)
     for answer in answers():
         for place, symbol in enumerate(answer):
-            worth[place][symbol] += 1 / len(answer)
-    best = [max(symbols, key=symbols.__getitem__) for symbols in worth.values()]
+            weights[place][symbol] += 1 / len(answer)
+    best = [max(symbols, key=symbols.__getitem__) for symbols in weights.values()]
     shares = (sum(map(str.__eq__, answer, best)) / len(answer) for answer in answers())
     return round(statistics.fmean(shares), 2)
 

@@ -9,26 +9,20 @@ preset, delete its `presets`.
 import csv
 import json
 import statistics
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import chance
-import common
-from absl import app, flags
+from absl import app
+from support import common, runs
 
 import dnc
-from dnc._checkpoints.log import Row
-from dnc._cli.compare import SUITE
 from dnc._compare import report
 
-_FOLDER = flags.DEFINE_string("folder", "runs/comparison", "Where runs and scores are kept.")
-_DOCS = common.ROOT / "docs"
+_FOLDER = common.folder_flag("comparison")
 
-_SEEDS = 3
+_SEEDS = common.sized(3, tiny=1)
 _NAMES = {
     "dnc": "DNC",
     "ntm": "NTM",
@@ -42,29 +36,41 @@ _TERMS = (
     "--optimizer soap --optimizer_epsilon 1e-6 --hidden_size 32",
     "--num_sequences 64 --report_interval 500 --report_sequences 16 --device cpu",
 )
-# All models run on these. The Transformer and DeltaNet would more than double the others' time.
+_TINY_TERMS = "--learning_rates=0.005", "--num_sequences=2", "--lengths=48"
+# All six models run only on these tasks, as the Transformer and DeltaNet take most of the time.
 _IN_FULL = (
     *("parity", "modular_arithmetic", "stack_manipulation", "reverse_string"),
     *("duplicate_string", "odds_first", "missing_duplicate", "bucket_sort"),
 )
-_ON_EVERY_TASK = "dnc", "ntm", "lstm"
-_PRESETS = {
-    "repeat_copy": tuple(_NAMES),
-    "mqar": ("dnc", "lstm", "transformer", "deltanet"),
-}
+_OTHER_TASKS = [task for task in chance.SUITE if task not in _IN_FULL]
+# Each call of compare.py, by its folder: the models, the tasks and any further flags.
+_COMPARISONS = common.sized(
+    {
+        "suite": (list(_NAMES), list(_IN_FULL), ["--num_heads=2"]),
+        "rest": (["dnc", "ntm", "lstm"], _OTHER_TASKS, []),
+    },
+    tiny={"suite": (["dnc", "transformer"], ["reverse_string"], ["--num_heads=2", *_TINY_TERMS])},
+)
+_PRESETS = common.sized(
+    {"repeat_copy": list(_NAMES), "mqar": ["dnc", "lstm", "transformer", "deltanet"]},
+    tiny={"repeat_copy": ["lstm"], "mqar": ["lstm"]},
+)
 _CLEAR_LEAD = 0.05
 
+Row = dict[str, Any]
 Summaries = dict[str, dict[str, report.Summary]]
 Lengths = tuple[int, int]
 _SCORES = {chance.TRAINED: report.Summary.trained, chance.LONGER: report.Summary.longer}
 
 
-def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str) -> list[Row]:
+def _compared(
+    name: str, models: Sequence[str], tasks: Sequence[str], more: Sequence[str]
+) -> list[Row]:
     """Runs compare.py, and returns the rows of its results."""
     folder = Path(_FOLDER.value, name)
     chosen = f"--models={','.join(models)}", f"--tasks={','.join(tasks)}", f"--folder={folder}"
-    command = sys.executable, str(common.ROOT / "compare.py"), *chosen, *" ".join(_TERMS).split()
-    subprocess.run([*command, *more], check=True)
+    terms = *" ".join(_TERMS).split(), *more, *common.as_flags(common.SHORT)
+    common.command("compare.py", *chosen, *terms)
 
     def value(column: str, cell: str) -> Any:
         if column in ("task", "model", "split", "metric", "checkpoint") or not cell:
@@ -78,31 +84,28 @@ def _compared(name: str, models: Sequence[str], tasks: Sequence[str], *more: str
 
 
 def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
-    """Trains a preset from a cold start, unless that has been done, and returns how it fared."""
+    """Trains a preset from a cold start, unless that has been done, and returns its scores."""
 
     def measure() -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as folder:
-            recipe = f"--task={task}", f"--model={model}", f"--seed={seed}"
-            seconds = common.cpu_seconds_to_train(folder, *recipe)
-            run: Any = dnc.load(Path(folder, "run"))
-        scores = dnc.evaluate(run.config, run.params, run.task, num_sequences=1024, device="cpu")
+        run, seconds = runs.train_from_cold(f"--task={task}", f"--model={model}", f"--seed={seed}")
+        scores = runs.score(run, None, 1024)
         return dict(scores, solved=run.outcome == "solved", cpu_seconds=seconds)
 
-    return common.kept(Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json"), measure)
+    return common.cached(Path(_FOLDER.value, "presets", f"{task}_{model}_{seed}.json"), measure)
 
 
 def _preset_table(task: str) -> str:
     rows = []
     for model in _PRESETS[task]:
-        runs = [_preset_run(task, model, seed) for seed in range(_SEEDS)]
-        right = "accuracy" if "accuracy" in runs[0] else "bit_accuracy"
+        seeds = [_preset_run(task, model, seed) for seed in range(_SEEDS)]
+        right = "accuracy" if "accuracy" in seeds[0] else "bit_accuracy"
         rows.append(
             [
                 _NAMES[model],
-                f"{sum(run['solved'] for run in runs)} of {_SEEDS}",
-                " ".join(f"{100 * run[right]:.1f}" for run in runs),
-                " ".join(f"{100 * run['sequence_accuracy']:.1f}" for run in runs),
-                " ".join(f"{run['cpu_seconds']:.0f}" for run in runs),
+                f"{sum(run['solved'] for run in seeds)} of {_SEEDS}",
+                common.percentages(run[right] for run in seeds),
+                common.percentages(run["sequence_accuracy"] for run in seeds),
+                " ".join(f"{run['cpu_seconds']:.0f}" for run in seeds),
             ]
         )
     header = "Model", "Solved", "Answers right (%)", "Whole sequences right (%)", "CPU seconds"
@@ -154,7 +157,7 @@ def _cost_table(by_model: dict[str, report.Summary]) -> str:
 
 
 def _core_hours() -> float:
-    """Returns the time that all training took, that of the rates which lost included."""
+    """Returns the time that all training took, including that of the rejected learning rates."""
     folder = Path(_FOLDER.value)
     records = *folder.glob("**/result.json"), *folder.glob("presets/*.json")
     return sum(json.loads(path.read_text())["cpu_seconds"] for path in records) / 3600
@@ -162,18 +165,15 @@ def _core_hours() -> float:
 
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
-    rows = _compared("suite", list(_NAMES), _IN_FULL, "--num_heads=2")
-    rows += _compared("rest", _ON_EVERY_TASK, [task for task in SUITE if task not in _IN_FULL])
-    rows.sort(key=lambda row: SUITE.index(row["task"]))
+    rows = [row for name, each in _COMPARISONS.items() for row in _compared(name, *each)]
+    rows.sort(key=lambda row: chance.SUITE.index(row["task"]))
     found = report.summaries(rows)
     wholly = report.summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
     presets = {task: _preset_table(task) for task in _PRESETS}
 
-    figure = dnc.plot.comparison(dnc.Comparison(rows))
-    figure.savefig(_DOCS / "figures" / "comparison.png", dpi=100)
-    template = (Path(__file__).parent / "templates/comparison.md.in").read_text("utf-8")
-    page = template.format(
-        machine=common.machine(),
+    common.write_figure("comparison", dnc.plot.comparison(dnc.Comparison(rows)), dpi=100)
+    common.write_page(
+        "comparison",
         hours=_core_hours(),
         terms=" \\\n  ".join(_TERMS),
         longer=_score_table(found, chance.LONGER),
@@ -183,8 +183,6 @@ def main(_: Sequence[str]) -> None:
         costs=_cost_table(found["reverse_string"]),
         **presets,
     )
-    (_DOCS / "results/comparison.md").write_text(page, "utf-8")
-    print(page)
 
 
 if __name__ == "__main__":

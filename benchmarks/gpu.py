@@ -11,40 +11,36 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import common
-import contenders
 import jax
 import numpy as np
-import yardstick
 from absl import app, flags
+from support import common, contenders, yardstick
+from support.sizes import SIZES
 
 import dnc
+from dnc._models import MODELS
 from dnc._runtime import devices
 from dnc._util.checks import UserError
 
-_DEVICE = flags.DEFINE_string("device", "gpu", "The device to check: gpu, gpu:N or cpu.")
-_BATCHES = flags.DEFINE_list("batches", ["16", "256", "2048"], "The batch sizes to time.")
-_SEEDS = flags.DEFINE_integer("seeds", 32, "The seeds to train at once.", lower_bound=2)
+_DEVICE = flags.DEFINE_string(
+    "device", common.sized("gpu", tiny="cpu"), "The device to check: gpu, gpu:N or cpu."
+)
+_BATCHES = flags.DEFINE_list(
+    "batches", common.sized("16,256,2048", tiny="2"), "The batches to time."
+)
+_SEEDS = flags.DEFINE_integer(
+    "seeds", common.sized(32, tiny=2), "The seeds to train at once.", lower_bound=2
+)
 _TOLERANCE = 1e-3
-_SECONDS_A_TIMING = 2
+_SECONDS_A_TIMING = common.sized(2, tiny=0.01)
 _MOST_TRAINING_SECONDS = 120
-_MODELS = {
-    "DNC": dnc.DNCConfig(),
-    "DNC, all repairs": dnc.DNCConfig(
-        masked_lookup=True,
-        deallocation=True,
-        link_sharpening=True,
-        layer_norm=True,
-        num_write_heads=2,
-    ),
-    "NTM": dnc.NTMConfig(),
-    "SAM": dnc.SAMConfig(),
-    "Sparse DNC": dnc.SDNCConfig(),
-    "LSTM": dnc.LSTMConfig(),
-    "GRU": dnc.GRUConfig(),
-    "Transformer": dnc.TransformerConfig(),
-    "DeltaNet": dnc.DeltaNetConfig(),
-}
+_REPAIRED = dnc.DNCConfig(
+    masked_lookup=True, deallocation=True, link_sharpening=True, layer_norm=True, num_write_heads=2
+)
+_MODELS: dict[str, dnc.ModelConfig] = common.sized(
+    {name: kind() for name, kind in MODELS.items()} | {"dnc, all repairs": _REPAIRED},
+    tiny={"dnc, all repairs": _REPAIRED},
+)
 
 
 def _relative_difference(found: np.ndarray, expected: np.ndarray) -> float:
@@ -72,7 +68,7 @@ def disagreement(config: dnc.ModelConfig, device: jax.Device, cpu: jax.Device) -
 
 def training(device: str, seeds: int) -> tuple[int, float]:
     """Returns how many seeds solved the default task, and the seconds that all of them took."""
-    recipe = dnc.recipe(device=device, max_seconds=_MOST_TRAINING_SECONDS)
+    recipe = dnc.recipe(device=device, max_seconds=_MOST_TRAINING_SECONDS, **common.EASY)
     start = time.perf_counter()
     runs = dnc.train_seeds(*recipe, seeds=seeds, quiet=True)
     return sum(run.outcome == "solved" for run in runs), time.perf_counter() - start
@@ -97,8 +93,9 @@ def rate(name: str, size: yardstick.Size, device: jax.Device) -> float:
 def _speed_table(device: jax.Device, cpu: jax.Device) -> str:
     batches = list(map(int, _BATCHES.value))
     rows = []
-    for name, batch in ("small", batches[0]), *(("copy", n) for n in batches), ("babi", batches[0]):
-        size = yardstick.SIZES[name]._replace(batch=batch)
+    cases = [(name, n) for name in SIZES for n in (batches if name == "copy" else batches[:1])]
+    for name, batch in cases:
+        size = SIZES[name]._replace(batch=batch)
         plain, ours = rate("yardstick", size, device), rate("jax", size, device)
         kernel = rate("fused", size, cpu)
         rates = (f"{each:,.0f}" for each in (plain, ours, kernel))
@@ -113,6 +110,8 @@ def main(_: Sequence[str]) -> None:
         device, cpu = devices.find(_DEVICE.value)[0], devices.find("cpu")[0]
     except UserError as error:
         sys.exit(getattr(error, "for_flags", str(error)))
+    if device == cpu:
+        common.skipped("the GPU. The CPU stands in for it.")
     print(f"{device.device_kind}, beside {common.machine()}\n")
 
     with concurrent.futures.ThreadPoolExecutor() as pool:  # the time goes in compiling

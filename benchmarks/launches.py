@@ -9,12 +9,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import common
-import contenders
 import jax
 import optax
-import yardstick
 from jax.experimental import topologies
+from support import common, contenders, yardstick
+from support.sizes import COPY
 
 import dnc
 
@@ -31,7 +30,15 @@ gpu_device_info {
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
 }
 """
-_SIZE = yardstick.SIZES["copy"]._replace(batch=256)
+_SIZE = COPY._replace(batch=common.sized(256, tiny=2))
+
+
+def _target() -> jax.Device:
+    """Returns the device to compile for."""
+    if common.TINY:
+        return jax.devices("cpu")[0]
+    machine = topologies.get_topology_desc(platform="cuda", target_config=_H100, topology="1x1x1")
+    return machine.devices[0]
 
 
 def launches(model: Callable[[Any, jax.Array], jax.Array], params: Any) -> list[int]:
@@ -40,8 +47,7 @@ def launches(model: Callable[[Any, jax.Array], jax.Array], params: Any) -> list[
     def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(model(params, inputs), targets).sum()
 
-    machine = topologies.get_topology_desc(platform="cuda", target_config=_H100, topology="1x1x1")
-    gpu = jax.sharding.SingleDeviceSharding(machine.devices[0])
+    gpu = jax.sharding.SingleDeviceSharding(_target())
     arguments = jax.tree.map(
         lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=gpu),
         (params, *yardstick.random_batch(_SIZE)),
@@ -55,6 +61,8 @@ def launches(model: Callable[[Any, jax.Array], jax.Array], params: Any) -> list[
 def main() -> None:
     """Prints the counts as Markdown."""
     jax.config.update("jax_platforms", "cpu")
+    if common.TINY:
+        common.skipped("compiling for an H100, which needs CUDA's plugin. The CPU stands in.")
     config = contenders.config_of(_SIZE)
     plain = jax.vmap(lambda params, xs: yardstick._unroll(_SIZE, params, xs), (None, 0))
     counts = {

@@ -2,23 +2,22 @@
 
     python benchmarks/optimizers.py --data tasks_1-20_v1-2.tar.gz
 
-Trials are kept in --trials, so the command goes on from where it was stopped.
+Trials are kept in --folder, so the command goes on from where it was stopped.
 """
 
-import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import common
 import numpy as np
 from absl import app, flags
+from support import common, made_up
 
 import dnc
 
-_DATA = flags.DEFINE_string("data", None, "The bAbI archive.", required=True)
-_TRIALS = flags.DEFINE_string("trials", "runs/optimizers.json", "Where the trials are kept.")
+_DATA = flags.DEFINE_string("data", None, "The bAbI archive.", required=not common.TINY)
+_FOLDER = common.folder_flag("optimizers")
 _SEED = 100
 _OPTIMIZERS = "adam", "muon", "soap"
 _LOW, _HIGH = (0.001, 0.003, 0.01), (0.003, 0.01, 0.03)
@@ -49,6 +48,10 @@ _CASES = [
     Case("babi", "dnc", 16_000, _LOW, "default"),
     Case("repeat_copy", "dnc", 32_000, (0.007, 0.02, 0.06), "default", ("rmsprop", *_OPTIMIZERS)),
 ]
+_TINY_CASES = [
+    Case("babi", "lstm", 64, (0.001,), "default", ("adam",)),
+    Case("repeat_copy", "lstm", 64, (0.007,), "default", ("rmsprop", *_OPTIMIZERS)),
+]
 
 
 class Trial(NamedTuple):
@@ -74,7 +77,7 @@ def train(case: Case, optimizer: str, rate: float) -> Trial:
     settings |= dict(num_training_iterations=updates, decay_iterations=updates)
     clock: list[float] = []
     run = dnc.train(
-        *dnc.recipe(*names, **settings),
+        *dnc.recipe(*names, **settings | common.SHORT),
         quiet=True,
         callbacks=[lambda _: clock.append(time.process_time())],
     )
@@ -84,15 +87,11 @@ def train(case: Case, optimizer: str, rate: float) -> Trial:
 
 
 def trial(case: Case, optimizer: str, rate: float) -> Trial:
-    """Returns a trial from the file, having run it if it is missing."""
-    path, key = Path(_TRIALS.value), f"{case.task} {case.model} {case.preset} {optimizer} {rate}"
-    kept = json.loads(path.read_text("utf-8")) if path.exists() else {}
-    if key not in kept:
-        kept[key] = train(case, optimizer, rate)
-        print(key, kept[key], flush=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(kept), "utf-8")
-    return Trial(*kept[key])
+    """Returns a trial from its file, having run it if it is missing."""
+    name = f"{case.task}-{case.model}-{case.preset}-{optimizer}-{rate}"
+    found = common.cached(Path(_FOLDER.value, f"{name}.json"), lambda: train(case, optimizer, rate))
+    print(name, Trial(*found), flush=True)
+    return Trial(*found)
 
 
 def row(case: Case) -> list[str]:
@@ -113,12 +112,11 @@ def row(case: Case) -> list[str]:
 
 def main(_: Sequence[str]) -> None:
     """Runs the trials that are missing, and fills in the page's template."""
+    if common.TINY:
+        flags.set_default(_DATA, str(made_up.babi(Path(_FOLDER.value))))
     header = "Task, preset", "Model", "Budget", "RMSProp", "Adam", "Muon", "SOAP"
-    table = common.table(header, list(map(row, _CASES)))
-    template = (Path(__file__).parent / "templates/optimizers.md.in").read_text("utf-8")
-    page = template.format(machine=common.machine(), table=table)
-    (common.ROOT / "docs" / "results/optimizers.md").write_text(page, "utf-8")
-    print(page)
+    rows = map(row, common.sized(_CASES, tiny=_TINY_CASES))
+    common.write_page("optimizers", table=common.table(header, rows))
 
 
 if __name__ == "__main__":

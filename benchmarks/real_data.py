@@ -10,22 +10,20 @@ import csv
 import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from pydoc_data import topics
 from typing import NamedTuple
 
-import common
 import numpy as np
 from absl import app, flags
+from support import common, made_up
 
-_DATA = flags.DEFINE_string("data", None, "The folder of the data sets.", required=True)
-_SIZES = 100_000, 1_000_000
+_DATA = flags.DEFINE_string("data", None, "The folder of the data sets.", required=not common.TINY)
+_SIZES = common.sized([100_000, 1_000_000], tiny=[4000])
+_MODELS = common.sized(["dnc", "lstm"], tiny=["lstm"])
 
 
 class Case(NamedTuple):
@@ -86,30 +84,21 @@ def _prepare(source: Path) -> None:
         )
 
 
-def _run(script: str, arguments: str) -> tuple[str, float, float]:
-    """Returns a command's output, its seconds, and its most memory in MB."""
-    start = time.perf_counter()
-    command = [sys.executable, str(common.ROOT / script), *arguments.split()]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"This failed: {script} {arguments}")
-    return output, time.perf_counter() - start, usage.ru_maxrss * 1024e-6
+def _run(script: str, arguments: str) -> common.Usage:
+    short = common.as_flags(common.SHORT) if script == "train.py" else []
+    return common.command(script, *arguments.split(), *short, capture=True)
 
 
 def _scores(case: Case, model: str) -> list[str]:
     """Returns the mean and the range of the test score, and a seed's seconds of training."""
     folder = f"runs/{_CASES.index(case)}-{model}"
-    _run("train.py", f"{case.train} --model {model} --seeds {case.seeds} --checkpoint_dir {folder}")
+    seeds = common.sized(case.seeds, tiny=1)
+    _run("train.py", f"{case.train} --model {model} --seeds {seeds} --checkpoint_dir {folder}")
     scores, seconds = [], []
     for seed in Path(folder).glob("seed_*"):
-        output = _run("evaluate.py", f"--checkpoint_dir {seed} --json {case.evaluate}")[0]
+        output = _run("evaluate.py", f"--checkpoint_dir {seed} --json {case.evaluate}").output
         scores.append(json.loads(output)[case.score])
-        seconds.append(
-            json.loads((seed / "metrics.jsonl").read_text("utf-8").splitlines()[-1])["seconds"]
-        )
+        seconds.append(common.read_log(seed)[-1]["seconds"])
         print(case.name, model, seed.name, output, end="", flush=True)
     mean, low, high = (format(f(scores), case.layout) for f in (statistics.fmean, min, max))
     return [f"{mean} ({low} to {high})", f"{statistics.median(seconds):.0f}"]
@@ -159,28 +148,30 @@ def _costs() -> list[list[str]]:
             if task != "text":
                 commands["Predict everything"] = "evaluate.py", "--predict predictions"
             for name, (script, arguments) in commands.items():
-                _, seconds, peak = _run(script, f"{arguments} {folder}")
-                rows.setdefault((f"`{task}`", name), []).append(f"{seconds:.1f} s, {peak:.0f} MB")
+                usage = _run(script, f"{arguments} {folder}")
+                cell = f"{usage.seconds:.1f} s, {usage.peak_mb:.0f} MB"
+                rows.setdefault((f"`{task}`", name), []).append(cell)
     return [[*names, *cells] for names, cells in rows.items()]
 
 
 def main(_: Sequence[str]) -> None:
     """Measures everything, and fills in the page's template."""
-    source = Path(_DATA.value).absolute()
+    source = Path(_DATA.value or "").absolute()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # so every command starts cold
-        _prepare(source)
+        _prepare(made_up.real_data(Path(scratch)) if common.TINY else source)
         costs = _costs()
-        results = [[c.name, c.seeds, *_scores(c, "dnc"), *_scores(c, "lstm")] for c in _CASES]
-    template = (Path(__file__).parent / "templates/real_data.md.in").read_text("utf-8")
-    page = template.format(
-        machine=common.machine(),
-        results=common.table(("Test score", "Seeds", "DNC", "Seconds", "LSTM", "Seconds"), results),
+        results = [
+            [case.name, case.seeds, *(cell for model in _MODELS for cell in _scores(case, model))]
+            for case in _CASES
+        ]
+    columns = (column for model in _MODELS for column in (model.upper(), "Seconds"))
+    common.write_page(
+        "real_data",
+        results=common.table(("Test score", "Seeds", *columns), results),
         commands="\n".join(f"python train.py {case.train}" for case in _CASES),
         costs=common.table(("Task", "Command", *(f"{size:,}" for size in _SIZES)), costs),
     )
-    (common.ROOT / "docs" / "results/real_data.md").write_text(page, "utf-8")
-    print(page)
 
 
 if __name__ == "__main__":

@@ -9,55 +9,50 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import common
-import sparse_index
-import sparse_learning
-import sparse_speed
 from absl import app, flags
+from sections import sparse_index, sparse_learning, sparse_speed
+from support import common, made_up
 
-_FOLDER = flags.DEFINE_string("folder", "runs/sparse", "Where runs and measurements are kept.")
+_FOLDER = common.folder_flag("sparse")
 _DATA = flags.DEFINE_string("data", None, "The bAbI archive.")
 _TORCH = flags.DEFINE_string("torch_python", None, "A Python that has pytorch-dnc and FLANN.")
-_ONLY = flags.DEFINE_list("only", [], "Take just these measurements, and write no page.")
-_DOCS = common.ROOT / "docs"
 
 
-def _needed(flag: flags.FlagHolder[Any]) -> Any:
-    if not flag.value:
-        raise app.UsageError(f"--{flag.name} is needed.")
-    return flag.value
+def _torch() -> str | None:
+    return _TORCH.value if common.TINY else common.required(_TORCH)
+
+
+def _babi(folder: Path) -> str:
+    return str(made_up.babi(folder)) if common.TINY else common.required(_DATA)
 
 
 _MEASUREMENTS: dict[str, Callable[[Path], Any]] = {
     "sweep": lambda _: sparse_speed.sweep(),
-    "rivals": lambda _: sparse_speed.rivals(_needed(_TORCH)),
+    "rivals": lambda _: sparse_speed.rivals(_torch()),
     "million": lambda _: sparse_speed.million(),
     "indexes": lambda _: sparse_index.measure(sparse_speed.MILLION, sparse_speed.exact_step_ms),
-    "sam": lambda folder: sparse_learning.seeds("sam", folder, _needed(_DATA)),
-    "sdnc": lambda folder: sparse_learning.seeds("sdnc", folder, _needed(_DATA)),
-    "long": sparse_learning.long_recall,
-    "thousand": sparse_learning.single_queries,
+    "sam": lambda folder: sparse_learning.seeds("sam", folder, _babi(folder)),
+    "sdnc": lambda folder: sparse_learning.seeds("sdnc", folder, _babi(folder)),
+    "long": lambda _: sparse_learning.long_recall(),
+    "thousand": lambda _: sparse_learning.single_queries(),
 }
+_ONLY = common.only_flag(_MEASUREMENTS)
 
 
 def _measured(name: str) -> Any:
     folder = Path(_FOLDER.value)
-    folder.mkdir(parents=True, exist_ok=True)
-    return common.kept(folder / f"{name}.json", lambda: _MEASUREMENTS[name](folder))
+    return common.cached(folder / f"{name}.json", lambda: _MEASUREMENTS[name](folder))
 
 
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
-    if unknown := set(_ONLY.value) - _MEASUREMENTS.keys():
-        raise app.UsageError(f"--only has {min(unknown)}; choose from {', '.join(_MEASUREMENTS)}.")
     found = {name: _measured(name) for name in _ONLY.value or _MEASUREMENTS}
     if _ONLY.value:
         return
-    sparse_speed.figure(found["sweep"]).savefig(_DOCS / "figures" / "sparse_slots.png", dpi=130)
-    sparse_learning.figure(found["long"]).savefig(_DOCS / "figures" / "sparse_recall.png", dpi=130)
-    template = (Path(__file__).parent / "templates/sparse.md.in").read_text("utf-8")
-    page = template.format(
-        machine=common.machine(),
+    common.write_figure("sparse_slots", sparse_speed.figure(found["sweep"]), dpi=130)
+    common.write_figure("sparse_recall", sparse_learning.figure(found["long"]), dpi=130)
+    common.write_page(
+        "sparse",
         sweep=sparse_speed.sweep_table(found["sweep"]),
         rivals=sparse_speed.rivals_table(found["rivals"]),
         million=sparse_speed.million_table(found["million"]),
@@ -66,8 +61,6 @@ def main(_: Sequence[str]) -> None:
         thousand=found["thousand"],
         long=sparse_learning.long_table(found["long"]),
     )
-    (_DOCS / "results/sparse.md").write_text(page, "utf-8")
-    print(page)
 
 
 if __name__ == "__main__":

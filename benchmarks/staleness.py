@@ -11,25 +11,23 @@ import itertools
 import multiprocessing
 import statistics
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import common
 import jax
 import numpy as np
 from absl import app
+from support import common
 
 import dnc
 from dnc._evaluation.scorer import Scorer
-from dnc._recipes import recipes
 from dnc._training import plan
 from dnc._training.schedule import Position
 from dnc._util import machine, trees
 
-_CORES = 1, 4, 8, 16, 32
-_SEEDS = range(5)
-_TASKS = "associative_recall", "copy", "repeat_copy"
-_MOST_UPDATES = 20_000  # after which a seed counts as failed
+_CORES = common.sized([1, 4, 8, 16, 32], tiny=[1, 4])
+_SEEDS = range(common.sized(5, tiny=1))
+_TASKS = common.sized(["associative_recall", "copy", "repeat_copy"], tiny=["repeat_copy"])
+_MOST_UPDATES = common.sized(20_000, tiny=100)  # after which a seed counts as failed
 _TIMED_SECONDS = 6
 
 
@@ -40,16 +38,16 @@ class Trial(NamedTuple):
     model: str
     cores: int
 
-    def recipe(self, **settings: Any) -> recipes.Recipe:
+    def recipe(self, **settings: Any) -> tuple[Any, Any, dnc.TrainConfig]:
         """Returns the recipe, with some settings changed."""
         most = dnc.recipe(self.task, self.model)[2].most_workers  # `oversubscribe` would lift it
         workers = min(self.cores, most or self.cores)
         chosen: dict[str, Any] = dict(workers=workers, oversubscribe=True, strategy="hogwild")
-        return dnc.recipe(self.task, self.model, **chosen | settings)
+        return dnc.recipe(self.task, self.model, **chosen | common.EASY | settings)
 
 
 def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int) -> float:
-    """Takes the workers in turn, so that every other one lands an update while each computes."""
+    """Runs N workers in turn, applying each update after the next N - 1 have been started."""
     update, feed, cores = made.update, made.feed, made.placement.threads
     params = dnc.init(update.objective.model.config, jax.random.key(seed))
     shared, first = np.array(trees.ravel(params)), update.optimizer.init(params)
@@ -81,7 +79,7 @@ def _updates_to_solve(made: plan.Plan, compiled: Any, scorer: Scorer, seed: int)
 
 def simulate(trial: Trial) -> list[float]:
     """Returns the updates that each seed took to solve the task, or infinity if it failed."""
-    config, task, preset = trial.recipe()  # given the limit, it would stretch its decay to that
+    config, task, preset = trial.recipe()  # a limit given here would change the rate's decay
     limited = dataclasses.replace(preset, num_training_iterations=_MOST_UPDATES)
     made = plan.make(config, task, limited, seeds=1)
     scorer = Scorer(
@@ -95,12 +93,12 @@ def simulate(trial: Trial) -> list[float]:
 
 
 @functools.cache
-def _seconds_an_update(task: str, model: str, batch_size: int) -> float:
+def _seconds_per_update(task: str, model: str, batch_size: int) -> float:
     """Times one worker of the real trainer."""
     settings = dict(batch_size=batch_size, early_stop=False, max_seconds=_TIMED_SECONDS)
+    settings |= common.SHORT
     log = dnc.train(*Trial(task, model, 1).recipe(**settings), quiet=True).metrics
-    start, end = log[len(log) // 2 - 1], log[-1]  # by then, everything is compiled
-    return (end["seconds"] - start["seconds"]) / (end["step"] - start["step"])
+    return common.seconds_per_update(log[len(log) // 2 - 1], log[-1])  # compiling is over by then
 
 
 def _rows(results: dict[Trial, list[float]]) -> Iterator[list[object]]:
@@ -108,7 +106,7 @@ def _rows(results: dict[Trial, list[float]]) -> Iterator[list[object]]:
     for trial, updates in results.items():
         made = plan.make(*trial.recipe(), seeds=1)
         batch_size, workers = made.feed.batch_size, made.placement.racing
-        each = _seconds_an_update(trial.task, trial.model, batch_size)
+        each = _seconds_per_update(trial.task, trial.model, batch_size)
         solved, median = list(filter(np.isfinite, updates)), statistics.median(updates)
         seconds[trial] = median * each / workers
         cores = trial.cores if workers == trial.cores else f"{trial.cores}, with {workers} workers"
@@ -128,11 +126,7 @@ def main(_: Sequence[str]) -> None:
     with concurrent.futures.ProcessPoolExecutor(machine.usable_cores(), context) as pool:
         results = dict(zip(trials, pool.map(simulate, trials), strict=True))
     header = "Task", "Model", "Cores", "Batch", "ms an update", "Solved", "Updates", "Sooner"
-    table = common.table(header, _rows(results))
-    template = (Path(__file__).parent / "templates/staleness.md.in").read_text("utf-8")
-    page = template.format(machine=common.machine(), table=table)
-    (common.ROOT / "docs" / "results/staleness.md").write_text(page, "utf-8")
-    print(page)
+    common.write_page("staleness", table=common.table(header, _rows(results)))
 
 
 if __name__ == "__main__":

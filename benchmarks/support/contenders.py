@@ -1,4 +1,7 @@
-"""The gradients that are timed, each one forward and backward pass over a batch."""
+"""The gradients that are timed, each one forward and backward pass over a batch.
+
+Imports are inside the functions, because the Python that runs pytorch-dnc may have no JAX.
+"""
 
 import contextlib
 import dataclasses
@@ -61,9 +64,9 @@ def jax_call(name: str, sizes: dict[str, int]) -> tuple[Call, int]:
     import jax
     import numpy as np
     import optax
-    import yardstick
 
     import dnc
+    from support import yardstick
 
     size = yardstick.Size(**sizes)
     model, *options = name.split()

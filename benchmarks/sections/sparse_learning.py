@@ -5,43 +5,39 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-import common
 import numpy as np
 from matplotlib.figure import Figure
+from support import common, runs
 
 import dnc
 from dnc import plot
 
-_SEEDS, _SECONDS = 5, 300
+_SEEDS, _SECONDS = common.sized(5, tiny=1), 300
 _TASKS = {"copy": "Copy", "associative_recall": "Recall", "babi": "bAbI task 1"}
+_TINY_TASKS = {"sam": ["babi"], "sdnc": ["copy"]}
 _SHIPPED = common.ROOT / "notebooks" / "checkpoints" / "sam_recall.npz"
 # Items in a list -> lists scored. The time for one grows with the square of its length.
-_LISTS = {10: 256, 100: 128, 300: 128, 1000: 128, 3000: 32, 10_000: 8, 30_000: 3}
+_LISTS = common.sized(
+    {10: 256, 100: 128, 300: 128, 1000: 128, 3000: 32, 10_000: 8, 30_000: 3}, tiny={10: 1}
+)
 _QUERIES = 64
 
 
 def seeds(model: str, folder: Path, babi: str) -> list[dict[str, Any]]:
     """Trains five seeds on each task, and returns how each ended and its test score."""
     found = []
-    for task in _TASKS:
-        place = folder / f"{task}-{model}"
-        data = [f"--data={babi}", "--babi_tasks=1"] if task == "babi" else []
-        limits = f"--seeds={_SEEDS}", f"--max_seconds={_SECONDS}", "--device=cpu"
-        common.train(
-            f"--task={task}", f"--model={model}", *data, *limits, f"--checkpoint_dir={place}"
-        )
-        runs: list[Any] = [dnc.load(place / f"seed_{seed}") for seed in range(_SEEDS)]
-        scores = [
-            dnc.evaluate(r.config, r.params, r.task, split="test", device="cpu") for r in runs
-        ]
-        solved = [run for run in runs if run.outcome == "solved"]
+    for task in common.sized(list(_TASKS), tiny=_TINY_TASKS[model]):
+        data = {"data": babi, "babi_tasks": 1} if task == "babi" else common.EASY
+        flags = common.as_flags(dict(data, task=task, model=model, max_seconds=_SECONDS))
+        trained: list[Any] = runs.train_seeds(folder / f"{task}-{model}", _SEEDS, *flags)
+        solved = [run for run in trained if run.outcome == "solved"]
         found.append(
             dict(
                 task=task,
                 model=model,
                 sequences=[run.sequences for run in solved],
                 seconds=[run.seconds for run in solved],
-                tests=[each[runs[0].task.goal] for each in scores],
+                tests=[runs.score(run, "test")[run.task.goal] for run in trained],
             )
         )
     return found
@@ -56,7 +52,7 @@ def seeds_table(found: list[dict[str, Any]]) -> str:
             f"{len(each['sequences'])} of {len(each['tests'])}",
             f"{statistics.median(each['sequences']):,.0f}" if each["sequences"] else "",
             f"{statistics.median(each['seconds']):.0f}" if each["seconds"] else "",
-            " ".join(f"{100 * score:.1f}" for score in each["tests"]),
+            common.percentages(each["tests"]),
         ]
         for each in found
     ]
@@ -65,7 +61,7 @@ def seeds_table(found: list[dict[str, Any]]) -> str:
 
 
 def _recall(run: Any, items: int, lists: int) -> dict[str, float]:
-    """Scores many queries of each list. Each is asked as the only one, from the list's end."""
+    """Scores many queries of each list, each starting from the state at the list's end."""
     print("Scoring lists of", items, flush=True)
     task = dataclasses.replace(run.task, min_items=items, max_items=items, num_queries=_QUERIES)
     span = task.item_length + 1
@@ -88,7 +84,7 @@ def _recall(run: Any, items: int, lists: int) -> dict[str, float]:
     )
 
 
-def long_recall(_: Path) -> dict[str, Any]:
+def long_recall() -> dict[str, Any]:
     """Returns the shipped model's scores on lists of each length."""
     run: Any = dnc.load(_SHIPPED)
     scores = {items: _recall(run, items, lists) for items, lists in _LISTS.items()}
@@ -100,11 +96,10 @@ def long_recall(_: Path) -> dict[str, Any]:
     )
 
 
-def single_queries(_: Path) -> dict[str, Any]:
+def single_queries() -> dict[str, Any]:
     """Returns its scores at the longest length of its training, with a list for each query."""
     run: Any = dnc.load(_SHIPPED)
-    task = dataclasses.replace(run.task, min_items=run.task.max_items)
-    return dnc.evaluate(run.config, run.params, task, split="test", device="cpu")
+    return runs.score(run, "test", min_items=run.task.max_items)
 
 
 def _ceiling(items: int, bits: int) -> float:

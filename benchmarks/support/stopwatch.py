@@ -16,7 +16,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import contenders
+from support import contenders
 
 _TURN_SECONDS = 0.25
 
@@ -30,7 +30,7 @@ class Timing:
         system: The share of that spent in the operating system, mostly on fresh pages.
         peak_mb: Its peak memory above idle.
         temporary_mb: XLA's share of that.
-        process_mb: The most that its whole process has held, from its start.
+        process_mb: The peak memory of its whole process, from its start.
     """
 
     ms: float
@@ -48,15 +48,16 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
     with contextlib.ExitStack() as stack:
         processes = {}
         for name, python in pythons.items():
-            # pytorch-dnc has our import name, so it must not see this checkout.
-            hidden = {"PYTHONPATH": ""} if name.startswith("torch") else {}
+            # pytorch-dnc has our import name, so it must not see this checkout: hence -P too.
+            inherited = [] if name.startswith("torch") else [os.environ.get("PYTHONPATH", "")]
+            path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), *inherited]))
             build = {"DNC_KERNEL_ISA": name} if name in contenders.BUILDS else {}
-            command = [python, __file__, name, json.dumps(sizes)]
+            command = [python, "-P", "-m", "support.stopwatch", name, json.dumps(sizes)]
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | hidden | build,
+                env=os.environ | {"PYTHONPATH": path} | build,
             )
             processes[name] = stack.enter_context(process)
 
@@ -65,7 +66,9 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
             assert process.stdin and process.stdout
             process.stdin.write(b"\n")
             process.stdin.flush()
-            return json.loads(process.stdout.readline())
+            if not (line := process.stdout.readline()):
+                sys.exit(f"The contender {name!r} failed. Its error is above.")
+            return json.loads(line)
 
         first = {name: ask(name) for name in processes}
         times = [{name: ask(name) for name in processes} for _ in range(turns)]
@@ -82,8 +85,8 @@ def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
-def _turn(call: contenders.Call, least_seconds: float) -> list[float]:
-    """Returns the median milliseconds of one call or more, and the operating system's share."""
+def time_calls(call: contenders.Call, least_seconds: float) -> list[float]:
+    """Repeats a call. Returns its median milliseconds, and the operating system's share."""
     seconds: list[float] = []
     before = os.times().system
     while sum(seconds) <= least_seconds:
@@ -99,14 +102,14 @@ def _serve(name: str, sizes: dict[str, int]) -> None:
     call, temporary = prepare(name, sizes)
     sys.stdin.readline()
     to_prepare = _megabytes("VmHWM")
-    ctypes.CDLL(None).malloc_trim(0)  # what the compiler freed would hide what the call takes
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse the compiler's freed pages unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     idle = _megabytes("VmRSS")
-    times = _turn(call, 0)
+    times = time_calls(call, 0)
     peak = _megabytes("VmHWM")
     print([*times, peak - idle, temporary / 1e6, max(peak, to_prepare)], flush=True)
     for _ in sys.stdin:
-        print(_turn(call, _TURN_SECONDS), flush=True)
+        print(time_calls(call, _TURN_SECONDS), flush=True)
 
 
 if __name__ == "__main__":

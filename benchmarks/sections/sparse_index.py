@@ -10,12 +10,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import common
 import numpy as np
-import yardstick
+from support import common, yardstick
 
 _QUERIES, _WANTED_RECALL = 400, 0.9
-_STEPS_WRITTEN, _NEIGHBOURS = 100, 4
+_STEPS_WRITTEN, _NEIGHBOURS = common.sized(100, tiny=2), 4
 
 
 class _Cells:
@@ -58,12 +57,28 @@ class _Graph:
         self._index.add_items(rows, slots)
 
 
+class _BruteForce:
+    """An exact search, which stands in for both libraries in the tiny mode."""
+
+    package, label = "numpy", "brute force"
+
+    def __init__(self, rows: np.ndarray) -> None:
+        common.skipped("faiss-cpu and hnswlib. An exact search in NumPy stands in for them.")
+        self._rows = rows.copy()
+
+    def search(self, keys: np.ndarray, count: int, effort: int) -> np.ndarray:
+        return np.argsort(-keys @ self._rows.T)[:, :count]
+
+    def write(self, slots: np.ndarray, rows: np.ndarray) -> None:
+        self._rows[slots] = rows
+
+
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
 
 
-def _try(kind: Any, size: yardstick.Size, exact_ms: Callable[[], float]) -> dict[str, Any]:
+def _costs(kind: Any, size: yardstick.Size, exact_ms: Callable[[], float]) -> dict[str, Any]:
     slots, word, heads, neighbours = size.slots, size.word, size.reads, _NEIGHBOURS
     rng = np.random.default_rng(0)
 
@@ -100,7 +115,8 @@ def _try(kind: Any, size: yardstick.Size, exact_ms: Callable[[], float]) -> dict
 
 def measure(size: yardstick.Size, exact_ms: Callable[[], float]) -> list[dict[str, Any]]:
     """Returns each index's costs. `exact_ms` times the kernel's step, right after each index's."""
-    return [_try(kind, size, exact_ms) for kind in (_Cells, _Graph)]
+    kinds: list[type] = [_BruteForce] if common.TINY else [_Cells, _Graph]
+    return [_costs(kind, size, exact_ms) for kind in kinds]
 
 
 def table(found: list[dict[str, Any]]) -> str:

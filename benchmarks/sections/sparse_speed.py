@@ -5,21 +5,25 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-import common
-import contenders
-import stopwatch
-import yardstick
+import jax
 from matplotlib.figure import Figure
+from support import common, contenders, stopwatch, yardstick
 
 import dnc
-from dnc._runtime import shapes
 
 # The paper's controller, heads and words.
 SIZE = yardstick.Size(
-    batch=1, time=200, inputs=8, outputs=8, hidden=100, slots=2048, word=32, reads=4
+    batch=1,
+    time=common.sized(200, tiny=4),
+    inputs=8,
+    outputs=8,
+    hidden=100,
+    slots=2048,
+    word=32,
+    reads=4,
 )
-MILLION = SIZE._replace(slots=2**20, time=1000)
-_SLOTS = [2**power for power in (6, 7, 8, 9, 10, 12, 14, 16, 18, 20)]
+MILLION = SIZE._replace(slots=common.sized(2**20, tiny=64), time=common.sized(1000, tiny=10))
+_SLOTS = common.sized([2**power for power in (6, 7, 8, 9, 10, 12, 14, 16, 18, 20)], tiny=[1024])
 _MOST_DENSE_SLOTS = {"dnc": 2**12, "ntm": 2**14}
 _LABELS = {
     "ntm": "NTM",
@@ -36,7 +40,7 @@ Timings = dict[str, dict[str, float]]
 def _race(size: yardstick.Size, names: Iterable[str], turns: int, torch: str = "") -> Timings:
     pythons = {name: torch if name.startswith("torch") else sys.executable for name in names}
     print("Timing", *pythons, "at", size, flush=True)
-    timings = stopwatch.race(pythons, size._asdict(), turns)
+    timings = stopwatch.race(pythons, size._asdict(), common.sized(turns, tiny=0))
     return {name: dataclasses.asdict(timing) for name, timing in timings.items()}
 
 
@@ -49,16 +53,19 @@ def sweep() -> dict[str, Timings]:
     return found
 
 
-def rivals(torch: str) -> Timings:
-    """Returns the timings at 2,048 slots."""
-    names = "dnc", "torch sam", "torch sdnc", "sam", "sdnc", "sam full", "sdnc full"
-    return _race(SIZE, [*names, "sam jax", "sdnc jax"], 3, torch)
+def rivals(torch: str | None) -> Timings:
+    """Returns the timings at 2,048 slots, with pytorch-dnc's if there is a Python that has it."""
+    if not torch:
+        common.skipped("pytorch-dnc, as no --torch_python is given.")
+    theirs = ["torch sam", "torch sdnc"] if torch else []
+    ours = ["sam", "sdnc", "sam full", "sdnc full", "sam jax", "sdnc jax"]
+    return _race(SIZE, ["dnc", *theirs, *common.sized(ours, tiny=["sam jax"])], 3, torch or "")
 
 
 def million() -> Timings:
     """Returns the timings of 1,000 steps with 2^20 slots, one process at a time."""
-    names = "sam", "sdnc", "sam full", "sdnc full", "sdnc jax", "sdnc full jax"
-    return {name: _race(MILLION, [name], 0)[name] for name in names}
+    names = ["sam", "sdnc", "sam full", "sdnc full", "sdnc jax", "sdnc full jax"]
+    return {name: _race(MILLION, [name], 0)[name] for name in common.sized(names, tiny=["sdnc"])}
 
 
 def exact_step_ms() -> float:
@@ -70,15 +77,18 @@ def exact_step_ms() -> float:
 def _megabytes(name: str, slots: int, timing: dict[str, float]) -> float:
     """Returns what a call takes, with any state that it is given."""
     kind = getattr(dnc, f"{name.split()[0].upper()}Config")
-    state = shapes.state_bytes(contenders.config_of(SIZE._replace(slots=slots), kind))
+    config = contenders.config_of(SIZE._replace(slots=slots), kind)
+    shapes = jax.eval_shape(lambda: dnc.initial_state(config, dnc.init(config, jax.random.key(0))))
+    state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
     return max(timing["peak_mb"], timing["temporary_mb"]) + ("full" in name) * state / 1e6
 
 
-def _wins_from(found: dict[str, Timings], name: str) -> int:
-    """Returns the fewest slots from which a sparse model is always faster than its dense twin."""
-    twin = _DENSE_TWINS[name.split()[0]]
+def _wins_from(found: dict[str, Timings], name: str) -> int | None:
+    """Returns the fewest slots from which a sparse model always beats its dense twin, if any."""
+    if not (twin := _DENSE_TWINS.get(name.split()[0])):
+        return None
     lost = [int(n) for n, t in found.items() if twin in t and t[twin]["ms"] <= t[name]["ms"]]
-    return min(slots for slots in map(int, found) if slots > max(lost, default=0))
+    return min((slots for slots in map(int, found) if slots > max(lost, default=0)), default=None)
 
 
 def sweep_table(found: dict[str, Timings]) -> str:
@@ -90,7 +100,7 @@ def sweep_table(found: dict[str, Timings]) -> str:
         return f"{timing['ms']:,.1f} ms, {_megabytes(name, int(slots), timing):,.0f} MB"
 
     rows = [[f"{int(slots):,}", *(cell(name, slots) for name in _LABELS)] for slots in found]
-    wins = ("" if n in _MOST_DENSE_SLOTS else f"{_wins_from(found, n):,} slots" for n in _LABELS)
+    wins = (f"{slots:,} slots" if (slots := _wins_from(found, n)) else "" for n in _LABELS)
     return common.table(["Slots", *_LABELS.values()], [*rows, ["Faster than dense from", *wins]])
 
 
@@ -109,8 +119,7 @@ def figure(found: dict[str, Timings]) -> Figure:
         )
         time.plot(list(timings), [t["ms"] for t in timings.values()], label=label, **style)
         memory.plot(list(timings), [_megabytes(name, *each) for each in timings.items()], **style)
-        if not is_dense:
-            wins = _wins_from(found, name)
+        if wins := _wins_from(found, name):
             time.scatter(wins, timings[wins]["ms"], 90, "none", edgecolors=style["color"])
     time.scatter([], [], 90, "none", edgecolors="black", label="faster than dense from here")
     for axes, title in (time, "Milliseconds for a gradient"), (memory, "Megabytes"):

@@ -1,0 +1,1 @@
+"""The measurements behind the sections of two long pages: performance and sparse."""
