@@ -27,6 +27,9 @@ _LAYOUT = {
         "classes": {"*": {"name": str, "module": str, "methods": dict[str, str]}},
         "replaced": dict[str, str],
         "edited": dict[str, str],
+        "results": dict[str, tuple[float, float]],
+        "changes": list[str],
+        "signature": {"software": str, "digest": str, "outputs": list[float]},
     },
     "train": {"own": {"optimizer": list[str], "loss": {"shape": list[int], "value": float}}},
     "progress": dict.fromkeys(("step", "sequences", "seconds", "dropped"), float)
@@ -36,7 +39,7 @@ _LAYOUT = {
     "record": typing.get_type_hints(BestScore),
 }
 # Keys that must be present, wherever the layout has them.
-_REQUIRED = {"model", "task", "name", "classes", "replaced", "edited", "shape", "value"}
+_REQUIRED = {"model", "task", "name", "classes", "shape", "value", "software", "digest", "outputs"}
 _JSON_TYPES: dict[Any, Any] = {Any: object, float: int | float, tuple: list}
 
 

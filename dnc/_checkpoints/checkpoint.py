@@ -1,7 +1,9 @@
 """The checkpoint: one .npz file with the parameters, the optimizer's state and JSON metadata."""
 
+import contextlib
 import dataclasses
 import io
+import itertools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -138,58 +140,71 @@ class Stored:
 
     def config(self) -> ModelConfig:
         """Returns the model. A class of the user's must be defined already: nothing is imported."""
-        return self._build(self.model["settings"], "")
+        classes = self._classes()
+        found = [self._find_classes(described) for described in classes.values()]
+        # A notebook may have defined a class several times. Take the one that was trained.
+        choices = [dict(zip(classes, kinds, strict=True)) for kinds in itertools.product(*found)]
+        for kinds in choices if len(choices) > 1 else ():
+            with contextlib.suppress(ValueError):
+                if not self._difference(config := self._build(self.model["settings"], "", kinds)):
+                    return config
+        return self._build(self.model["settings"], "", choices[0])
 
-    def _classes(self) -> dict[str, provenance.Record]:
+    def _classes(self) -> dict[str, provenance.Provenance]:
         return self._equations["classes"] if self._equations else {"": self.model}
 
-    def _build(self, value: Any, path: str) -> Any:
+    def _find_classes(self, described: provenance.Provenance) -> list[type[ModelConfig]]:
+        if kinds := provenance.find_classes(described):
+            return kinds
+        if self._equations and "module" not in described:  # only ours are recorded without
+            self._refuse_unknown([described["name"]], MODELS, "models")
+        origin = f" (from the module {described['module']})" if "module" in described else ""
+        raise UserError(
+            f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
+            "process has not defined that class. Define or import it in Python before "
+            "dnc.load(path), or call dnc.load(path, config=...)."
+        )
+
+    def _build(self, value: Any, path: str, kinds: dict[str, type[ModelConfig]]) -> Any:
         """Returns a stored setting, with the models in it made again."""
         if isinstance(value, tuple):
-            return tuple(self._build(item, f"{path}/{index}") for index, item in enumerate(value))
-        if not (described := self._classes().get(path)):
+            return tuple(self._build(item, f"{path}/{i}", kinds) for i, item in enumerate(value))
+        if path not in kinds:
             if value == _OPAQUE or isinstance(value, dict):
                 raise UserError(
                     f"{self.path} holds a model of your own, {self.model['name']}, whose "
                     f"{path[1:]} was not stored; open it in Python with dnc.load(path, config=...)."
                 )
             return value
-        if not (kind := provenance.find_class(described)):
-            if self._equations and "module" not in described:  # only ours are recorded without
-                self._refuse_unknown([described["name"]], MODELS, "models")
-            origin = f" (from the module {described['module']})" if "module" in described else ""
-            raise UserError(
-                f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
-                "process has not defined that class. Define or import it in Python before "
-                "dnc.load(path), or call dnc.load(path, config=...)."
-            )
-        settings = {name: self._build(item, f"{path}/{name}") for name, item in value.items()}
-        return self._make(kind, settings)
+        settings = {
+            name: self._build(item, f"{path}/{name}", kinds) for name, item in value.items()
+        }
+        return self._make(kinds[path], settings)
+
+    def _difference(self, config: ModelConfig, classes: bool = True) -> str | None:
+        if not self._equations:
+            return None
+        return provenance.difference(self._equations, config, self.model["settings"], classes)
+
+    def has_other_equations(self, config: ModelConfig) -> bool:
+        """Tells whether a model has other parts, or other equations, than the stored one."""
+        kept = {path: described["name"] for path, described in self._classes().items()}
+        return provenance.class_names(config) != kept or bool(self._difference(config))
 
     def check_equations(self, config: ModelConfig, way_out: str, classes: bool = True) -> None:
         """Refuses other equations than in training: ours and, with `classes`, the user's."""
-        if not self._equations:
-            return
-        stored = self._equations if classes else self._equations | {"classes": {}}
-        now = provenance.record(config)
-        if missing := provenance.missing_patches(stored, now):
+        if difference := self._difference(config, classes):
             raise SettingError(
-                f"{self.path} was trained with {', '.join(missing)} replaced, and this process has "
-                "the stock equations, which give other outputs. Make the same replacement in "
-                f"Python first, {way_out}."
-            )
-        if changed := provenance.differences(stored, now):
-            raise SettingError(
-                f"{self.path} was trained with other equations than this process has, in "
-                f"{', '.join(changed)}, so its outputs may differ. Restore them, {way_out}."
+                f"{self.path} was trained with other equations than this process has: "
+                f"{difference}. Restore the ones that it was trained with, {way_out}."
             )
 
     def refuse_other_parts(self, config: ModelConfig) -> None:
         """Refuses a model whose parts are of other classes than the stored ones."""
-        parts = provenance.record(config)["classes"]
+        names = provenance.class_names(config)
         for path, kept in self._classes().items():
-            if path in parts:
-                self.refuse_change(path[1:] or "model", parts[path]["name"], kept["name"])
+            if path in names:
+                self.refuse_change(path[1:] or "model", names[path], kept["name"])
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
         """Refuses a new value for a setting that a run cannot change. Only `memory_size` may."""

@@ -1,74 +1,28 @@
-"""What a checkpoint records of the code behind a model, and how that compares with this process's.
+"""What a checkpoint records of a model's code, and whether this process has the same.
 
-Settings alone do not say what a model computes. It may be of a class of the user's, it may hold
-other models, and the package's equations may have been replaced or edited.
+Settings alone do not say what a model computes: its class may be a user's, and the package's own
+equations may have been changed. So a checkpoint also holds the model's results on fixed steps.
 """
 
 import dataclasses
 import functools
-import inspect
-import textwrap
+import hashlib
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from pathlib import Path
 from typing import Any
 
-from dnc._kernel import library
+import jax
+import numpy as np
+
+from dnc._checkpoints import source_digests
 from dnc._models import MODELS, ModelConfig
-from dnc._runtime import cache_key, equations
+from dnc._runtime import running, shapes
+from dnc._runtime.guard import fingerprint, reference, stock
 
-Record = dict[str, Any]
-
-
-@functools.lru_cache(maxsize=1024)  # the file may be edited while a run goes on
-def _digest(code: CodeType) -> str:
-    try:
-        return equations.digest(textwrap.dedent(inspect.getsource(code)))
-    except (OSError, SyntaxError):
-        return ""
-
-
-def _function_in(value: Any) -> FunctionType | None:
-    function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-    function = inspect.unwrap(function) if callable(function) else function  # as from `jax.jit`
-    return function if isinstance(function, FunctionType) else None
-
-
-def _fingerprint(value: Any) -> str:
-    """Returns a constant's value, or a digest of a function's source, or "" if that is unknown."""
-    if isinstance(value, int | float | str):
-        return repr(value)
-    function = _function_in(value)
-    # A lambda's source is its whole line, which says other things too.
-    return _digest(function.__code__) if function and function.__name__ != "<lambda>" else ""
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("dnc._models.")
-
-
-def _fingerprints(values: dict[str, Any], seen: tuple[FunctionType, ...] = ()) -> dict[str, str]:
-    """Returns those of the user's functions and constants, and of all that those functions name."""
-    found = {}
-    for name, value in values.items():
-        function = _function_in(value)
-        if isinstance(value, int | float | str):
-            found[name] = _fingerprint(value)
-        elif function and function not in seen and not cache_key.is_of_a_library(function):
-            used = _fingerprints(cache_key.used_by(function), (*seen, function))
-            found[name] = _fingerprint(function)
-            found |= {f"{name}'s {inner}": fingerprint for inner, fingerprint in used.items()}
-    return found
-
-
-def _describe_class(kind: Any) -> Record:
-    if kind in MODELS.values():
-        return {"name": kind.name}
-    members: dict[str, Any] = {}
-    for each in reversed(kind.__mro__):
-        members |= {} if _is_ours(each) else vars(each)
-    fields = {field.name for field in dataclasses.fields(kind)}  # the settings hold their values
-    own = {n: value for n, value in members.items() if not (n in fields or n.startswith("__"))}
-    return {"name": kind.__name__, "module": kind.__module__, "methods": _fingerprints(own)}
+Provenance = dict[str, Any]
+_STEPS = 16
+_TOLERANCE = 1e-3  # of float32 results from another processor, or another version of JAX
+_outputs_by_digest: dict[str, list[float]] = {}
 
 
 def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, ModelConfig]]:
@@ -82,41 +36,31 @@ def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, ModelConfig]]:
             yield from _models_in(item, f"{path}/{index}")
 
 
-def record(config: ModelConfig) -> Record:
-    """Returns the classes of a model and of its parts, and any change to their equations."""
-    # A model of the user's may use any of the package's.
-    stocks = [equations.STOCK[type(config)]] if type(config) in equations.STOCK else []
-    replaced: dict[str, str] = {}
-    edited: dict[str, str] = {}
-    build = library.load()
-    for stock in stocks or equations.STOCK.values():
-        replaced |= {name: _fingerprint(value) for name, value in stock.replaced().items()}
-        if not isinstance(build, str):  # only the kernel knows the files as they were
-            edited |= stock.edited(build.equations)
-    classes = {path: _describe_class(type(model)) for path, model in _models_in(config)}
-    return {"classes": classes, "replaced": replaced, "edited": edited}
+def _with_slots_of(value: Any, settings: Any) -> Any:
+    """Returns a model with each part's stored `memory_size`, which a run is free to change."""
+    if isinstance(value, tuple) and isinstance(settings, tuple) and any(_models_in(value)):
+        return (*map(_with_slots_of, value, settings), *value[len(settings) :])
+    if not (isinstance(value, ModelConfig) and isinstance(settings, dict)):
+        return value
+    names = [
+        field.name for field in dataclasses.fields(value) if field.init and field.name in settings
+    ]
+    fields = {name: _with_slots_of(getattr(value, name), settings[name]) for name in names}
+    if "memory_size" in names:
+        fields["memory_size"] = settings["memory_size"]
+    return dataclasses.replace(value, **fields)
 
 
-def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    """Returns the names that only one side has, or whose fingerprints are known to differ."""
-    known = [name for name in old if old[name] and new.get(name)]
-    changed = {name for name in known if old[name] != new[name]}
-    return sorted(changed | (old.keys() ^ new.keys()))
+def _describe_class(kind: Any) -> dict[str, str]:
+    """Returns a stock model's name, or the name and the module of any other class."""
+    if kind in MODELS.values():
+        return {"name": kind.name}
+    return {"name": kind.__name__, "module": kind.__module__}
 
 
-def missing_patches(stored: Record, now: Record) -> list[str]:
-    """Returns the equations that were replaced in training, and are not in this process."""
-    return sorted(stored["replaced"].keys() - now["replaced"])
-
-
-def differences(stored: Record, now: Record) -> list[str]:
-    """Returns the functions, files and methods that are not as they were in training."""
-    names = [name for key in ("replaced", "edited") for name in _differing(stored[key], now[key])]
-    for path, old in stored["classes"].items():
-        new = now["classes"].get(path, {})
-        changed = _differing(old.get("methods", {}), new.get("methods", {}))
-        names += [f"{old['name']}.{method}" for method in changed]
-    return names
+def class_names(config: ModelConfig) -> dict[str, str]:
+    """Returns the name of the class of a model and of each of its parts, by path."""
+    return {path: _describe_class(type(model))["name"] for path, model in _models_in(config)}
 
 
 def _subclasses(kind: Any) -> Iterator[type[ModelConfig]]:
@@ -125,18 +69,108 @@ def _subclasses(kind: Any) -> Iterator[type[ModelConfig]]:
         yield from _subclasses(child)
 
 
-def find_class(described: Record) -> type[ModelConfig] | None:
-    """Returns the class that was recorded, if this process has defined it. Nothing is imported."""
+def find_classes(described: dict[str, Any]) -> list[type[ModelConfig]]:
+    """Returns this process's classes of that name, likeliest first. Nothing is imported."""
     name = described["name"]
     if name in MODELS and "module" not in described:
-        return MODELS[name]
-    named = [k for k in _subclasses(ModelConfig) if k.__name__ == name and not _is_ours(k)]
+        return [MODELS[name]]
+    named = [k for k in _subclasses(ModelConfig) if k.__name__ == name and k not in MODELS.values()]
+    return sorted(reversed(named), key=lambda kind: kind.__module__ != described.get("module"))
 
-    def unlike(kind: type) -> tuple[int, bool]:
-        if "methods" not in described:  # only its name is known
-            return 0, False
-        changed = _differing(described["methods"], _describe_class(kind)["methods"])
-        return len(changed), kind.__module__ != described.get("module")
 
-    # A notebook may have defined it several times. Among those as alike, take the last.
-    return min(reversed(named), key=unlike, default=None)
+@functools.cache
+def _runtime_hash() -> str:
+    folder = Path(running.__file__).parent
+    files = sorted([*folder.rglob("*.py"), reference.FILE])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def _signature(config: ModelConfig) -> dict[str, Any]:
+    """Returns the digest of a model's trace, what else that depends on, and some outputs."""
+    steps = [jax.ShapeDtypeStruct((1, _STEPS, config.input_size), np.float32)]
+    steps += [jax.ShapeDtypeStruct((config.output_size, 2), np.float32)]
+
+    def outputs(params: Any, inputs: Any, key: Any = None) -> Any:
+        return running.apply(config, params, inputs * _STEPS**0.5, kernel="jax", key=key)
+
+    def in_both_modes(params: Any, inputs: Any) -> Any:
+        return outputs(params, inputs), outputs(params, inputs, jax.random.key(0))
+
+    with jax.enable_x64(False), jax.default_device("cpu"), jax.default_matmul_precision("highest"):
+        arrays = shapes.of_params(config), steps[0]
+        digest = fingerprint.digest(jax.make_jaxpr(in_both_modes)(*arrays))
+        if digest not in _outputs_by_digest:
+            params, inputs, projection = fingerprint.fixed_values((*arrays, steps[1]))
+            found = np.asarray(jax.jit(outputs)(params, inputs), np.float32) @ projection
+            _outputs_by_digest[digest] = found.ravel().tolist()
+    software = f"{jax.__version__} {jax.default_backend()} {_runtime_hash()}"
+    return {"software": software, "digest": digest, "outputs": _outputs_by_digest[digest]}
+
+
+def _try_signature(config: ModelConfig, settings: Any = None) -> dict[str, Any] | None:
+    try:
+        return _signature(_with_slots_of(config, settings))
+    except Exception:  # a user's model may refuse these steps, and must be saved all the same
+        return None
+
+
+def _changes(config: ModelConfig) -> list[str]:
+    """Says how the package's equations were changed, for each that the model may use."""
+    bases = filter(None, (stock.base_of(part) for _, part in _models_in(config)))
+    changes = {reference.change_to(base) for base in bases if reference.results(base)}
+    if type(config) not in stock.MODULES:  # it may call any of the package's functions
+        changes |= {f"{name} was replaced" for name in stock.replaced()}
+    return sorted(filter(None, changes))
+
+
+def _recorded_results(config: ModelConfig) -> reference.Results | None:
+    """Returns an unchanged stock model's results, which are known without running it."""
+    is_unchanged = stock.is_stock(config) and not _changes(config)
+    return reference.results(type(config)) if is_unchanged else None
+
+
+def record(config: ModelConfig) -> Provenance:
+    """Returns the classes of a model and of its parts, and what they compute."""
+    classes = {path: _describe_class(type(model)) for path, model in _models_in(config)}
+    if results := _recorded_results(config):
+        return {"classes": classes, "results": results}
+    found: Provenance = {"classes": classes, "changes": _changes(config)}
+    if signature := _try_signature(config):
+        found["signature"] = signature
+    return found
+
+
+def _same_signature(kept: dict[str, Any], now: dict[str, Any] | None) -> bool:
+    if now is None:
+        return False
+    if kept["software"] == now["software"]:
+        return kept["digest"] == now["digest"]
+    scale = np.abs(np.nan_to_num(kept["outputs"])).max()
+    return np.allclose(now["outputs"], kept["outputs"], 0, _TOLERANCE * scale, equal_nan=True)
+
+
+def difference(kept: Provenance, config: ModelConfig, settings: Any, classes: bool) -> str | None:
+    """Says how a model's equations differ from those that were recorded, if they do.
+
+    `settings` are the stored model's. Without `classes`, a user vouches for their own code, and
+    only a change to the package's equations counts.
+    """
+    changes = _changes(config)
+    here = f"in this process {changes[0]}" if changes else None
+    if "replaced" in kept:
+        parts = dict(_models_in(config)) if classes else {}
+        return source_digests.difference(kept, parts, here)
+    if "results" in kept:
+        name = kept["classes"][""]["name"]
+        if name in MODELS and not reference.agrees(MODELS[name], kept["results"]):
+            return f"the package's {name} has changed since"
+        return here
+    kept_changes = kept.get("changes", [])
+    there = f"in training {kept_changes[0]}" if kept_changes else None
+    if "signature" not in kept:
+        return None if kept_changes == changes else there or here
+    if not (classes or here or there):
+        return None
+    if _same_signature(kept["signature"], _try_signature(config, settings)):
+        return None
+    return there or here or f"{type(config).__name__} computes something else"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnc._checkpoints import checkpoint, migrations, provenance
+from dnc._checkpoints import checkpoint, migrations
 from dnc._compare import plan
 from dnc._models import TransformerConfig
 from dnc._recipes import recipes
@@ -124,9 +124,7 @@ def other_settings(
 
 def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
     """Tells whether a run's model had other methods, parts or equations."""
-    kept, now = stored.metadata["equations"], provenance.record(pairing.config)
-    parts = ({path: kind["name"] for path, kind in each["classes"].items()} for each in (kept, now))
-    return next(parts) != next(parts) or bool(provenance.differences(kept, now))
+    return stored.has_other_equations(pairing.config)
 
 
 def as_split_by(stored: checkpoint.Stored, task: Task) -> Task:

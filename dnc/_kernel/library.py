@@ -50,13 +50,11 @@ class Library:
         name: Its instruction set.
         handle: The shared library.
         settings: The names of the attributes that a call must have.
-        equations: `file=digest` for each Python file that it mirrors.
     """
 
     name: str
-    handle: ctypes.CDLL
-    settings: frozenset[str]
-    equations: frozenset[str]
+    handle: ctypes.CDLL = dataclasses.field(repr=False)
+    settings: frozenset[str] = dataclasses.field(repr=False)
 
     def target(self, handler: str) -> str:
         """Returns the name under which XLA knows one of the handlers, such as "forward"."""
@@ -66,8 +64,6 @@ class Library:
         self, clip_value: float, min_sharpness: float = 1, **settings: float
     ) -> dict[str, Any]:
         """Returns the named attributes of a call. What a model lacks is zero."""
-        if unknown := settings.keys() - self.settings:
-            raise UserError(f"The kernel has no setting {min(unknown)}; add it to config.h.")
         whole = {name: np.int64(settings.get(name, 0)) for name in self.settings}
         return whole | {
             "clip_value": np.float64(clip_value),
@@ -105,11 +101,11 @@ def _path(name: str) -> Path | None:
 def open_library(name: str, path: Path) -> Library:
     """Loads one build, and registers it with XLA."""
     handle = ctypes.CDLL(str(path))
-    handle.dnc_settings.restype = handle.dnc_equations.restype = ctypes.c_char_p
+    handle.dnc_settings.restype = ctypes.c_char_p
     handle.dnc_sizes.restype = handle.dnc_claim.restype = ctypes.c_bool
     handle.dnc_claim.argtypes = [ctypes.c_void_p]
     settings = frozenset(handle.dnc_settings().decode().split())
-    library = Library(name, handle, settings, frozenset(handle.dnc_equations().decode().split()))
+    library = Library(name, handle, settings)
     # Once the back end is up, XLA refuses a handler here, where that can be caught, and not later.
     jax.local_devices(backend="cpu")
     for handler in _HANDLERS:

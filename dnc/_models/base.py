@@ -3,11 +3,13 @@
 import abc
 import dataclasses
 import inspect
-from typing import Any, TypeAlias
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeAlias
 
+import jax
 from jax import Array
 
-from dnc._runtime import backends, scan
 from dnc._util import checks
 
 Params: TypeAlias = Any  # a pytree of arrays
@@ -48,6 +50,16 @@ class ModelConfig(abc.ABC):
         input_size: Channels of one input step.
         output_size: Channels of one output step.
     """
+
+    # What kind of model this is. The trainer and the commands read these, and never its class.
+    has_slots: ClassVar[bool] = False  # memory_size counts slots, and no parameter depends on it
+    has_sparse_memory: ClassVar[bool] = False  # a step uses only a few of those slots
+    has_window: ClassVar[bool] = False  # memory_size is the steps that it looks back over
+    training_defaults: ClassVar[
+        dict[str, Any]
+    ] = {}  # settings for a task with no preset of its own
+    # Runs `step` over a batch, on the kernel if it can. `dnc._runtime` supplies it.
+    _scan_steps: ClassVar[Callable[..., tuple[State, Array]]]
 
     input_size: int = 6
     output_size: int = 5
@@ -94,8 +106,57 @@ class ModelConfig(abc.ABC):
         A model that is made of others overrides this to hand them whole batches, through
         `dnc.apply_with_state`, so that they keep the kernel. It must then agree with `step`.
         """
-        request = backends.request(kernel, backends.platform((batch, params)))
-        backend = backends.choose(self, request, params, batch)
-        backend.warn_if_stale(stacklevel=2)
-        sequences = scan.Sequences(batch, state, lengths, resets, key)
-        return backends.run(backend, self, params, sequences, keep_state=True)
+        return self._scan_steps(params, batch, state, lengths, resets, kernel, key)
+
+    # More that a model declares to the code that runs it.
+
+    @property
+    def runs_whole_batches(self) -> bool:
+        """Whether it overrides `apply_with_state`, as a composite does."""
+        return type(self).apply_with_state is not ModelConfig.apply_with_state
+
+    @property
+    def takes_tokens(self) -> bool:
+        """Whether it has an embedding, and so reads integers as tokens."""
+        return False
+
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether a backward LSTM shows each step the inputs that come after it."""
+        return False
+
+    @property
+    def step_input_size(self) -> int:
+        """The channels that `step` is given."""
+        return self.input_size
+
+    @property
+    def output_bound(self) -> float:
+        """The largest magnitude that an output can have."""
+        return math.inf
+
+    @property
+    def defers_read_out(self) -> bool:
+        """Whether it has `before_read_out` and `read_out`, to make outputs at chosen steps only."""
+        return False
+
+    @property
+    def num_slots(self) -> int:
+        """The slots of its memory, or 0."""
+        return 0
+
+    def with_slots(self, slots: int) -> Self:
+        """Returns the model with so many slots, or with the fewest that it can run on."""
+        return self
+
+    def with_room_for(self, steps: int) -> Self:
+        """Returns a model that gives the same outputs, with a state that holds so many steps."""
+        return self
+
+
+def cast_state(config: ModelConfig, params: Params, state: State | None) -> State | None:
+    """Returns a state, if there is one, in the precision that the parameters set."""
+    if state is None:
+        return None
+    types = jax.eval_shape(lambda: config.initial_state(params))
+    return jax.tree.map(lambda x, t: x if x.dtype == t.dtype else x.astype(t.dtype), state, types)

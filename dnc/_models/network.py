@@ -1,7 +1,7 @@
 """What all of the package's models share: their sizes, and what comes before their first step."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 from jax import Array
@@ -31,8 +31,6 @@ class NetworkConfig(ModelConfig):
     """
 
     name: ClassVar[str]
-    # The trainer's settings for this model, where a task's preset has none.
-    training_defaults: ClassVar[dict[str, Any]] = {}
     hidden_size: int = 64
     num_layers: int = 1
     clip_value: float | None = 20.0
@@ -48,13 +46,25 @@ class NetworkConfig(ModelConfig):
         checks.integers(self, "token_embedding_size", "backward_size", least=0)
 
     @property
+    def takes_tokens(self) -> bool:
+        return bool(self.token_embedding_size)
+
+    @property
+    def reads_ahead(self) -> bool:
+        return bool(self.backward_size)
+
+    @property
+    def output_bound(self) -> float:
+        return self.clip_value or super().output_bound
+
+    @property
     def step_input_size(self) -> int:
         """The channels that `step` is given, after any embedding and backward LSTM."""
         return (self.token_embedding_size or self.input_size) + self.backward_size
 
 
 def init_encoding(config: NetworkConfig, key: Array) -> dict[str, Params]:
-    """Returns the parameters of any embedding and backward LSTM, which `_encoding.py` applies."""
+    """Returns the parameters of any embedding and backward LSTM, which the runtime applies."""
     params: dict[str, Params] = {}
     width = config.token_embedding_size or config.input_size
     if config.token_embedding_size:

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dnc._models import SAMConfig
 from dnc._models.base import ModelConfig, Params, State
 from dnc._runtime import encoding, shapes
 from dnc._runtime.scan import Sequences
@@ -56,7 +55,7 @@ def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -
     if values.ndim != len(axes) + 1 or values.shape[-1] != config.input_size:
         layout = ", ".join([*axes, f"input_size={config.input_size}"])
         message = f"Inputs must have shape [{layout}], but have shape {list(values.shape)}."
-        if encoding.takes_tokens(config):
+        if config.takes_tokens:
             message += f" Tokens must be integers, not {values.dtype}."
         elif values.ndim == len(axes) and jnp.issubdtype(values.dtype, jnp.integer):
             message += " Only a model that itself has a token_embedding_size takes integer tokens."
@@ -136,15 +135,25 @@ def state(config: ModelConfig, parameters: Params, values: State, *batch: int) -
     return trees.arranged_like(values, expected)
 
 
+def refuse_overflow(state: State, resets: Any = None) -> None:
+    """Refuses a state with a cache that has lost a step, unless the first of `resets` clears it.
+
+    Under a transformation that cannot be known, and the outputs that needed the step are NaN.
+    """
+    for node in jax.tree.leaves(state, is_leaf=lambda node: hasattr(node, "refuse_overflow")):
+        if hasattr(node, "refuse_overflow") and not trees.is_traced((node, resets)):
+            node.refuse_overflow(True if resets is None else ~np.asarray(resets)[:, :1].any(1))
+
+
 def require_room(config: ModelConfig, count: Any, what: str) -> None:
     """Refuses so many states of a sparse model, unless they fit in the CPU's memory.
 
     Its memory may be of any size, and its parameters give no sign of that.
     """
-    if not isinstance(config, SAMConfig) or jax.default_backend() != "cpu":
+    if not config.has_sparse_memory or jax.default_backend() != "cpu":
         return
     count = 1 if jax.export.is_symbolic_dim(count) else max(count, 1)
-    subject = f"A memory of {config.memory_size:,} slots"
+    subject = f"A memory of {config.num_slots:,} slots"
     subject += f" for each of {count:,} {what}" if count > 1 else ""
     machine.require_memory(count * shapes.state_bytes(config), subject, "lower @memory_size")
 

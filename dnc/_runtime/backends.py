@@ -1,11 +1,9 @@
 """The choice between the fused kernel and the JAX path, and the call of either."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +11,10 @@ from jax import Array
 
 from dnc._kernel import calls, library, primitives
 from dnc._models import layers
-from dnc._runtime import equations, fused_links, scan, shapes
+from dnc._models.base import ModelConfig, Params, State, cast_state
+from dnc._runtime import fused_links, scan, shapes
+from dnc._runtime.guard import reference, stock
 from dnc._util import checks, trees
-
-if TYPE_CHECKING:
-    from dnc._models.base import ModelConfig, Params, State
 
 # The layers that follow the controller's among the kernel's parameters, if a model has them.
 _LAYERS = ("interface", "output", "interface_norm")
@@ -108,15 +105,15 @@ def _best(
 ) -> Backend:
     if isinstance(build, str):
         return Backend(reason=build, stale=build.endswith(library.OUTDATED))
-    stock, name = equations.stock_of(config), type(config).__name__
-    if stock is None:
+    base, name = stock.base_of(config), type(config).__name__
+    if base is None or base.name not in library.MODELS:
         return Backend(reason=f"the fused kernel does not have the model {name}")
     if overridden := stock.overridden(config):
         changes = ", ".join(overridden)
-        usable = fused_links.serve(config, build) and not _unfit_arrays(params, inputs)
+        usable = fused_links.can_fuse_links(config) and not _unfit_arrays(params, inputs)
         lacking = f"the fused kernel lacks the model {name}'s own {changes}"
         return Backend(reason=lacking, links=build if usable else None)
-    model = stock.twin(config)
+    model = config if type(config) is base else stock.twin(config)
     if model is not config and not (
         trees.same_shapes(params, shapes.of_params(model))
         and inputs.shape[-1] == model.step_input_size
@@ -124,15 +121,14 @@ def _best(
         return Backend(reason=f"the fused kernel lacks the model {name}'s own parameters")
     if reason := _unfit_arrays(params, inputs):
         return Backend(reason=reason)
-    for size, limit in library.limits(model.name).items():
+    for size, limit in library.limits(base.name).items():
         if getattr(model, size, 0) > limit:
             return Backend(reason=f"the fused kernel takes a {size} of at most {limit}")
-    if edited := stock.edited(build.equations):
-        reason = f"{min(edited)} was edited, and the kernel has the old equations"
-        return Backend(reason=reason, stale=True)
-    if replaced := stock.replaced():
-        reason = f"{min(replaced)} was replaced, and the kernel has the old equation"
-        return Backend(reason=reason, stale=True)
+    if change := reference.change_to(base):
+        return Backend(reason=f"{change}, and the kernel has the old equations", stale=True)
+    for setting in _settings(model).keys() - build.settings:
+        if getattr(model, setting) != getattr(base, setting, None):
+            return Backend(reason=f"the fused kernel has no setting {setting}", stale=True)
     return Backend(build, model)
 
 
@@ -150,32 +146,21 @@ def settle(request: Request, backend: Backend) -> Backend:
     return backend._replace(demanded=True)
 
 
-def _cast(leaf: Array, like: Array) -> Array:
-    return leaf if leaf.dtype == like.dtype else leaf.astype(like.dtype)
-
-
-def in_type_of(config: ModelConfig, params: Params, state: State | None) -> State | None:
-    """Returns a state, if there is one, in the precision that the parameters set."""
-    if state is None:
-        return None
-    return jax.tree.map(_cast, state, jax.eval_shape(lambda: config.initial_state(params)))
-
-
 def run(
     backend: Backend, config: ModelConfig, params: Params, batch: scan.Sequences, keep_state: bool
 ) -> tuple[State, Array]:
     """Returns the final state, if it is to be kept, and the outputs of a checked batch."""
-    batch = batch._replace(state=in_type_of(config, params, batch.state))
+    batch = batch._replace(state=cast_state(config, params, batch.state))
     if backend.build is None:
         if backend.links:
-            config = fused_links.put_into(config, backend.links)
+            config = fused_links.with_fused_links(config, backend.links)
         return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
 
     config = backend.model
     state_types, state_tree = jax.tree.flatten(shapes.of_state(config))
     program = calls.Program(
         build=backend.build,
-        settings=_settings(config),
+        settings={n: v for n, v in _settings(config).items() if n in backend.build.settings},
         state_types=tuple(state_types),
         keep_state=keep_state,
         cores=calls.cores(),
@@ -184,6 +169,26 @@ def run(
     operands = _operands(config, params, batch)
     outputs, *state = primitives.run(program, definition, backend.demanded, operands)
     return jax.tree.unflatten(state_tree, state) if keep_state else None, outputs
+
+
+def _scan_steps(
+    config: ModelConfig,
+    params: Params,
+    batch: Array,
+    state: State | None,
+    lengths: Array | None,
+    resets: Array | None,
+    kernel: str,
+    key: Array | None,
+) -> tuple[State, Array]:
+    """What `ModelConfig.apply_with_state` does unless it is overridden."""
+    backend = choose(config, request(kernel, platform((batch, params))), params, batch)
+    backend.warn_if_stale(stacklevel=3)
+    sequences = scan.Sequences(batch, state, lengths, resets, key)
+    return run(backend, config, params, sequences, keep_state=True)
+
+
+ModelConfig._scan_steps = _scan_steps
 
 
 def _settings(config: Any) -> dict[str, float]:
@@ -217,7 +222,7 @@ def _operands(config: Any, params: Params, batch: scan.Sequences) -> calls.Opera
 
 def _definition(config: Any, keep_state: bool, operands: calls.Operands) -> list[Array]:
     """Returns what the kernel does for its operands, on the JAX path."""
-    if not equations.is_stock(config):
+    if not stock.is_stock(config):
         raise checks.UserError(
             "An equation was replaced after this function was traced with the old one. "
             "Call jax.jit again, on a new function."

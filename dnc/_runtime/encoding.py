@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from dnc._models import LSTMConfig, NetworkConfig
+from dnc._models import LSTMConfig
 from dnc._models.base import ModelConfig, Params
 from dnc._runtime import scan
 from dnc._runtime.scan import Sequences
@@ -19,19 +19,14 @@ from dnc._util import machine
 from dnc._util.checks import UserError
 
 
-def takes_tokens(config: ModelConfig) -> bool:
-    """Tells whether a model has an embedding."""
-    return isinstance(config, NetworkConfig) and bool(config.token_embedding_size)
-
-
 def are_tokens(config: ModelConfig, inputs: Any) -> bool:
     """Tells whether a model reads these inputs as tokens, which have no axis of channels."""
-    return takes_tokens(config) and jnp.issubdtype(inputs.dtype, jnp.integer)
+    return config.takes_tokens and jnp.issubdtype(inputs.dtype, jnp.integer)
 
 
 def for_model(config: ModelConfig, batch: Any) -> Any:
     """Returns a task's inputs as a model takes them: tokens are one-hot if it has no embedding."""
-    if batch.ndim != 2 or takes_tokens(config):
+    if batch.ndim != 2 or config.takes_tokens:
         return batch
     if not isinstance(batch, jax.core.Tracer):
         needed = 8.0 * batch.size * config.input_size
@@ -44,11 +39,6 @@ def steps_shape(config: ModelConfig, inputs: Any) -> tuple[int, ...]:
     return inputs.shape if are_tokens(config, inputs) else inputs.shape[:-1]
 
 
-def step_size(config: ModelConfig) -> int:
-    """Returns the channels that a model's steps are given."""
-    return config.step_input_size if isinstance(config, NetworkConfig) else config.input_size
-
-
 def _part(config: ModelConfig, params: Params, name: str) -> Params:
     if name not in params:
         raise UserError(
@@ -59,7 +49,7 @@ def _part(config: ModelConfig, params: Params, name: str) -> Params:
 
 def embed(config: ModelConfig, params: Params, inputs: Array) -> Array:
     """Returns each token's vector. One-hot inputs give the same, and an unknown token gives NaN."""
-    if not takes_tokens(config):
+    if not config.takes_tokens:
         return inputs
     table = jnp.asarray(_part(config, params, "embedding"))
     if are_tokens(config, inputs):
@@ -80,9 +70,9 @@ def flip(steps: Array, lengths: Array | None) -> Array:
     return jax.vmap(lambda sequence, indices: sequence[indices])(steps, order)
 
 
-def refuse_streaming(config: ModelConfig) -> None:
+def refuse_streaming(config: Any) -> None:
     """Refuses to run a part of a sequence through a model that reads all of it first."""
-    if isinstance(config, NetworkConfig) and config.backward_size:
+    if config.reads_ahead:
         raise UserError(
             f"With backward_size={config.backward_size}, the model reads each sequence from its "
             "end, so it cannot take one step or go on from a state. Give it whole sequences."
@@ -90,16 +80,16 @@ def refuse_streaming(config: ModelConfig) -> None:
 
 
 def encode(
-    config: ModelConfig,
+    config: Any,
     params: Params,
     batch: Sequences,
     run: Callable[[ModelConfig, Params, Sequences], Array],
 ) -> Float[Array, "batch time channels"]:
     """Returns what a model's steps are given. `run` gives the outputs of the backward LSTM."""
     inputs = batch.inputs
-    if takes_tokens(config):  # padding may hold anything, and must not reach the table's gradient
+    if config.takes_tokens:  # padding may hold anything, and must not reach the table's gradient
         inputs = embed(config, params, _without_padding(inputs, batch.lengths))
-    if not (isinstance(config, NetworkConfig) and config.backward_size):
+    if not config.reads_ahead:
         return inputs
     if batch.state is not None:
         refuse_streaming(config)
@@ -111,3 +101,12 @@ def encode(
     return jnp.concatenate(
         [inputs, flip(run(lstm, _part(config, params, "backward"), flipped), lengths)], -1
     )
+
+
+# To be deleted when they have no user.
+def takes_tokens(config: Any) -> bool:
+    return config.takes_tokens
+
+
+def step_size(config: Any) -> int:
+    return config.step_input_size

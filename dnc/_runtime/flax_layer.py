@@ -1,10 +1,8 @@
 """What the Flax layers share: the arguments of Flax's `RNN`, on top of `dnc.apply_with_state`."""
 
 import math
-from typing import Any
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -16,10 +14,10 @@ from dnc._models.controller import LSTMState
 from dnc._models.memory import sdnc
 from dnc._models.memory.dnc import DNCState
 from dnc._models.memory.ntm import NTMState
-from dnc._models.memory.regularised import RegularisedConfig
 from dnc._models.memory.sam import SparseState
 from dnc._models.memory.sparse import SparseWeights
-from dnc._runtime import arguments, encoding, equations, flax_state, running
+from dnc._runtime import arguments, encoding, flax_state, running
+from dnc._runtime.guard import fingerprint, stock
 from dnc._util import trees
 from dnc._util.checks import UserError
 
@@ -31,21 +29,17 @@ for _kind in (
     flax_state.register_class(_kind)
 
 
-def _draws(jaxpr: Any) -> bool:
-    own = any(equation.primitive.name == "random_bits" for equation in jaxpr.eqns)
-    return own or any(map(_draws, jax.extend.core.subjaxprs(jaxpr)))
-
-
 def needs_key(config: ModelConfig, params: Params) -> bool:
     """Tells whether a model, or any part of it, draws random numbers when it is given a key."""
-    if equations.is_stock(config):
-        return isinstance(config, RegularisedConfig) and config.bypass_dropout > 0
+    if stock.is_stock(config):
+        return bool(getattr(config, "bypass_dropout", 0))
 
     def outputs(params: Params) -> Array:
         inputs = jnp.zeros((1, 1, config.input_size))
         return running.apply(config, params, inputs, kernel="jax", key=jax.random.key(0))
 
-    return _draws(jax.make_jaxpr(outputs)(arguments.params(config, params)).jaxpr)
+    jaxpr = jax.make_jaxpr(outputs)(arguments.params(config, params)).jaxpr
+    return any(each.primitive.name == "random_bits" for each in fingerprint.equations(jaxpr))
 
 
 def first_carry(config: ModelConfig, params: Params, input_shape: tuple[int, ...]) -> State:

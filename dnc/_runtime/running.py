@@ -3,11 +3,10 @@
 Each function checks its arguments, and then calls the model.
 """
 
-import contextlib
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,9 +15,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc._models.base import ModelConfig, Params, State
-from dnc._models.baselines import blocks, transformer
-from dnc._runtime import arguments as _arguments
-from dnc._runtime import backends, cache_key, encoding, equations, flax_state, scan
+from dnc._runtime import arguments, backends, encoding, flax_state, scan
+from dnc._runtime.guard import stock
+from dnc._runtime.jit import ModelJit
 from dnc._runtime.scan import Sequences
 from dnc._util import checks, trees
 
@@ -45,43 +44,19 @@ def _without_float16(function: Callable[..., Any]) -> Callable[..., Any]:
     The squares of the equations' epsilons are zero in float16, and gradients would be NaN.
     """
 
-    def widened(config: ModelConfig, params: Params, *others: Any) -> Any:
+    def widened(config: ModelConfig, params: Params, *others: Any, **static: Any) -> Any:
         if all(getattr(leaf, "dtype", None) != jnp.float16 for leaf in jax.tree.leaves(params)):
-            return function(config, params, *others)
+            return function(config, params, *others, **static)
         wide = [trees.converted(each, jnp.float16, jnp.float32) for each in (params, *others)]
-        result = function(config, *wide)
+        result = function(config, *wide, **static)
         with jax.numpy_dtype_promotion("standard"):
             return trees.converted(result, jnp.float32, trees.float_type(params))
 
     return functools.update_wrapper(widened, function)
 
 
-def _compiled(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jits a function of a config, checks and all, for each model whose code can key a cache.
-
-    `static` are the places of any more static arguments, where the config's is 0.
-    """
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        function = _without_float16(function)
-
-        def keyed(_: Hashable, *arguments: Any) -> Any:
-            return function(*arguments)
-
-        keyed.__name__ = function.__name__
-        compiled = jax.jit(keyed, static_argnums=[0, 1, *(1 + place for place in static)])
-
-        def call(config: ModelConfig, *arguments: Any) -> Any:
-            if (key := cache_key.of(config)) is not None:
-                # JAX refuses a step that branches on values, and an argument that is no array.
-                # Run as written, the first works, and the second meets a check that names it.
-                with contextlib.suppress(TypeError, IndexError):
-                    return compiled(key, config, *arguments)
-            return function(config, *arguments)
-
-        return functools.update_wrapper(call, function)
-
-    return decorate
+def _compiled(function: Callable[..., Any]) -> ModelJit:
+    return ModelJit(_without_float16(function))
 
 
 def init(config: ModelConfig, key: Array) -> Params:
@@ -92,32 +67,33 @@ def init(config: ModelConfig, key: Array) -> Params:
 def initial_state(config: ModelConfig, params: Params, *, batch_size: int | None = None) -> State:
     """Returns the state before the first step: of one sequence, or of each of `batch_size`."""
     if batch_size is None:
-        _arguments.require_room(config, 1, "sequences")
+        arguments.require_room(config, 1, "sequences")
         return flax_state.savable(config.initial_state(params))
     if not jax.export.is_symbolic_dim(batch_size):
         checks.integers(types.SimpleNamespace(batch_size=batch_size), "batch_size", least=0)
-    _arguments.require_room(config, batch_size, "sequences")
+    arguments.require_room(config, batch_size, "sequences")
     return trees.repeat(flax_state.savable(config.initial_state(params)), batch_size)
 
 
 def _require_own_step(config: ModelConfig) -> None:
     """Refuses the step of the package's model for a subclass that runs batches in another way."""
-    stock = equations.stock_of(config)
-    if stock and is_composite(config) and "step" not in stock.overridden(config):
+    base = stock.base_of(config)
+    has_own_batches = base and type(config).apply_with_state is not base.apply_with_state
+    if has_own_batches and "step" not in stock.overridden(config):
         raise checks.UserError(
             f"{type(config).__name__} overrides apply_with_state but has no step of its own, so it "
             "cannot run one step at a time. Write a step that agrees with it, or call dnc.apply."
         )
 
 
-@_compiled()
+@_compiled
 def _step(
     config: ModelConfig, params: Params, state: State, x: Array, key: Array | None
 ) -> tuple[State, Array]:
     _require_own_step(config)
     encoding.refuse_streaming(config)
-    x = encoding.embed(config, params, _arguments.inputs(config, params, x))
-    return scan.step(config, params, _arguments.state(config, params, state), x, key)[:2]
+    x = encoding.embed(config, params, arguments.inputs(config, params, x))
+    return scan.step(config, params, arguments.state(config, params, state), x, key)[:2]
 
 
 def step(
@@ -127,8 +103,8 @@ def step(
 
     `key` turns on dropout.
     """
-    state, y = _step(config, params, state, _arguments.steps(config, x), key)
-    transformer.refuse_overflow(state)
+    state, y = _step(config, params, state, arguments.steps(config, x), key)
+    arguments.refuse_overflow(state)
     return state, y
 
 
@@ -138,7 +114,7 @@ def _encoded(
     """Returns a batch with the inputs that the model's own methods are given."""
 
     def backward(lstm: ModelConfig, weights: Params, flipped: Sequences) -> Array:
-        return _run(lstm, weights, flipped, request, False)[1]
+        return _run(lstm, weights, flipped, request=request, keep_state=False)[1]
 
     return batch._replace(inputs=encoding.encode(config, params, batch, backward))
 
@@ -150,11 +126,11 @@ def _encoded_alone(config: ModelConfig, params: Params, sequence: Sequences) -> 
     return sequence._replace(inputs=encoded.inputs[0])
 
 
-@_compiled()
+@_compiled
 def _unroll(config: ModelConfig, params: Params, given: Sequences) -> tuple[State, Array]:
     _require_own_step(config)
-    sequence = _arguments.sequences(config, params, given, "time")
-    _arguments.require_room(config, 1, "sequences")
+    sequence = arguments.sequences(config, params, given, "time")
+    arguments.require_room(config, 1, "sequences")
     return scan.unroll(config, params, _encoded_alone(config, params, sequence), keep_state=True)
 
 
@@ -177,16 +153,16 @@ def unroll(
         length: Steps to run. Later inputs are ignored, and later outputs are zero.
         key: A random key, which turns on dropout.
     """
-    state, ys = _unroll(config, params, _arguments.given(config, xs, state, length, None, key))
-    transformer.refuse_overflow(state)
+    state, ys = _unroll(config, params, arguments.given(config, xs, state, length, None, key))
+    arguments.refuse_overflow(state)
     return flax_state.savable(state), ys
 
 
-@_compiled()
+@_compiled
 def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
     _require_own_step(config)
-    xs = _arguments.inputs(config, params, xs, "time")
-    _arguments.require_room(config, xs.shape[0], "steps")
+    xs = arguments.inputs(config, params, xs, "time")
+    arguments.require_room(config, xs.shape[0], "steps")
     xs = _encoded_alone(config, params, Sequences(xs)).inputs
     params, xs, start = trees.vary_together((params, xs, config.initial_state(params)))
 
@@ -199,14 +175,9 @@ def _trace(config: ModelConfig, params: Params, xs: Array) -> History:
 
 def trace(config: ModelConfig, params: Params, xs: ArrayLike) -> History:
     """Returns every step's state, gates and output for `xs`, which are as for `unroll`."""
-    history = _trace(config, params, _arguments.steps(config, xs))
-    transformer.refuse_overflow(history.state)
+    history = _trace(config, params, arguments.steps(config, xs))
+    arguments.refuse_overflow(history.state)
     return history
-
-
-def is_composite(config: ModelConfig) -> bool:
-    """Tells whether a model has a way of its own to run whole batches."""
-    return type(config).apply_with_state is not ModelConfig.apply_with_state
 
 
 def _run_composite(
@@ -227,26 +198,32 @@ def _run_composite(
     return result[0], scan.zero_padding(result[1], batch.lengths)
 
 
-@_compiled(3, 4)
+@_compiled
 def _run(
     config: ModelConfig,
     params: Params,
     given: Sequences,
+    *,
     request: backends.Request,
     keep_state: bool,
 ) -> tuple[State, Array]:
-    batch = _arguments.sequences(config, params, given, "batch", "time")
+    batch = arguments.sequences(config, params, given, "batch", "time")
     batch = _encoded(config, params, batch, request)
-    if is_composite(config):
-        if blocks.runs_by_steps(config) and batch.state is None and not keep_state:
-            config = transformer.with_room_for(config, batch.inputs.shape[1])
+    if config.runs_whole_batches:
+        if (
+            batch.state is None
+            and not keep_state
+            and config.has_window
+            and not config.defers_read_out
+        ):
+            config = config.with_room_for(batch.inputs.shape[1])  # it may be run step by step
         state, outputs = _run_composite(config, params, batch, request.kernel)
         return state if keep_state else None, outputs
     backend = backends.choose(config, request, params, batch.inputs)
     backend.warn_if_stale(stacklevel=1)
     # Unless it is to return them, the kernel makes only the slots that it comes to use.
     makes_all = keep_state or batch.state is not None or not backend.build
-    _arguments.require_room(config, batch.inputs.shape[0] if makes_all else 1, "sequences")
+    arguments.require_room(config, batch.inputs.shape[0] if makes_all else 1, "sequences")
     return backends.run(backend, config, params, batch, keep_state)
 
 
@@ -255,19 +232,18 @@ def run(
 ) -> tuple[State, Array]:
     """Returns the final state, if it is to be kept, and the outputs of a batch."""
     request = backends.request(kernel, backends.platform((given.inputs, params)))
-    result = _run(config, params, given, request, keep_state)
-    transformer.refuse_overflow(given.state, given.resets)
+    result = _run(config, params, given, request=request, keep_state=keep_state)
+    arguments.refuse_overflow(given.state, given.resets)
     return result
 
 
-def before_read_out(
-    config: blocks.BlockConfig, params: Params, given: Sequences, kernel: str
-) -> Array:
-    """Returns what a model of blocks gives its output layer, at each step of a batch."""
-    batch = _arguments.sequences(config, params, given, "batch", "time")
+def before_read_out(config: Any, params: Params, given: Sequences, kernel: str) -> Array:
+    """Returns the input of the output layer at each step, for a model that `defers_read_out`."""
+    batch = arguments.sequences(config, params, given, "batch", "time")
     request = backends.request(kernel, backends.platform((given.inputs, params)))
     inputs = scan.zero_padding(_encoded(config, params, batch, request).inputs, batch.lengths)
-    return blocks.before_read_out(config, params, inputs, batch.lengths)
+    with scan.full_precision():
+        return config.before_read_out(params, inputs, batch.lengths)
 
 
 def apply(
@@ -291,7 +267,7 @@ def apply(
             the JAX path, or "fused" for the kernel or else an error that says why not.
         key: A random key, which turns on dropout.
     """
-    given = _arguments.given(config, batch, None, lengths, None, key)
+    given = arguments.given(config, batch, None, lengths, None, key)
     return run(config, params, given, kernel, keep_state=False)[1]
 
 
@@ -330,6 +306,11 @@ def apply_with_state(
         kernel: As for `apply`.
         key: As for `apply`.
     """
-    given = _arguments.given(config, batch, state, lengths, resets, key)
+    given = arguments.given(config, batch, state, lengths, resets, key)
     state, outputs = run(config, params, given, kernel, keep_state=True)
     return flax_state.savable(state), outputs
+
+
+# To be deleted when they have no user.
+def is_composite(config: Any) -> bool:
+    return config.runs_whole_batches

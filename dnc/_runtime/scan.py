@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dnc._runtime import equations
 from dnc._runtime.fast_scan import loop
+from dnc._runtime.guard import stock
 from dnc._util import trees
 
 if TYPE_CHECKING:
@@ -134,5 +134,5 @@ def unroll_batch(
     steps = jax.vmap(functools.partial(_steps, keep_state=keep_state), out_axes=1)(batch)
     with full_precision():
         advance = functools.partial(_advance, config, initial)
-        state, ys = loop.scan(advance, params, start, steps, is_smooth=equations.is_stock(config))
+        state, ys = loop.scan(advance, params, start, steps, is_smooth=stock.is_stock(config))
     return state if keep_state else None, zero_padding(ys.swapaxes(0, 1), batch.lengths)

@@ -1,17 +1,12 @@
 """The shapes of a model's parameters and state, found without making them."""
 
-from __future__ import annotations
-
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import jax
 
-from dnc._runtime import equations
-
-if TYPE_CHECKING:
-    from dnc._models.base import ModelConfig, Params, State
+from dnc._models.base import ModelConfig, Params, State
+from dnc._runtime.guard import stock
 
 
 def _of_params(config: ModelConfig) -> Params:
@@ -26,7 +21,7 @@ def _known_params(config: ModelConfig, float_type: object) -> Params:
 
 def of_params(config: ModelConfig) -> Params:
     """Returns the parameters' pytree, with a shape and a type for each leaf."""
-    if not equations.is_stock(config):
+    if not stock.is_stock(config):
         return _of_params(config)
     return _known_params(config, jax.dtypes.canonicalize_dtype(float))
 

@@ -22,8 +22,6 @@ from helpers import MODELS, ROOT, assert_close, assert_same, normal, random_para
 
 import dnc
 from dnc._kernel import library, primitives, sources
-from dnc._runtime import __main__ as recorder
-from dnc._runtime import equations
 
 pytestmark = pytest.mark.usefixtures("kernel")
 DNC = MODELS["dnc"]
@@ -148,20 +146,6 @@ def test_the_target_on_macos_is_raised_and_never_lowered(pythons, users, target,
     monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", users)
     set_target()
     assert os.environ["MACOSX_DEPLOYMENT_TARGET"] == target
-
-
-def test_the_recorded_digests_are_current():
-    assert recorder.HEADER.read_text() == recorder.header()
-
-
-def test_an_edited_file_is_noticed_but_a_comment_is_not(monkeypatch):
-    source = Path(dnc.addressing.__file__).read_bytes()
-    reworded = source.replace(b"Returns", b"Gives").replace(b"\n", b"\r\n") + b"# a note\n"
-    assert equations.digest(reworded) == equations.digest(source)
-    edited = equations.digest(source.replace(b"(1 - w_i - w_j)", b"(1 - w_i)"))
-    monkeypatch.setitem(equations.stock_of(DNC).digests, "dnc/addressing.py", edited)
-    with pytest.raises(ValueError, match=r"dnc/addressing\.py was edited"):
-        dnc.apply(DNC, random_params(DNC), normal(1, 29, 3), kernel="fused")  # not yet compiled
 
 
 FLUSHING = """

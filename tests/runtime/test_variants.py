@@ -1,22 +1,17 @@
-"""Changing the equations: by a subclass, by a replacement at run time, and in checkpoints."""
+"""Changing the equations: by a subclass, and by a replacement at run time."""
 
 import dataclasses
 import functools
-import gc
 import inspect
-import shutil
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import MEMORY, MODELS, TINY_TASK, assert_close, assert_same, normal, short
+from helpers import MEMORY, MODELS, assert_close, assert_same, normal
 from helpers import random_params as params_of
 
 import dnc
-from dnc._checkpoints import provenance
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
 DNC, BATCH = MODELS["dnc"], normal(2, 3, 3)
@@ -242,7 +237,7 @@ def test_the_kernel_never_runs_a_replaced_equation(owner, name, value, kernel, m
     arrays = params_of(DNC), BATCH
     dnc.apply(DNC, *arrays, kernel="fused")
     monkeypatch.setattr(owner, name, value)
-    with pytest.raises(ValueError, match="was replaced, and the kernel has the old equation"):
+    with pytest.raises(ValueError, match="was replaced, and the kernel has the old equations"):
         dnc.apply(DNC, *arrays, kernel="fused")
 
 
@@ -261,86 +256,3 @@ def test_a_traced_kernel_call_never_mixes_in_a_later_replacement(kernel, monkeyp
     monkeypatch.setattr(dnc.addressing, "_EPSILON", 0.5)
     with pytest.raises(ValueError, match="replaced after this function was traced"):
         jax.jvp(traced, (batch,), (batch,))
-
-
-# Checkpoints.
-
-
-def save(config, folder="run"):
-    return dnc.train(config, TINY_TASK, short(0, kernel="jax"), folder, quiet=True)
-
-
-def define(name, base=dnc.NTMConfig, factor=2):
-    """Defines a class as a user's module does, so that it has a source file."""
-    path = f"mine_{factor}.py"
-    source = (
-        f"class {name}(base):\n    def shift(self, weights, shifts):\n"
-        f"        return {factor} * weights\n"
-    )
-    Path(path).write_text(source)
-    scope = {"base": base, "__name__": "mine"}
-    exec(compile(source, path, "exec"), scope)
-    return scope[name](**dataclasses.asdict(SMALL))
-
-
-@pytest.mark.parametrize("name", ["Doubled", "NTMConfig", "ntm"])
-@pytest.mark.slow
-def test_a_checkpoint_needs_its_class_and_imports_nothing(name, cli, monkeypatch):
-    config = define(name)
-    save(config)
-    assert dnc.load("run").config == config
-    del config
-    jax.clear_caches()
-    gc.collect()
-    shutil.copy("mine_2.py", "mine.py")
-    monkeypatch.syspath_prepend(".")
-    with pytest.raises(ValueError, match=rf"{name} \(from the module mine\).*has not defined"):
-        dnc.load("run")
-    code, _, errors = cli("evaluate", "--checkpoint_dir=run")
-    assert code == 2 and name in errors
-    assert "mine" not in sys.modules
-    other = define(name, factor=3)
-    with pytest.raises(ValueError, match=f"other equations.*{name}.shift.*other_equations"):
-        dnc.load("run")
-    assert dnc.load("run", other_equations=True).config == other
-    again = define(name)
-    assert dnc.load("run").config == again
-
-
-def test_a_checkpoint_tells_apart_classes_that_differ_in_a_constant():
-    def with_factor(factor):
-        return like(SMALL, shift=lambda self, weights, shifts: factor * weights)
-
-    configs = [with_factor(factor) for factor in (1.5, 2.5, 3.5)]
-    save(configs[1])
-    assert dnc.load("run").config == configs[1]
-    for other in configs[2], SMALL:
-        assert dnc.load("run", config=other).config == other
-    with pytest.raises(ValueError, match=r"other equations.*Variant\.shift's factor"):
-        save(configs[2])
-
-
-def test_a_checkpoint_with_only_a_name_gets_the_class_defined_last():
-    """That is all that the release recorded."""
-    kinds = [type("Redefined", (dnc.NTMConfig,), extra) for extra in ({}, {"gain": 2})]
-    assert provenance.find_class({"name": "Redefined"}) is kinds[-1]
-
-
-@pytest.mark.slow
-def test_a_checkpoint_of_replaced_equations_is_refused(cli, monkeypatch):
-    save(SMALL, "stock")
-    with monkeypatch.context() as patch:
-        patch.setattr(dnc.addressing, "read_memory", lambda memory, weights: -weights @ memory)
-        save(SMALL)
-        dnc.load("run")
-        with pytest.raises(ValueError, match=r"other equations.*addressing.read_memory"):
-            dnc.load("stock")
-    message = "trained with dnc.addressing.read_memory replaced"
-    with pytest.raises(ValueError, match=message):
-        dnc.load("run")
-    assert dnc.load("run", other_equations=True).config == SMALL
-    with pytest.raises(ValueError, match=message):
-        save(SMALL)
-    for command, *flags in ["train"], ["evaluate"], ["evaluate", "--export=copy.npz"]:
-        code, _, errors = cli(command, "--checkpoint_dir=run", *flags)
-        assert code == 2 and message in errors

@@ -6,7 +6,6 @@
 
 #include "batch.h"
 #include "support/boundary.h"
-#include "equations.h"
 #include "models/link_stage.h"
 #include "support/race.h"
 
@@ -250,8 +249,6 @@ const char* dnc_settings() {
 #define DNC_NAME(name) #name " "
   return DNC_SETTINGS(DNC_NAME) "clip_value min_sharpness ";
 }
-
-const char* dnc_equations() { return dnc::kEquations; }
 
 // The digest of these files, which the loader looks for in a build before it opens one.
 const char* dnc_sources() {

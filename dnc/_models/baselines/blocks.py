@@ -16,8 +16,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from dnc._models import layers, network
-from dnc._models.base import Params, State
-from dnc._runtime import backends, scan
+from dnc._models.base import Params, State, cast_state
 from dnc._util import checks
 
 _EXPANSION = 4
@@ -239,45 +238,32 @@ class BlockConfig(network.NetworkConfig):
     ) -> tuple[State, Array]:
         """Returns the final state and the outputs of a batch, in parallel over its steps."""
         time = batch.shape[1]
-        request = backends.request(kernel, backends.platform((batch, params)))
-        backend = backends.choose(self, request, params, batch)  # which refuses "fused"
-        if time == 0 or not self._has_sequence_form():
-            sequences = scan.Sequences(batch, state, lengths, resets, key)
-            return backends.run(backend, self, params, sequences, keep_state=True)
+        if time == 0 or kernel == "fused" or not self._has_sequence_form():
+            return self._scan_steps(params, batch, state, lengths, resets, kernel, key)
 
         # Without resets, one span serves all sequences. XLA is slow to fold a batch of constants.
         def run(state: State | None, xs: Array, length: Array | None, resets: Array | None) -> Any:
             state, xs = self._sequence(params, state, xs, _span(time, length, resets))
             return state, jax.vmap(self.read_out, (None, 0))(params, xs)
 
-        with scan.full_precision():
-            return jax.vmap(run)(backends.in_type_of(self, params, state), batch, lengths, resets)
+        return jax.vmap(run)(cast_state(self, params, state), batch, lengths, resets)
 
+    @property
+    def defers_read_out(self) -> bool:
+        is_plain = type(self).apply_with_state is BlockConfig.apply_with_state
+        return is_plain and self._has_sequence_form()
 
-def runs_by_steps(config: object) -> bool:
-    """Tells whether a model of blocks lacks a form for whole sequences."""
-    return isinstance(config, BlockConfig) and not config._has_sequence_form()
+    def before_read_out(
+        self, params: Params, batch: Float[Array, "batch time inputs"], lengths: Array | None
+    ) -> Float[Array, "batch time hidden"]:
+        """Returns the last block's outputs, for sequences that are run from the first state."""
 
+        def run(xs: Array, length: Array | None) -> Array:
+            return self._sequence(params, None, xs, _span(len(xs), length, None))[1]
 
-def ends_in_read_out(config: object) -> bool:
-    """Tells whether a model's outputs are its `read_out` of `before_read_out`."""
-    return (
-        isinstance(config, BlockConfig)
-        and config._has_sequence_form()
-        and type(config).apply_with_state is BlockConfig.apply_with_state
-    )
-
-
-def before_read_out(
-    config: BlockConfig,
-    params: Params,
-    batch: Float[Array, "batch time inputs"],
-    lengths: Array | None,
-) -> Float[Array, "batch time hidden"]:
-    """Returns the last block's outputs, for sequences that are run from the first state."""
-
-    def run(xs: Array, length: Array | None) -> Array:
-        return config._sequence(params, None, xs, _span(len(xs), length, None))[1]
-
-    with scan.full_precision():
         return jax.vmap(run)(batch, lengths)
+
+
+# To be deleted when they have no user.
+def ends_in_read_out(config: Any) -> bool:
+    return config.defers_read_out

@@ -194,10 +194,10 @@ class DeltaNetConfig(blocks.BlockConfig):
         memory, read = each_head(memory, gates, span.earliest == now)
 
         flags = jnp.append(nan_heads.any() | nan_recent.any(), is_nan & is_live[:, 0])
-        is_spoilt = blocks.sees_a_nan(flags, span.earliest)
+        is_nan_out = blocks.sees_a_nan(flags, span.earliest)
         state = DeltaState(
-            memory=jnp.where(is_spoilt[-1], jnp.nan, memory),
+            memory=jnp.where(is_nan_out[-1], jnp.nan, memory),
             recent=blocks.window_after(state.recent, blocks.with_nans(projected, is_nan), span),
         )
         outputs = jax.vmap(self._output, (None, 0, 0))(params, xs, read)
-        return state, blocks.with_nans(outputs, is_spoilt)
+        return state, blocks.with_nans(outputs, is_nan_out)

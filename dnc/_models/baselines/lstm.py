@@ -9,7 +9,6 @@ from jaxtyping import Float
 
 from dnc._models import controller, layers, network
 from dnc._models.base import Params, State
-from dnc._runtime import equations, scan
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +45,3 @@ class LSTMConfig(controller.ControllerConfig):
         control, hidden = self.step_controller(params["controller"], state.controller, x)
         y = layers.clip(layers.dense(params["output"], hidden), self.clip_value)
         return BaselineState(controller=control), y, {}
-
-
-equations.register(LSTMConfig, controller, network, layers, scan)

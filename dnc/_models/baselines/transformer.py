@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dnc._models import layers
-from dnc._models.base import ModelConfig, Params, State
+from dnc._models.base import Params
 from dnc._models.baselines import blocks
 from dnc._util import checks, trees
 
@@ -32,6 +32,16 @@ class Cache:
     keys: Float[Array, "slots heads head"]
     values: Float[Array, "slots heads head"]
     filled: Int[Array, ""]
+
+    def refuse_overflow(self, is_used: Any) -> None:
+        """Refuses to go on from a cache that has lost a step, in the sequences that are flagged."""
+        slots = self.keys.shape[-3]
+        if ((np.asarray(self.filled) > slots) & is_used).any():
+            raise checks.SettingError(
+                f"This Transformer sees whole sequences, but its state has room for {slots:,} "
+                "steps, and a sequence has gone past them. Set @memory_size to the steps of the "
+                "longest, or to fewer for a window that forgets the oldest."
+            )
 
 
 def rotate(
@@ -94,11 +104,15 @@ class TransformerConfig(blocks.BlockConfig):
     """
 
     name: ClassVar[str] = "transformer"
+    has_window: ClassVar[bool] = True
     memory_size: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.integers(self, "memory_size", least=0)
+
+    def with_room_for(self, steps: int) -> Self:
+        return self if self.memory_size else dataclasses.replace(self, memory_size=steps)
 
     @property
     def _most_filled(self) -> int:
@@ -169,30 +183,16 @@ class TransformerConfig(blocks.BlockConfig):
         window = self.memory_size or len(keys)
         attended = _attend(rotate(queries, now), rotate(keys, then), values, earliest, window)
         outputs = jax.vmap(layers.dense, (None, 0))(params["output"], attended)
-        is_spoilt = blocks.sees_a_nan(is_nan, earliest) | (earliest < then[0])
-        return cache, blocks.with_nans(outputs, is_spoilt)
+        is_nan_out = blocks.sees_a_nan(is_nan, earliest) | (earliest < then[0])
+        return cache, blocks.with_nans(outputs, is_nan_out)
 
 
-def with_room_for(config: ModelConfig, steps: int) -> ModelConfig:
-    """Returns a model that gives the same outputs for so many steps, whose state holds them all."""
-    if isinstance(config, TransformerConfig) and not config.memory_size:
-        return dataclasses.replace(config, memory_size=steps)
-    return config
+# To be deleted when they have no user.
+def with_room_for(config: Any, steps: int) -> Any:
+    return config.with_room_for(steps)
 
 
-def refuse_overflow(state: State, resets: Any = None) -> None:
-    """Refuses a state with a cache that has lost a step, unless the first of `resets` clears it.
-
-    Under a transformation that cannot be known, and the outputs that needed the step are NaN.
-    """
+def refuse_overflow(state: Any) -> None:
     for cache in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Cache)):
-        if not isinstance(cache, Cache) or trees.is_traced((cache.filled, resets)):
-            continue
-        slots = cache.keys.shape[-3]
-        is_kept = True if resets is None else ~np.asarray(resets)[:, :1].any(1)
-        if ((np.asarray(cache.filled) > slots) & is_kept).any():
-            raise checks.SettingError(
-                f"This Transformer sees whole sequences, but its state has room for {slots:,} "
-                "steps, and a sequence has gone past them. Set @memory_size to the steps of the "
-                "longest, or to fewer for a window that forgets the oldest."
-            )
+        if isinstance(cache, Cache):
+            cache.refuse_overflow(True)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +23,13 @@ class MemoryConfig(ControllerConfig):
 
     Attributes:
         controller: The controller's kind, lstm or feedforward.
-        memory_size: Memory slots; or steps that the Transformer looks back over, by default all.
-            No parameter depends on it.
+        memory_size: Memory slots. No parameter depends on it.
         word_size: Width of a memory slot.
         num_read_heads: Read heads.
         num_write_heads: Write heads.
     """
 
+    has_slots: ClassVar[bool] = True
     controller: str = "lstm"
     memory_size: int = 16
     word_size: int = 16
@@ -46,6 +47,13 @@ class MemoryConfig(ControllerConfig):
     @property
     def _recurrent(self) -> bool:
         return self.controller == "lstm"
+
+    @property
+    def num_slots(self) -> int:
+        return self.memory_size
+
+    def with_slots(self, slots: int) -> Self:
+        return dataclasses.replace(self, memory_size=max(slots, 1))
 
     # The memory. It knows nothing of the controller, and can be used without one.
 

@@ -10,11 +10,9 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import addressing
-from dnc._models import controller, layers, network
+from dnc._models import layers
 from dnc._models.base import Params, State
-from dnc._models.memory import base as memory
 from dnc._models.memory import regularised
-from dnc._runtime import equations, scan
 from dnc._util import checks, trees
 
 # A mask never closes fully, or its gradient would vanish (Csordas and Schmidhuber 2019).
@@ -233,6 +231,3 @@ class DNCConfig(regularised.RegularisedConfig):
     def directional_weights(self, link: Array, read_weights: Array) -> tuple[Array, Array]:
         """Returns weights on the slots written just after, and just before, those last read."""
         return addressing.directional_weights(link, read_weights)
-
-
-equations.register(DNCConfig, addressing, regularised, memory, controller, network, layers, scan)

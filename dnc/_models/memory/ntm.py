@@ -9,10 +9,9 @@ from jax import Array
 from jaxtyping import Float
 
 from dnc import addressing
-from dnc._models import controller, layers, network
+from dnc._models import layers, network
 from dnc._models.base import Params, State
-from dnc._models.memory import base as memory
-from dnc._runtime import equations, scan
+from dnc._models.memory.base import MemoryConfig
 from dnc._util import checks, trees
 
 # A small constant learns faster than a learned or random memory (Collier and Beel 2018).
@@ -35,7 +34,7 @@ class NTMState:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class NTMConfig(memory.MemoryConfig):
+class NTMConfig(MemoryConfig):
     """The Neural Turing Machine.
 
     Attributes:
@@ -140,6 +139,3 @@ class NTMConfig(memory.MemoryConfig):
     def shift(self, weights: Array, shifts: Array) -> Array:
         """Returns the weights rotated, by the function of this name in `dnc.addressing`."""
         return addressing.shift(weights, shifts)
-
-
-equations.register(NTMConfig, addressing, memory, controller, network, layers, scan)

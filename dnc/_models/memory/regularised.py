@@ -7,12 +7,12 @@ from jaxtyping import Float
 
 from dnc._models import layers
 from dnc._models.base import Params
-from dnc._models.memory import base as memory
+from dnc._models.memory.base import MemoryConfig
 from dnc._util import checks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RegularisedConfig(memory.MemoryConfig):
+class RegularisedConfig(MemoryConfig):
     """A memory model that may normalise its interface, and drop units that bypass its memory.
 
     Attributes:

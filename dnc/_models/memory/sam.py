@@ -5,20 +5,17 @@ Here it needs no memory at all: every row that a step uses is logged, by `sparse
 """
 
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from dnc import addressing
-from dnc._models import controller, layers, network
+from dnc._models import layers
 from dnc._models.base import Params, State
-from dnc._models.memory import base as memory
 from dnc._models.memory import regularised, sparse
 from dnc._models.memory.sparse import SparseWeights
-from dnc._runtime import equations, scan
 from dnc._util import checks, trees
 
 # The paper's delta: a slot with more weight than this on it counts as accessed.
@@ -61,6 +58,7 @@ class SAMConfig(regularised.RegularisedConfig):
     """
 
     name: ClassVar[str] = "sam"
+    has_sparse_memory: ClassVar[bool] = True
     memory_size: int = 1024
     num_neighbours: int = 4
 
@@ -74,6 +72,9 @@ class SAMConfig(regularised.RegularisedConfig):
                 f"@num_write_heads={self.num_write_heads} must be 1: "
                 "a sparse model's heads share one write."
             )
+
+    def with_slots(self, slots: int) -> Self:
+        return super().with_slots(max(slots, self.num_neighbours))
 
     def interface_fields(self) -> layers.Fields:
         """Returns the parts of the vector with which the controller drives the memory."""
@@ -179,7 +180,3 @@ class SAMConfig(regularised.RegularisedConfig):
         accessed = sparse.only(touched, touched.values > _ACCESSED_ABOVE).slots
         older = jnp.minimum(idle_steps, _LONGEST_IDLE - 1) + 1
         return sparse.put(older, accessed, jnp.zeros_like(accessed))
-
-
-MIRRORED = addressing, sparse, regularised, memory, controller, network, layers, scan
-equations.register(SAMConfig, *MIRRORED)

@@ -12,7 +12,6 @@ from dnc._models.base import Params
 from dnc._models.memory import sam, sparse
 from dnc._models.memory.sam import SparseState
 from dnc._models.memory.sparse import SparseWeights
-from dnc._runtime import equations
 from dnc._util import checks
 
 _MOST_LINKS = 64
@@ -151,6 +150,3 @@ class SDNCConfig(sam.SAMConfig):
             return sparse.scaled(weights, 1 / jnp.where(total > 1, total, 1))
 
         return jax.vmap(mix)(gates["read_mode"], backward, forward, content)
-
-
-equations.register(SDNCConfig, sam, *sam.MIRRORED)

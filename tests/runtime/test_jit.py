@@ -1,14 +1,14 @@
-"""Calls without `jax.jit` are compiled only if a change to the model's code could not be missed."""
+"""Calls without `jax.jit` are compiled once, and again when a model computes something else."""
 
-import dataclasses
 import types
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dnc
-from dnc._runtime import cache_key
+from dnc._runtime import jit
 
 MODEL = """
 import dataclasses, functools, math, jax, jax.numpy as jnp, numpy as np, dnc
@@ -64,23 +64,6 @@ def output(config):
         ("S.k", "class S: k = 2", "S.k = 3"),
         ("S().k", "K = 2\nclass S:\n  @property\n  def k(self): return K", "K = 3"),
         ("s.k", "@dataclasses.dataclass\nclass S: k: int\ns = S(2)", "s.k = 3"),
-    ],
-)
-def test_a_plain_model_is_cached_and_an_edit_takes_effect(factor, before, edit, monkeypatch):
-    for owner, name in (dnc.tasks, "K"), (dnc.ModelConfig, "added"):
-        monkeypatch.setattr(owner, name, None, raising=False)  # so that it is taken away again
-    scope = notebook(factor, before)
-    config = scope["Mine"]()
-    assert cache_key.of(config) is not None
-    assert cache_key.of(config) == cache_key.of(scope["Mine"]())
-    assert output(config) == 2
-    exec(edit, scope)
-    assert output(config) == 3
-
-
-@pytest.mark.parametrize(
-    "factor, before, edit",
-    [
         ("K[0]", "K = [2]", "K[0] = 3"),
         ("K[0]", "K = np.float32([2])", "K[0] = 3"),
         ("(lambda module: module.k)(helpers)", "helpers.k = 2", "helpers.k = 3"),
@@ -90,17 +73,39 @@ def test_a_plain_model_is_cached_and_an_edit_takes_effect(factor, before, edit, 
         ("f()", "K = 2\nf = jax.named_call(lambda: K, name='f')", "K = 3"),
         ("f()", "K = 1\ndef f():\n  global K\n  K += 1\n  return K", ""),
         ("np.random.randint(2, 4)", "np.random.seed(0)", ""),
+        ("jax.pure_callback(f, x, x)", "f = lambda x: 2 * x", "f = lambda x: 3 * x"),
         ("randint(2, 4)", "from numpy.random import randint, seed\nseed(0)", ""),
         ("(print() or K)", "K = 2", "K = 3"),
     ],
 )
-def test_any_other_runs_as_written(factor, before, edit):
+def test_an_edit_takes_effect_at_once(factor, before, edit, monkeypatch):
+    for owner, name in (dnc.tasks, "K"), (dnc.ModelConfig, "added"):
+        monkeypatch.setattr(owner, name, None, raising=False)  # so that it is taken away again
     scope = notebook(factor, before)
     config = scope["Mine"]()
-    assert cache_key.of(config) is None
     assert output(config) == 2
     exec(edit, scope)
     assert output(config) == 3
+
+
+def test_models_that_compute_the_same_are_compiled_once():
+    before = jit._run._cache_size()
+    for factor, setup in ("17", ""), ("K[0]", "K = [17]"), ("f()", "def f(): return 17"):
+        assert output(notebook(factor, setup)["Mine"]()) == 17
+    assert jit._run._cache_size() == before + 1
+
+
+@pytest.mark.parametrize("rule", ["jvp", "vjp"])
+def test_an_edit_of_a_derivative_alone_takes_effect(rule):
+    define = {
+        "jvp": "f = jax.custom_jvp(lambda x: x); f.defjvps(lambda t, y, x: K * t)",
+        "vjp": "f = jax.custom_vjp(lambda x: x)\n"
+        "f.defvjp(lambda x: (x, None), lambda _, t: (K * t,))",
+    }
+    scope = notebook("f(params)", define[rule])
+    for scope["K"] in 2.0, 3.0:
+        first = jax.grad(lambda p: dnc.step(scope["Mine"](), p, None, np.ones(6, np.float32))[1][0])
+        assert first(jnp.ones(())) == scope["K"]
 
 
 def test_a_step_may_branch_on_values():
@@ -110,17 +115,3 @@ def test_a_step_may_branch_on_values():
 def test_fields_that_compare_equal_are_told_apart():
     mine = notebook("len(str(self.gain))")["Mine"]
     assert (output(mine(gain=1)), output(mine(gain=1.0))) == (1, 3)
-
-
-def test_variants_and_composites_have_keys_that_follow_a_replacement(monkeypatch):
-    from models.test_composites import WRAPPED
-
-    from runtime.test_variants import Decaying, Register
-
-    configs = Decaying(), Register(), dataclasses.replace(WRAPPED, core=Decaying())
-    before = list(map(cache_key.of, configs))
-    original = dnc.addressing.allocation
-    monkeypatch.setattr(dnc.addressing, "allocation", lambda usage: original(usage) / 2)
-    after = list(map(cache_key.of, configs))
-    assert None not in before + after
-    assert len({*before, *after}) == 6
