@@ -34,14 +34,14 @@ _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"
 
 
-class Turns:
-    """Takes workers' turns: in the kernel's loop where that can be done, or else in Python's."""
+class Hogwild:
+    """Trains one run with racing workers: in the kernel's loop if possible, or else in Python's."""
 
-    def __init__(self, update: Update, kernel: str, placement: Placement) -> None:
-        self.update, self.device = update, placement.local
+    def __init__(self, update: Update, feed: Feed, placement: Placement, kernel: str) -> None:
+        self.update, self.feed, self.placement = update, feed, placement
         build, options = backends.request(kernel, "cpu").build, jax.config.values
         is_async = options["jax_cpu_enable_async_dispatch"]
-        self.seconds = _ASYNC_TURN_SECONDS if is_async else _TURN_SECONDS
+        self.turn_seconds = _ASYNC_TURN_SECONDS if is_async else _TURN_SECONDS
         # Workers that queued for the pool would read the parameters late, and so would not race.
         would_queue = is_async and placement.threads > machine.usable_cores()
         is_debugged = any(options[name] for name in _DEBUGGING)
@@ -53,7 +53,7 @@ class Turns:
         self._jitted = jax.jit(function, compiler_options=_ONE_THREAD)
         self._compiled = OncePerShape(self._jitted)
 
-    def take(self, turn: race.Turn, carry: Carry) -> Carry:
+    def run_turn(self, turn: race.Turn, carry: Carry) -> Carry:
         """Returns the worker's carry after its turn."""
         if self._build:
             return race.run_compiled(turn, self._build, self._compiled, carry)
@@ -62,42 +62,31 @@ class Turns:
     def trace(self, rows: int, time: int) -> jax.stages.Traced:
         """Returns the program that a worker runs on batches of this shape."""
         flat, carry, batch = self.update.argument_shapes(rows, time)
-        there = jax.sharding.SingleDeviceSharding(self.device)
+        device = jax.sharding.SingleDeviceSharding(self.placement.local)
         carry = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), carry
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), carry
         )
         return self._jitted.trace(np.zeros(2, np.uint32) if self._build else flat, carry, batch)
 
-    def compile_during(self, work: Callable[[Any], Any], shape: tuple[int, int], value: Any) -> Any:
-        """Returns `work(value)`. Meanwhile, another core compiles for batches of this shape."""
-        if not self._build:
-            return work(value)
-
-        def ahead() -> None:
-            carry = self.update.start(self.update.optimizer.shapes, 0, 0, 0, 0)
-            there = jax.sharding.SingleDeviceSharding(self.device)
-            carry = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), carry
-            )
-            batch = jax.ShapeDtypeStruct(
-                (*shape, self.update.objective.packing.channels), "float32"
-            )
-            self._jitted.lower(np.zeros(2, np.uint32), carry, batch).compile()
-
-        with ThreadPoolExecutor(1, "dnc-compiler") as pool:
-            pool.submit(ahead)  # if it fails, a worker compiles, and reports any error
-            return work(value)
+    def run(
+        self, monitors: Sequence[Monitor], stop: threading.Event, show: Callable[[int], Any]
+    ) -> None:
+        """Trains the one run to its end. `show` is told of the updates since its last call."""
+        (monitor,) = monitors
+        monitor.begin()
+        if monitor.running:
+            _Workers(self, monitor).run(show)
 
 
-class Race:
-    """Trains one run to its end. A checkpoint holds the optimizer state of one worker."""
+class _Workers:
+    """The threads of one run. A checkpoint holds the optimizer state of one of them."""
 
-    def __init__(self, turns: Turns, feed: Feed, monitor: Monitor) -> None:
-        self.turns, self.update, self.feed, self.monitor = turns, turns.update, feed, monitor
-        self.train, self.first = monitor.run.train_config, monitor.run.step
-        self.shared = race.SharedState(
-            trees.ravel(monitor.run.params), self.first, monitor.intervals
-        )
+    def __init__(self, strategy: Hogwild, monitor: Monitor) -> None:
+        run = monitor.run
+        self.strategy, self.update, self.monitor = strategy, strategy.update, monitor
+        self.seed, self.total = run.train_config.seed, run.train_config.num_training_iterations
+        self.first_step = run.step
+        self.shared = race.SharedState(trees.ravel(run.params), run.step, monitor.intervals)
         self.optimizer: Sequence[Any] = monitor.start.optimizer
         self.pauses: dict[int, tuple[TrainState | None, float]] = {}  # by step, with their times
         self.halted, self.wake = threading.Event(), threading.Event()
@@ -107,24 +96,24 @@ class Race:
         return params, list(map(np.asarray, self.optimizer)), []  # a resume draws new batches
 
     def _work(self, worker: int) -> None:
-        monitor, shared, total = self.monitor, self.shared, self.train.num_training_iterations
-        blocks = self.feed.blocks(self.train.seed, worker, self.first)
-        carry = self.update.start(monitor.start.optimizer, self.train.seed, worker, self.first, 0)
-        carry = jax.device_put(carry, self.turns.device)
+        monitor, shared = self.monitor, self.shared
+        blocks = self.strategy.feed.blocks(self.seed, worker, self.first_step)
+        carry = self.update.start(monitor.start.optimizer, self.seed, worker, self.first_step, 0)
+        carry = jax.device_put(carry, self.strategy.placement.local)
         turn, updates, turn_length = race.Turn(shared), 0, 1
-        while not self.halted.is_set() and shared.claimed < total:
+        while not self.halted.is_set() and shared.claimed < self.total:
             stage = shared.stage
             turn.begin(blocks(updates, stage)[:turn_length], stage)
             start = time.perf_counter()
-            carry = self.turns.take(turn, carry)
+            carry = self.strategy.run_turn(turn, carry)
             if not turn.done:  # the log is full, or the curriculum has just changed stage
                 self.halted.wait(0.001)
                 continue
             speed = turn.done / (time.perf_counter() - start)
-            turn_length = max(1, int(speed * self.turns.seconds))
+            turn_length = max(1, int(speed * self.strategy.turn_seconds))
             updates, self.optimizer = updates + turn.done, carry.optimizer
             if monitor.next_pause(turn.step - 1) == turn.step:
-                self._queue_pause(turn.step, turn.step == total or monitor.needs_every_report)
+                self._queue_pause(turn.step, turn.step == self.total or monitor.needs_every_report)
 
     def _queue_pause(self, step: int, needed: bool) -> None:
         """If scoring lags, a pause gets no copy of the state. If one is `needed`, this waits."""
@@ -142,12 +131,10 @@ class Race:
 
     def _watch(self, workers: list[Future], show: Callable[[int], Any]) -> None:
         """The main thread's loop: it takes the queued pauses in order, until the run ends."""
-        monitor, shared, shown = self.monitor, self.shared, self.first
+        monitor, shared, shown = self.monitor, self.shared, self.first_step
         while monitor.running and not monitor.must_stop():
             shared.stage = monitor.run.stage
-            shared.limit = min(
-                self.train.num_training_iterations, monitor.run.step + shared.log.size
-            )
+            shared.limit = min(self.total, monitor.run.step + shared.log.size)
             for worker in filter(Future.done, workers):
                 worker.result()  # raises a worker's error
             latest = shared.finished
@@ -159,11 +146,8 @@ class Race:
                 self.wake.wait(0.2)
                 self.wake.clear()
 
-    def run(self, threads: int, show: Callable[[int], Any]) -> None:
-        """Runs so many workers. `show` is told how many updates were made since its last call."""
-        self.monitor.begin()
-        if not self.monitor.running:
-            return
+    def run(self, show: Callable[[int], Any]) -> None:
+        threads = self.strategy.placement.threads
         self.shared.stage = self.monitor.run.stage
         with ThreadPoolExecutor(threads, "dnc-worker") as pool:
             try:

@@ -73,9 +73,9 @@ def _train(
     progress.say("\n".join(filter(None, lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    strategy: hogwild.Turns | sync.Lockstep
+    strategy: hogwild.Hogwild | sync.Lockstep
     if placement.strategy == "hogwild":
-        strategy = hogwild.Turns(update, train.kernel, placement)
+        strategy = hogwild.Hogwild(update, feed, placement, train.kernel)
         with ThreadPoolExecutor(1, "dnc-compiler") as pool:  # both compile, each on its own core
             checked = pool.submit(budget.require, strategy.trace)
             init(train.seed)
@@ -107,10 +107,7 @@ def _train(
             monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
-            if isinstance(strategy, hogwild.Turns):
-                hogwild.Race(strategy, feed, monitors[0]).run(placement.threads, bar.update)
-            else:
-                strategy.run(monitors, stop, bar.update)
+            strategy.run(monitors, stop, bar.update)
     runs = [monitor.run for monitor in monitors]
     error = next((monitor.error for monitor in monitors if monitor.error), None)
     if error or caught or any(run.outcome == "interrupted" for run in runs):
