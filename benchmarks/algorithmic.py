@@ -121,9 +121,9 @@ def main(_: Sequence[str]) -> None:
     results, budgets = {}, []
     for task in _SOLVABLE:
         by_model = results[task] = {model: train(task, model, _SEEDS) for model in _MEMORY_MODELS}
-        budget = max(
-            run.sequences for seeds in by_model.values() for run in seeds if run.outcome == "solved"
-        )
+        trained = [run for seeds in by_model.values() for run in seeds]
+        solved = [run for run in trained if run.outcome == "solved"]
+        budget = max(run.sequences for run in solved or trained)
         budgets.append(f"{budget:,} on {_title(task).lower()}")
         by_model["lstm"] = train(task, "lstm", _SEEDS, budget)
         labelled = {model.upper(): seeds for model, seeds in by_model.items()}

@@ -96,7 +96,7 @@ def simulate(trial: Trial) -> list[float]:
 def _seconds_per_update(task: str, model: str, batch_size: int) -> float:
     """Times one worker of the real trainer."""
     settings = dict(batch_size=batch_size, early_stop=False, max_seconds=_TIMED_SECONDS)
-    settings |= common.SHORT
+    settings |= common.sized({}, tiny=dict(num_training_iterations=200))
     log = dnc.train(*Trial(task, model, 1).recipe(**settings), quiet=True).metrics
     return common.seconds_per_update(log[len(log) // 2 - 1], log[-1])  # compiling is over by then
 

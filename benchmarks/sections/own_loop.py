@@ -100,7 +100,6 @@ def _composite() -> Row:
     sizes: dict[str, Any] = {"input_size": task.input_size, "output_size": task.output_size}
     core = dataclasses.replace(config_of(COPY), **sizes)
     settings = dnc.TrainConfig(num_training_iterations=300, early_stop=False, device="cpu")
-    settings = dataclasses.replace(settings, **common.SHORT)
 
     def seconds(config: dnc.ModelConfig) -> float:
         log = dnc.train(config, task, settings, quiet=True).metrics

@@ -12,6 +12,8 @@ from pathlib import Path
 from support import common
 from support.sizes import COPY
 
+from dnc._training.hogwild import Race
+
 # Flags, and the updates that one core makes in a few seconds. The second is at the copy size, to
 # within a step and an input channel.
 _RUNS = {
@@ -25,6 +27,9 @@ _RUNS = {
 _LABELS = common.sized(list(_RUNS), tiny=["The copy size"])
 _TURNS, _SEEDS = common.sized((3, 10), tiny=(1, 1))
 _SAMPLES_A_SECOND = 500
+# The functions of a worker, of the scoring and of the clock, and those in which JAX compiles.
+_TRAINING = Race._work.__name__, Race._watch.__name__, "tick"
+_COMPILING = "cache_miss", "trace", "lower", "compile"
 
 
 def _train(
@@ -70,9 +75,9 @@ def training() -> str:
 
 
 def _is_training(stack: str) -> bool:
-    """Tells whether a sample is of a worker, the scoring or the clock, and not of compiling."""
-    is_ours = any(f"{name} (" in stack for name in ("_work", "_watch", "tick"))
-    return is_ours and not any(f"{name} (" in stack for name in ("cache_miss", "require_room"))
+    """Tells whether a sampled stack is of training, and not of compiling."""
+    functions = {frame.partition(" (")[0] for frame in stack.split(";")}
+    return functions.isdisjoint(_COMPILING) and not functions.isdisjoint(_TRAINING)
 
 
 def gil() -> str:
