@@ -4,16 +4,18 @@ import functools
 import inspect
 import re
 import sys
+import textwrap
 import types
 import typing
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from absl import flags
 
 from dnc._cli import terminal
-from dnc._recipes import presets, recipes
+from dnc._recipes import presets
+from dnc._recipes.fields import among, name_of, settable
 from dnc._util.checks import SettingError, SettingWarning, UserError
 from dnc.tasks import TASKS
 
@@ -32,14 +34,17 @@ _WORDS = {
 }
 
 
-def _plain(word: str) -> str:
+def _normalised(word: str) -> str:
+    """Returns a word in lower case, without any hyphen, underscore or space between letters."""
     return re.sub(r"(?<=[a-z])[-_ ](?=[a-z])", "", word.strip().lower())
 
 
 def as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
     names = [*TASKS, *(preset for kind in TASKS.values() for preset in presets.of(kind))]
-    return next((name for name in names if _plain(name) == _plain(word)), _plain(word))
+    return next(
+        (name for name in names if _normalised(name) == _normalised(word)), _normalised(word)
+    )
 
 
 def _definer(hint: Any) -> Callable[..., Any]:
@@ -61,34 +66,65 @@ def _help(kind: type, name: str) -> str:
 
 
 class Command:
-    """A command's flags. None has a default here, so that those given can be told from the rest."""
+    """A command's flags. None has a default here, so that those given can be told from the rest.
 
-    def __init__(self, usage: str) -> None:
+    Args:
+        usage: The opening of `--help`.
+        main_flags: The flags that `--help` describes first.
+        choices: For some flags, the names to list after their help.
+    """
+
+    def __init__(
+        self,
+        usage: str,
+        main_flags: Sequence[str] = (),
+        choices: Mapping[str, Iterable[str]] | None = None,
+    ) -> None:
         self.flags, self._usage = flags.FlagValues(), usage
-        self._sections: dict[str, list[str]] = {}
+        self._main_flags, self._choices = main_flags, choices or {}
+        self._sections: dict[str, dict[str, str]] = {}  # heading -> flag -> description
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
 
     def add(self, section: str, kinds: Collection[type], defaults: bool = True) -> None:
-        """Adds a flag for each field of the dataclasses. A lone one may show its defaults."""
+        """Adds a flag for each field of some dataclasses. A lone one may show its defaults.
+
+        Each class describes its own fields. With several, `--help` puts each description under a
+        heading that names the classes which have it, so a shared flag may appear more than once.
+        """
+        owners: dict[tuple[str, str], list[str]] = {}
         for kind in kinds:
             hints = typing.get_type_hints(kind)
-            for name in recipes.settable(kind):
-                if name in self.flags:
-                    continue
+            for name in settable(kind):
                 text, default = _help(kind, name), getattr(kind, name, None)
+                if name in self._choices:
+                    text += f" One of: {', '.join(self._choices[name])}."
                 if defaults and len(kinds) == 1 and default:
                     text += f" Default: {default}."
-                _definer(hints[name])(name, None, text, flag_values=self.flags)
-                self._sections.setdefault(section, []).append(name)
+                if name not in self.flags:
+                    _definer(hints[name])(name, None, text, flag_values=self.flags)
+                owners.setdefault((name, text), []).append(name_of(kind))
+        for (name, text), names in owners.items():
+            heading = section if len(names) == len(kinds) else f"{section} ({', '.join(names)})"
+            self._sections.setdefault(heading, {})[name] = text
+
+    def _whole_description(self, name: str) -> str:
+        """Returns a flag's description or, if it has several, each after its heading."""
+        found = {heading: texts[name] for heading, texts in self._sections.items() if name in texts}
+        return " ".join(text if len(found) == 1 else f"{at}: {text}" for at, text in found.items())
 
     def help(self) -> str:
-        """Returns the usage, and every flag by section."""
+        """Returns the usage, the main flags, and then the other flags by section."""
+        main = {name: self._whole_description(name) for name in self._main_flags}
+        sections = {"Main flags": main}
+        for heading, texts in self._sections.items():
+            sections[heading] = {name: text for name, text in texts.items() if name not in main}
         lines = [self._usage.strip()]
-        for section, names in self._sections.items():
-            lines.append(f"\n{section}:")
-            for name in names:
-                text = f"--{'[no]' * self.flags[name].boolean}{name}: {self.flags[name].help}"
-                lines.append(flags.text_wrap(text, 100, "      ", "  "))
+        for heading, texts in sections.items():
+            if texts:
+                lines += ["", textwrap.fill(f"{heading}:", 100)]
+            for name, text in texts.items():
+                entry = f"--{'[no]' * self.flags[name].boolean}{name}: {text}"
+                lines.append(flags.text_wrap(entry, 100, "      ", "  "))
         return "\n".join(lines)
 
     def parse(self, arguments: list[str]) -> Settings:
@@ -124,10 +160,11 @@ class Command:
 
 
 def _show_warning(
-    otherwise: Callable[..., None], shown: set[str], message: Any, *more: Any
+    show_other: Callable[..., None], shown: set[str], message: Any, *more: Any
 ) -> None:
+    """Shows each warning about settings once, with flags for their names."""
     if not isinstance(message, SettingWarning):
-        otherwise(message, *more)
+        show_other(message, *more)
     elif message.for_flags not in shown:
         shown.add(message.for_flags)
         terminal.note(f"Warning: {message.for_flags}")
@@ -135,7 +172,7 @@ def _show_warning(
 
 def take(kind: type, settings: Settings) -> Any:
     """Returns a dataclass made of its own settings, which it removes from the rest."""
-    return kind(**{name: settings.pop(name) for name in recipes.among(kind, settings)})
+    return kind(**{name: settings.pop(name) for name in among(kind, settings)})
 
 
 def complain(error: BaseException | str) -> None:

@@ -15,13 +15,18 @@ from typing import Any
 from dnc._cli import command, startup, terminal
 from dnc._compare import compare
 from dnc._models import MODELS
-from dnc._recipes.train_config import TrainConfig, check_device
+from dnc._recipes.train_config import TrainConfig
+from dnc._runtime.devices import check_device
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import TASKS
 from dnc.tasks.chomsky.base import FormalTask
 
 SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
+_MAIN_FLAGS = (
+    *("models", "tasks", "folder", "seeds", "learning_rates", "lengths"),
+    *("num_training_iterations", "preset", "device", "workers"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +39,7 @@ class Request:
         tasks: Names as for train.py, or chomsky for all fifteen of that suite, or FILE.py:NAME for
             a task of your own or its class.
         folder: Where to write. Several commands may share it, and with it the work.
-        seeds: Seeds of each model on each task, counted up from --seed. By default, 3.
+        seeds: Seeds of each model on each task, counted up from --seed.
         learning_rates: The rates to choose among. By default, 0.001,0.003,0.01.
         lengths: Where each band of longer lengths ends, such as 100,200,500; or none. By default,
             the task decides.
@@ -46,11 +51,11 @@ class Request:
     models: str = ""
     tasks: str = ""
     folder: str = ""
-    seeds: int | None = None
+    seeds: int = 3
     learning_rates: str | None = None
     lengths: str | None = None
     num_sequences: int | None = None
-    preset: str | None = None
+    preset: str = "default"
     runs_as_is: bool = False
 
     def __post_init__(self) -> None:
@@ -61,11 +66,11 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of compare.py."""
-    made = command.Command(__doc__ or "")
+    made = command.Command(__doc__ or "", _MAIN_FLAGS)
     made.add("Comparison", [Request])
-    made.add("Tasks", TASKS.values())
-    made.add("Models", MODELS.values())
     made.add("Training", [TrainConfig], defaults=False)
+    made.add("Models", MODELS.values())
+    made.add("Tasks", TASKS.values())
     return made
 
 
@@ -84,7 +89,7 @@ def _numbers(name: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
 
 def _from_file(path: Path, name: str) -> Any:
     """Returns what a user's Python file defines under a name. The file is run once."""
-    module_name = str(path.resolve())  # which no module that has been imported can have
+    module_name = str(path.resolve())  # a path cannot clash with an imported module's name
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, path)
         if not (spec and spec.loader and path.is_file()):
@@ -120,8 +125,7 @@ def _named(flag: str, text: str) -> dict[str, Any]:
 def _main(given: command.Settings) -> None:
     request = command.take(Request, given)
     names = "seeds", "num_sequences", "preset", "runs_as_is"
-    fields = {name: getattr(request, name) for name in names}
-    given |= {name: value for name, value in fields.items() if value is not None}
+    given |= {name: getattr(request, name) for name in names}
     if request.learning_rates is not None:
         given["learning_rates"] = _numbers("learning_rates", request.learning_rates, float)
     if request.lengths is not None:
@@ -131,7 +135,7 @@ def _main(given: command.Settings) -> None:
     models, tasks = _named("models", request.models), _named("tasks", request.tasks)
     try:
         compare.compare(models, tasks, request.folder, **given)
-    except (KeyboardInterrupt, SystemExit):  # the trainer turns SIGTERM into the second
+    except (KeyboardInterrupt, SystemExit):  # the trainer turns SIGTERM into SystemExit
         terminal.note("Interrupted. Run the same command to go on.")
         raise
 

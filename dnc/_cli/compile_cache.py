@@ -56,8 +56,8 @@ def checked(cache: Any) -> Any:
 
 @functools.cache
 def start(default_folder: bool) -> None:
-    """Checks the entries of any cache, and may give JAX a folder if the user has given it none."""
-    # JAX has no public way to set the class. Without this one, it is safer to compile each time.
+    """Turns on the checksums and, with `default_folder`, sets a folder unless the user has."""
+    # JAX has no public way to set the class. If this private one goes, no folder is set.
     internals: Any = getattr(jax._src, "compilation_cache", None)  # type: ignore[attr-defined]
     if not hasattr(internals, "LRUCache"):
         return

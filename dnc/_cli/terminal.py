@@ -1,4 +1,4 @@
-"""Printing for a reader who may have gone, as after `| head` or a dropped connection."""
+"""Printing that survives a closed pipe or terminal, as after `| head` or a lost connection."""
 
 import contextlib
 import errno
@@ -10,12 +10,12 @@ from typing import TextIO
 
 from dnc._util.checks import printable
 
-# A pipe or a socket that was closed, a terminal that hung up, and Windows' word for a closed pipe.
+# A pipe or a socket that was closed, a terminal that hung up, and a closed pipe on Windows.
 _NO_READER = errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EINVAL
 
 
 def _silence(stream: TextIO) -> None:
-    """Sends what is left in a stream, and all that follows, nowhere."""
+    """Redirects a stream to the null device, including what is still buffered."""
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
 
@@ -39,7 +39,7 @@ def note(text: str) -> None:
 
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
-    """Keeps the terminal from deciding how a command ends."""
+    """Stops a terminal's encoding, or a closed pipe, from changing a command's exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # it may lack the letters of a user's names
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import io
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,20 +11,18 @@ from typing import Any
 from dnc._checkpoints import files, locks
 from dnc._checkpoints.log import Row
 from dnc._compare import plan, report, terms
-from dnc._compare.report import Comparison
 from dnc._compare.runs import Runs
+from dnc._evaluation.comparison import Comparison
 from dnc._training.callbacks import Progress
 from dnc._training.train import MOST_SEEDS
 from dnc._util import checks
 from dnc._util.checks import SettingError
 
 LEARNING_RATES = 1e-3, 3e-3, 1e-2
-# The report's files, and how each begins.
-_OUTPUTS = {"table.md": b"| Task ", "results.csv": b"task,model,seed,", "lengths.png": b"\x89PNG"}
 
 
 def _numbers(name: str, values: Any, whole: bool) -> list[Any]:
-    """Returns distinct numbers above zero, in order."""
+    """Returns a setting's distinct numbers in order, having checked that each is above zero."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise SettingError(f"@{name}={values!r} must be a list of numbers.")
     holders = [types.SimpleNamespace(**{name: value}) for value in values]
@@ -34,34 +31,9 @@ def _numbers(name: str, values: Any, whole: bool) -> list[Any]:
     return sorted({getattr(holder, name) for holder in holders})
 
 
-def _begins(file: Path, start: bytes) -> bool:
-    with file.open("rb") as opened:
-        return opened.read(len(start)) == start
-
-
-def _refuse_to_replace(root: Path, pairings: Sequence[plan.Pairing]) -> None:
-    """Refuses to write over a task's data, or over any file that no comparison wrote."""
-    outputs = [root / name for name in _OUTPUTS if (root / name).is_file()]
-    is_ours = {f: _begins(f, _OUTPUTS[f.name]) for f in outputs}
-    is_report = any(ours for file, ours in is_ours.items() if file.name != "lengths.png")
-    taken = [file for file, ours in is_ours.items() if not (ours and is_report)]
-    inputs = [file for each in pairings for file in files.inputs_of(each.task) if file.is_file()]
-    taken += [file for file in outputs if any(map(file.samefile, inputs))]
-    for pairing in pairings:
-        if pairing.task_name.lower() in _OUTPUTS:
-            raise SettingError(f"@tasks has the label {pairing.task_name}, which names an output.")
-        runs = (root / pairing.task_name / pairing.model_name).resolve()
-        taken += [file for file in inputs if runs in file.resolve().parents]
-    if taken:
-        raise SettingError(
-            f"{checks.literal(taken[0])} is an input or a file of your own, and the comparison "
-            "writes there. Move it, or choose another @folder."
-        )
-
-
 @contextlib.contextmanager
 def _in_turn(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
-    """Locks a folder, once any other process has let go of it."""
+    """Locks a folder, and says so if it must first wait for another process."""
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(locks.holding(folder))
@@ -74,7 +46,7 @@ def _in_turn(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
 def _complete(
     all_runs: Sequence[Runs], rates: Sequence[float], seeds: range, say: Callable[[str], None]
 ) -> list[Row]:
-    """Does every pairing. One that another process holds is left until last, and waited for."""
+    """Returns the rows of every pairing. Any that another process holds is waited for last."""
     done: dict[Runs, list[Row]] = {}
     for waits in False, True:
         for runs in [each for each in all_runs if each not in done]:
@@ -83,25 +55,6 @@ def _complete(
             with contextlib.suppress(locks.Busy), lock:
                 done[runs] = runs.complete(rates, seeds)
     return [row for runs in all_runs for row in done[runs]]
-
-
-def _write(
-    comparison: Comparison, folder: Path, draws: bool, say: Callable[[str], None]
-) -> list[str]:
-    written = {
-        "table.md": f"{comparison}\n".encode(),
-        "results.csv": report.as_csv(comparison.rows).encode(),
-    }
-    if draws:
-        from dnc import plot
-
-        picture = io.BytesIO()
-        plot.comparison(comparison).savefig(picture, format="png", dpi=150)
-        written["lengths.png"] = picture.getvalue()
-    with _in_turn(folder, say):
-        for name, data in written.items():
-            files.write_atomically(folder / name, data)
-    return list(written)
 
 
 def compare(
@@ -151,7 +104,7 @@ def compare(
     if root.is_file():
         raise SettingError(f"@folder={checks.literal(root)} is a file; name a folder.")
     pairings = plan.make(models, tasks, preset, edges, settings)
-    _refuse_to_replace(root, pairings)
+    report.refuse_to_overwrite(root, pairings)
     by_label = {pairing.task_name: pairing.task for pairing in pairings}
     data = {label: terms.data_of(task, given.num_sequences) for label, task in by_label.items()}
     all_runs = [Runs(each, root, data[each.task_name], runs_as_is, say) for each in pairings]
@@ -163,6 +116,9 @@ def compare(
         say("There will be no picture without matplotlib: pip install '.[plot]'.")
     first = pairings[0].train.seed
     comparison = Comparison(_complete(all_runs, rates, range(first, first + given.seeds), say))
-    names = _write(comparison, root, draws, say)
-    say(f"{comparison}\nWrote {', '.join(names)} in {root}")
+    written = report.contents(comparison, draws)
+    with _in_turn(root, say):
+        for name, content in written.items():
+            files.write_atomically(root / name, content)
+    say(f"{comparison}\nWrote {', '.join(written)} in {root}")
     return comparison

@@ -14,19 +14,21 @@ import numpy as np
 from dnc._checkpoints import checkpoint, files, migrations
 from dnc._checkpoints.log import Row
 from dnc._compare import terms
-from dnc._compare.plan import Band, Pairing, longest_in_stage
+from dnc._compare.plan import Band, Pairing, longest_length
+from dnc._evaluation.comparison import LOWER_IS_BETTER
 from dnc._evaluation.evaluation import evaluate
-from dnc._models import MemoryConfig
 from dnc._runtime import shapes
 from dnc._training.train import train
 from dnc._util import checks
 from dnc._util.checks import SettingError, UserError
+from dnc.tasks._adapter import adapt
+from dnc.tasks.data import history
 
-LOWER_IS_BETTER = "mse", "loss"
 # A pairing is judged by the first of these that its task has.
 _METRICS = "score", "accuracy", "bit_accuracy", *LOWER_IS_BETTER
 _RESULT = "result.json"
-_ROUNDING = 1e-3  # by which another processor may change a score
+_AS_IS = " To keep them and their scores all the same, set @runs_as_is."
+_ROUNDING = 1e-3  # the share by which another processor's rounding may change a score
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -67,34 +69,31 @@ class Runs:
             self._refuse_other_scores()
 
     def _refusal(
-        self, what: str, is_in_doubt: bool = True, folder: Path | None = None
+        self, what: str, way_out: str = _AS_IS, folder: Path | None = None
     ) -> SettingError:
-        folder = folder or self.folder
         return SettingError(
-            f"The runs in {checks.literal(folder)} differ in {checks.literal(what)}. "
-            "Compare in another folder, or delete that one."
-            + " To keep them and their scores all the same, set @runs_as_is."
-            * is_in_doubt
+            f"The runs in {checks.literal(folder or self.folder)} differ in "
+            f"{checks.literal(what)}. Compare in another folder, or delete that one.{way_out}"
         )
 
-    def _found(self, *names: str) -> list[Path]:
+    def _files(self, *names: str) -> list[Path]:
         return sorted(file for name in names for file in self.folder.glob(f"rate_*/*/{name}"))
 
     def _checked_terms(self) -> dict[str, Any]:
         """Returns what terms.json is to hold, or refuses runs that were made on other terms."""
         pairing, new = self.pairing, self._scoring | {"data": self._data.checksum}
-        if not self._found(checkpoint.FILE, _RESULT):
+        if not self._files(checkpoint.FILE, _RESULT):
             return new
         old = _read(self.folder / "terms.json")
         others = [(n, old.get(n), now) for n, now in self._scoring.items() if old.get(n) != now]
-        stored = list(map(files.read, self._found(checkpoint.FILE)))
+        stored = list(map(files.read, self._files(checkpoint.FILE)))
         others += [other for run in stored for other in terms.other_settings(pairing, run, old)]
         if others:
-            raise self._refusal("{}: they have {}, not {}".format(*others[0]), is_in_doubt=False)
+            raise self._refusal("{}: they have {}, not {}".format(*others[0]), way_out="")
         if self._as_is:
             return old
         if not stored:
-            raise self._refusal("ways that cannot be told, as their checkpoints are gone")
+            raise self._refusal("ways that cannot be checked, as their checkpoints are gone")
         if terms.has_other_data(pairing.task, stored[0], old, self._data):
             raise self._refusal("the task's data, which has changed since")
         if any(terms.has_other_code(pairing, run) for run in stored):
@@ -103,7 +102,7 @@ class Runs:
 
     def _refuse_other_scores(self) -> None:
         """Scores one run again. That shows any edit that matters, of a model or of a task."""
-        places = [file.parent for file in self._found(checkpoint.FILE)]
+        places = [file.parent for file in self._files(checkpoint.FILE)]
         records = [(place, _read(place / _RESULT)) for place in places]
         scored = [(place, record) for place, record in records if record.get("validation")]
         if not scored:
@@ -126,7 +125,7 @@ class Runs:
                 )
 
     def _refuse_other_split(self) -> None:
-        """An earlier version's runs may stay, but a new one must be scored on the same data."""
+        """Refuses to add a run beside those of format 1, if it would hold out other sequences."""
         for file in self.folder.parent.glob("*/terms.json"):
             runs = sorted(file.parent.glob(f"rate_*/*/{checkpoint.FILE}"))
             if not (runs and migrations.is_comparison_of_format_1(_read(file))):
@@ -136,7 +135,7 @@ class Runs:
 
     @property
     def _tuning_band(self) -> Band:
-        """The shortest lengths past those trained on, if there are any."""
+        """The band on which the rate is chosen: the first longer one, or else the task's own."""
         return self.pairing.bands[:2][-1]
 
     def _score(self, place: Path, band: Band, split: str) -> dict[str, float]:
@@ -145,7 +144,7 @@ class Runs:
         scores = evaluate(
             band.config,
             stored.run(self.pairing.config, None).params,
-            terms.as_split_by(stored, band.task),
+            history.as_split_by(band.task, stored.task["settings"]),
             num_sequences=self._data.num_sequences,
             split=split,
             device=settings.device,
@@ -173,7 +172,12 @@ class Runs:
         settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
         try:
             run = train(
-                pairing.config, pairing.task, settings, place, quiet=True, callbacks=[note_time]
+                pairing.config,
+                pairing.task.task,
+                settings,
+                place,
+                quiet=True,
+                callbacks=[note_time],
             )
         except FloatingPointError:
             note_time()
@@ -183,11 +187,13 @@ class Runs:
             record["validation"] = self._score(place, self._tuning_band, "validation")
             record["trained_length"] = pairing.bands[0].longest
             if settings.curriculum:
-                record["trained_length"] = longest_in_stage(pairing.task, run.stage)
+                record["trained_length"] = longest_length(
+                    adapt(pairing.task.curriculum()[run.stage])
+                )
         _write(place / _RESULT, record)
         ending = "diverged"
         if scores := record["validation"]:
-            ending = f"validation {metric_of(scores)} {scores[metric_of(scores)]:.4g}"
+            ending = f"validation {_metric_of(scores)} {scores[_metric_of(scores)]:.4g}"
         self._say(
             f"{pairing.task_name}, {pairing.model_name}, rate {rate:g}, seed {seed}: {ending}, "
             f"{record['cpu_seconds']:.0f} s"
@@ -216,7 +222,7 @@ class Runs:
         pairing, record = self.pairing, self._tested(rate, seed)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.of_params(pairing.config)))
         for band, scores in zip(pairing.bands, record["test"], strict=True):
-            metric = metric_of(scores) if scores else None
+            metric = _metric_of(scores) if scores else None
             yield {
                 "task": pairing.task_name,
                 "model": pairing.model_name,
@@ -230,14 +236,14 @@ class Runs:
                 "value": scores[metric] if metric else math.nan,
                 "sequence_accuracy": scores.get("sequence_accuracy"),
                 "parameters": parameters,
-                "slots": band.config.memory_size if isinstance(band.config, MemoryConfig) else None,
+                "slots": band.config.num_slots or None,
                 "state_size": band.state_size,
                 "cpu_seconds": round(record["cpu_seconds"], 1),
                 "checkpoint": "last",
             }
 
 
-def metric_of(scores: dict[str, float]) -> str:
+def _metric_of(scores: dict[str, float]) -> str:
     """Returns the name of the score that a pairing is judged by."""
     return next(name for name in _METRICS if name in scores)
 
@@ -246,5 +252,5 @@ def _rank(scores: dict[str, float] | None) -> tuple[float, float]:
     """Returns what orders runs, with the best last. The loss settles a tie."""
     if not scores or math.isnan(scores["loss"]):
         return -math.inf, -math.inf
-    metric = metric_of(scores)
+    metric = _metric_of(scores)
     return -scores[metric] if metric in LOWER_IS_BETTER else scores[metric], -scores["loss"]

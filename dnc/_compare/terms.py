@@ -1,6 +1,6 @@
-"""Whether the runs in a folder were made with the settings, the code and the data now asked for.
+"""A comparison's terms: whether a folder's runs have the settings and the data now asked for.
 
-Settings and code are read from the runs' own checkpoints, so they are migrated as any run's are.
+Settings are read from the runs' own checkpoints, so they are migrated as any run's are.
 """
 
 import dataclasses
@@ -13,25 +13,24 @@ import numpy as np
 
 from dnc._checkpoints import checkpoint, migrations
 from dnc._compare import plan
-from dnc._models import TransformerConfig
-from dnc._recipes import recipes
+from dnc._recipes.fields import settable
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import UserError
-from dnc.tasks import TASKS, Batch, Task, _base
-from dnc.tasks._adapter import TRAINING, Adapted
-from dnc.tasks.data.dataset import DataSet
+from dnc.tasks import TASKS, Batch, _base
+from dnc.tasks._adapter import TRAINING, Adapted, adapt
+from dnc.tasks._capabilities import file_declaration
+from dnc.tasks.data import history
 
 _GENERATED_SEQUENCES = 256
 _BATCH = 16
-# Batches to draw. Settings say nearly all about a task of ours, and nothing about a user's.
+# Batches to draw for a checksum. A user's task needs more, as its settings are not stored.
 _STOCK_BATCHES, _OWN_BATCHES = 4, 128
 # These differ from run to run, or may change when a comparison resumes.
 _INCIDENTAL = "learning_rate", "seed", "device", "kernel", "tensorboard", "checkpoint_interval"
-_PATHS = "data", "graph"  # a file is known by what it holds, so it may move
 
 
 class Data(NamedTuple):
-    """What a task gives to a comparison.
+    """Which of a task's data a comparison scores, and a checksum to notice a change.
 
     Attributes:
         split: The one to report. It is "test" only if that has no part in choosing the rate.
@@ -56,15 +55,15 @@ def _checksum(batches: Iterable[Batch]) -> int:
     return zlib.crc32(repr(sums).encode())
 
 
-def data_of(task: Task, num_sequences: int | None) -> Data:
-    """Reads through a task's data."""
-    adapted = Adapted(Adapted(task).as_tokens() or task)  # tokens are far fewer bytes
+def data_of(task: Adapted, num_sequences: int | None) -> Data:
+    """Returns the `Data` of a task, for which it reads all of a data set."""
+    adapted = adapt(task.as_tokens() or task)  # tokens are far fewer bytes
     rng, split = np.random.default_rng([TRAINING, 0]), adapted.default_split()
     count = _STOCK_BATCHES if adapted.is_stock else _OWN_BATCHES
-    trained = (batch for _ in range(count) for batch in adapted.sample_in_parts(rng, _BATCH))
+    trained = (adapted.sample(rng, _BATCH) for _ in range(count))
     if adapted.held_out("validation", 1) is None:
         return Data(split, num_sequences or _GENERATED_SEQUENCES, _checksum(trained))
-    whole = (task.held_out("train", None) or ()) if isinstance(task, DataSet) else ()
+    whole = (task.held_out("train", None) or ()) if task.dataset else ()
     limit = None if adapted.is_stock else num_sequences
     validation = test = _checksum(adapted.scored("validation", limit))
     if split == "test" and adapted.held_out("test", 1) is not None:
@@ -75,6 +74,7 @@ def data_of(task: Task, num_sequences: int | None) -> Data:
 
 
 def _flat(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Yields nested settings under dotted names."""
     for name, value in settings.items():
         if isinstance(value, tuple) and any(isinstance(item, dict) for item in value):
             value = dict(enumerate(value))
@@ -91,13 +91,14 @@ def _settings(
     train: TrainConfig,
     unstated: Iterable[str],
 ) -> dict[str, Any]:
-    """Returns what a user can choose of a model, a task and a trainer, by names for a message."""
+    """Returns the settings that runs must share, under the names that an error gives them."""
     sizes, kind = dict(model["settings"]), TASKS.get(task["name"])
-    window = sizes.get("memory_size") if isinstance(pairing.config, TransformerConfig) else 0
+    window = sizes.get("memory_size") if pairing.config.has_window else 0
     if window and window >= plan.most_steps(pairing.task):
-        sizes["memory_size"] = 0  # a window that hides nothing is none
-    fields = recipes.settable(kind) if kind else []
-    chosen = [name for name in fields if name not in (*_PATHS, *unstated)]
+        sizes["memory_size"] = 0  # a window that covers every sequence acts as no window
+    reader = kind and file_declaration(kind)
+    ignored = {*unstated, reader and reader.path_setting}  # a file may move: it has a checksum
+    chosen = [name for name in (settable(kind) if kind else []) if name not in ignored]
     return {
         "the model": model["name"],
         "the task": task["name"],
@@ -111,13 +112,13 @@ def other_settings(
     pairing: plan.Pairing, stored: checkpoint.Stored, terms: Mapping[str, Any]
 ) -> Iterator[tuple[str, Any, Any]]:
     """Yields each setting in which a run differs, with the run's value and the one asked for."""
-    model, task = checkpoint.describe(pairing.config), checkpoint.describe(pairing.task)
+    model, task = checkpoint.describe(pairing.config), checkpoint.describe(pairing.task.task)
     fields = dataclasses.fields(TASKS[task["name"]]) if task["name"] in TASKS else ()
     defaulted = [f.name for f in fields if task["settings"][f.name] == f.default]
     unstated = migrations.unstated_in_comparison(terms, stored.task["settings"], defaulted)
     kept = _settings(pairing, stored.model, stored.task, stored.train_config, unstated)
     for name, value in _settings(pairing, model, task, pairing.train, unstated).items():
-        # Another number of channels comes of other data, which is the better thing to say.
+        # Other sizes come from other data, and the check of the data has the clearer message.
         if kept.get(name, value) != value and not name.endswith(("input_size", "output_size")):
             yield name, kept[name], value
 
@@ -127,36 +128,32 @@ def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
     return stored.has_other_equations(pairing.config)
 
 
-def as_split_by(stored: checkpoint.Stored, task: Task) -> Task:
-    """Returns a task with a run's own split and scales. A user's own class is left as it is."""
-    if not (isinstance(task, DataSet) and stored.task["name"] in TASKS):
-        return task
-    resumed = task.resuming(stored.task["settings"])
-    return resumed.for_training(resumed.trained_on)
+def _as_split_by(stored: checkpoint.Stored, task: Adapted) -> Adapted:
+    return adapt(history.as_split_by(task.task, stored.task["settings"]))
 
 
 def has_other_data(
-    task: Task, stored: checkpoint.Stored, terms: Mapping[str, Any], data: Data
+    task: Adapted, stored: checkpoint.Stored, terms: Mapping[str, Any], data: Data
 ) -> bool:
     """Tells whether a folder's terms record other data."""
     if "data" in terms:
         return terms["data"] != data.checksum
-    if stored.task["name"] != "arrays":
+    if stored.task["name"] != "arrays":  # format 1 had no checksum, and for arrays only a mean
         return False
     try:
-        batches = Adapted(as_split_by(stored, task)).scored("train", None)
+        batches = _as_split_by(stored, task).scored("train", None)
         targets = (batch.targets[batch.mask != 0] for batch in batches)
         return migrations.comparison_had_other_targets(terms, targets)
     except UserError:  # the run's own record refuses this data
         return True
 
 
-def has_other_split(task: Task, stored: checkpoint.Stored) -> bool:
+def has_other_split(task: Adapted, stored: checkpoint.Stored) -> bool:
     """Tells whether a run holds out other sequences than a new run on the same arrays would."""
     if stored.task["name"] != "arrays":  # other data is cut by its settings alone
         return False
     try:
-        tasks = as_split_by(stored, task), task
+        tasks = _as_split_by(stored, task), task
     except UserError:  # it is a run on other data, and so no part of this comparison
         return False
-    return len({_checksum(Adapted(each).scored("validation", None)) for each in tasks}) > 1
+    return len({_checksum(each.scored("validation", None)) for each in tasks}) > 1

@@ -1,94 +1,252 @@
-"""From names and loose settings to a model, a task and a trainer that work together."""
+"""The one function that decides a run's settings, `resolve`, and `dnc.recipe`, which calls it.
+
+A setting has the first of these values that exists:
+
+1. the user's, or one that follows from the user's;
+2. the one kept from an earlier run, in resuming, fine-tuning or evaluating;
+3. the task's preset's;
+4. the model's own, in its `training_defaults`;
+5. the default of the field.
+"""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from dnc._models import MODELS, MemoryConfig, ModelConfig
+from dnc._models import MODELS, ModelConfig
 from dnc._recipes import presets
-from dnc._recipes.fields import among, settable
+from dnc._recipes.fields import among, name_of, settable
 from dnc._recipes.train_config import TrainConfig
 from dnc._util import checks
+from dnc._util.checks import SettingError
 from dnc.tasks import TASKS, Task
 
 Recipe = tuple[ModelConfig, Task, TrainConfig]
+DEFAULT_TASK, DEFAULT_MODEL = "repeat_copy", "dnc"
+
+_KEPT = "kept from the run"
+# What a comparison trains with, unless the task's preset or the user says otherwise.
+_COMPARISON = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
+# The settings that a comparison does not take, each with the reason or the way out.
+_NOT_IN_A_COMPARISON = {
+    "learning_rate": "give @learning_rates",
+    "base_learning_rate": "give @learning_rates",
+    "max_seconds": "all models make the same updates, so give @num_training_iterations",
+    "grow_memory": "only some models could use it",
+}
 
 
-def refuse_others(settings: Mapping[str, Any], task: str, model: str, *taken: type) -> None:
-    """Refuses any setting that none of the dataclasses has, so that none is silently ignored."""
-    for name in settings:
-        if any(name in settable(kind) for kind in taken):
-            continue
-        if task in TASKS and any(name in settable(kind) for kind in TASKS.values()):
-            own = ", ".join(f"@{field}" for field in settable(TASKS[task]))
-            raise checks.SettingError(
-                f"@{name} does not apply to the task {task}, which has {own}."
-            )
-        if owners := [key for key, kind in MODELS.items() if name in settable(kind)]:
-            raise checks.SettingError(
-                f"@{name} does not apply to the model {model}; it is for {', '.join(owners)}."
-            )
-        raise checks.SettingError(f"@{name} is not a setting of this task, model or trainer.")
+class Setting(NamedTuple):
+    """A value, and where it came from in words for the user."""
+
+    value: Any
+    source: str
 
 
-def overriding(settings: Mapping[str, Any], decays: bool = False) -> dict[str, Any]:
-    """Returns a user's settings, with any that they imply, and with none that would alter them.
+_Layer = dict[str, Setting]
 
-    If the rate `decays`, it does so over the updates that the user asks for.
+
+@dataclasses.dataclass(frozen=True)
+class Resolved:
+    """The settings of a run. Any that is absent has its field's default.
+
+    Attributes:
+        task, model: Their classes.
+        note: Anything to tell the user of how the settings were chosen.
     """
-    if decays and "num_training_iterations" in settings:
-        settings = {"decay_iterations": settings["num_training_iterations"], **settings}
-    switched_off: dict[str, Any] = {}
-    if "batch_size" in settings:
-        if settings.get("batch_tokens"):
-            raise checks.SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
-        switched_off["batch_tokens"] = 0
-    if settings.keys() & {"batch_size", "batch_tokens"} and "shrink_batch" not in settings:
-        switched_off["shrink_batch"] = False
-    if "decay_iterations" in settings and "stretch_decay" not in settings:
-        switched_off["stretch_decay"] = False
-    implied = {"curriculum": True} if settings.get("doubling") else {}
-    return {**implied, **settings, **switched_off}
+
+    task: type
+    model: type[ModelConfig]
+    settings: _Layer
+    note: str = ""
+
+    def values(self, kind: type) -> dict[str, Any]:
+        """Returns the arguments for the class of the task, the model or the trainer."""
+        return {name: setting.value for name, setting in among(kind, self.settings).items()}
+
+    def changes(self, kind: type) -> dict[str, Any]:
+        """Returns those of `values` that were not kept from a run."""
+        own = among(kind, self.settings).items()
+        return {name: setting.value for name, setting in own if setting.source != _KEPT}
+
+    def build(self, **learned: Any) -> Recipe:
+        """Returns the recipe. `learned` has the task's other fields, such as a vocabulary."""
+        train = TrainConfig(**self.values(TrainConfig))
+        config = self.model(**self.values(self.model))  # checked before any data is read
+        task = self.task(**learned, **self.values(self.task))
+        sizes = {"input_size": task.input_size, "output_size": task.output_size}
+        return dataclasses.replace(config, **sizes), task, train
+
+    def table(self, recipe: Recipe) -> str:
+        """Returns a line for each setting of the recipe that was built: name, value and source."""
+        config, task, train = recipe
+        parts = {f"Task {name_of(self.task)}": task, f"Model {name_of(self.model)}": config}
+        lines = []
+        for heading, part in (parts | {"Trainer": train}).items():
+            lines.append(f"{heading}:")
+            for name in settable(type(part)):
+                source = self.settings[name].source if name in self.settings else "default"
+                lines.append(f"  {name:<24} {getattr(part, name)!r:<14} {source}")
+        return "\n".join(lines)
 
 
-def preset_layers(kind: type, preset: str) -> list[dict[str, dict[str, Any]]]:
-    """Returns the default preset of a class of tasks, and the one named, which is laid over it."""
-    known = presets.of(kind)
-    checks.choice("preset", preset, known)
-    return [known["default"], known[preset]]
-
-
-def for_all_models(preset: Mapping[str, dict[str, Any]], kind: type) -> dict[str, Any]:
-    """Returns a preset's settings for all models. Its slots would narrow a Transformer's window."""
-    shared = preset.get("all", {}).items()
-    return {n: v for n, v in shared if n != "memory_size" or issubclass(kind, MemoryConfig)}
-
-
-def preset_settings(
-    task: str, model: str, preset: str, optimizer: str | None = None
-) -> dict[str, Any]:
-    """Returns a preset's settings for a model, laid over those of the default preset.
+def resolve(
+    task: type,
+    model: type[ModelConfig],
+    given: Mapping[str, Any],
+    preset: str | None = None,
+    *,
+    kept: Mapping[str, Any] | None = None,
+    purpose: Literal["start", "continue", "compare"] = "start",
+) -> Resolved:
+    """Returns the settings of a run, or refuses a given one that it could not use.
 
     Args:
-        task: A name in `dnc.tasks.TASKS`.
-        model: A name in `MODELS`.
-        preset: A name among the task's presets.
-        optimizer: The optimizer that the user named, if any.
+        task: The task's class.
+        model: The model's class.
+        given: The user's settings.
+        preset: The name of one of the task's presets, if the user gave one.
+        kept: The settings to keep from an earlier run.
+        purpose: "start" a run, afresh or from another's parameters; "continue" with a stored one,
+            all of whose settings are kept unless the user names a preset that changes them; or
+            "compare", in which case no model gets what was tuned for it alone.
     """
-    layers = preset_layers(TASKS[task], preset)
-    chosen = dict(MODELS[model].training_defaults)
-    for layer in layers:
-        chosen |= for_all_models(layer, MODELS[model]) | layer.get(model, {})
-    own = chosen.get("optimizer", TrainConfig.optimizer)
-    if optimizer not in (None, own):
-        chosen.pop("base_learning_rate", None)  # it was tuned for the other optimizer
-    for layer in layers:
-        chosen |= layer.get(optimizer or own, {})
+    if purpose != "compare":  # there, a setting may be meant for another task or model
+        _refuse_unused(given, task, model)
+    kept, note = kept or {}, ""
+    if purpose == "start":
+        chosen = _tuned(task, model, preset or "default", given.get("optimizer"))
+        if not given.get("workers"):  # or a later resume with workers would change the batch size
+            chosen.pop("shrink_batch", None)
+        decays = "decay_iterations" in chosen and chosen["decay_iterations"].value > 0
+        chosen |= _layer(kept, _KEPT)
+    elif purpose == "continue":
+        changes, note = _preset_for_stored_run(task, model, preset, kept) if preset else ({}, "")
+        decays = kept["decay_iterations"] == kept["num_training_iterations"] > 0
+        chosen = _layer(kept, _KEPT) | changes
+    else:
+        chosen, decays = _on_equal_terms(task, model, preset or "default", given), False
+    return Resolved(task, model, chosen | _implied(given, decays) | _layer(given, "given"), note)
+
+
+def _layer(settings: Mapping[str, Any], source: str) -> _Layer:
+    return {name: Setting(value, source) for name, value in settings.items()}
+
+
+def _refuse_unused(given: Mapping[str, Any], task: type, model: type) -> None:
+    """Refuses a setting that would otherwise be silently ignored, and says what it belongs to."""
+    for name in given:
+        if any(name in settable(kind) for kind in (task, model, TrainConfig)):
+            continue
+        if any(name in settable(kind) for kind in TASKS.values()):
+            own = ", ".join(f"@{field}" for field in settable(task))
+            raise SettingError(
+                f"@{name} does not apply to the task {name_of(task)}, which has {own}."
+            )
+        if owners := ", ".join(key for key, kind in MODELS.items() if name in settable(kind)):
+            raise SettingError(
+                f"@{name} does not apply to the model {name_of(model)}; it is for {owners}."
+            )
+        raise SettingError(f"@{name} is not a setting of this task, model or trainer.")
+
+
+def _group(task: type, model: type[ModelConfig], preset: str, group: str) -> _Layer:
+    """Returns the settings in one group of one preset."""
+    known = presets.of(task)
+    checks.choice("preset", preset, known)
+    layer = _layer(known[preset].get(group, {}), f"preset {preset}, for {group}")
+    if group == "all" and not model.has_slots:
+        layer.pop("memory_size", None)  # as an attention window, it would hide part of a sequence
+    return layer
+
+
+def _tuned(task: type, model: type[ModelConfig], preset: str, optimizer: str | None) -> _Layer:
+    """Returns what was tuned for a model on a task, and for the optimizer that it will use."""
+    chosen = _layer(model.training_defaults, "the model's own")
+    for name in "default", preset:
+        chosen |= _group(task, model, name, "all")
+        chosen |= _group(task, model, name, presets.group_of(model))
+    usual = chosen["optimizer"].value if "optimizer" in chosen else TrainConfig.optimizer
+    if optimizer not in (None, usual):
+        chosen.pop("base_learning_rate", None)  # it was tuned for the usual optimizer
+    for name in "default", preset:
+        chosen |= _group(task, model, name, optimizer or usual)
     return chosen
 
 
+def _preset_for_stored_run(
+    task: type, model: type[ModelConfig], preset: str, kept: Mapping[str, Any]
+) -> tuple[_Layer, str]:
+    """Returns what a preset changes in a stored run, and a note if that is not all that it sets.
+
+    A run cannot change its optimizer. If the preset has another, as one that was tuned again since
+    may have, it changes no setting of the trainer and turns on no option that is off.
+    """
+    chosen, optimizer = _tuned(task, model, preset, None), kept["optimizer"]
+    if "optimizer" not in chosen or chosen["optimizer"].value == optimizer:
+        return chosen, ""
+    names = [name for name in chosen if kept.get(name) and name not in settable(TrainConfig)]
+    note = f"The run keeps {optimizer} and its own training settings, not the preset's."
+    return {name: chosen[name] for name in names}, note
+
+
+def _on_equal_terms(
+    task: type, model: type[ModelConfig], preset: str, given: Mapping[str, Any]
+) -> _Layer:
+    """Returns what a comparison gives to every model. Each run makes all of its updates."""
+    chosen = _layer(_COMPARISON, "the comparison")
+    for name in "default", preset:
+        chosen |= _group(task, model, name, "all")
+        # More slots for one model are room that it needs for the task, and do not count as tuning.
+        if slots := _group(task, model, name, presets.group_of(model)).get("memory_size"):
+            chosen["memory_size"] = max(slots, chosen.get("memory_size", slots))
+    for name, advice in _NOT_IN_A_COMPARISON.items():
+        if name in given:
+            raise SettingError(f"@{name} does not apply to a comparison; {advice}.")
+        chosen.pop(name, None)
+    updates = given.get("num_training_iterations", chosen["num_training_iterations"].value)
+    whole_run = {"early_stop": False, "patience": 0, "decay_iterations": updates}
+    return chosen | _layer(whole_run, "the comparison")
+
+
+def _implied(given: Mapping[str, Any], decays: bool) -> _Layer:
+    """Returns the settings that follow from the user's, so that no preset alters what they mean.
+
+    If the rate `decays` over the whole run, it does so over the updates that the user asks for.
+    """
+    if "batch_size" in given and given.get("batch_tokens"):
+        raise SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
+    consequences: dict[str, dict[str, Any]] = {
+        "batch_size": dict(batch_tokens=0, shrink_batch=False),
+        "batch_tokens": dict(shrink_batch=False),
+        "decay_iterations": dict(stretch_decay=False),
+    }
+    if given.get("doubling"):
+        consequences["doubling"] = dict(curriculum=True)
+    if decays and (updates := given.get("num_training_iterations")) is not None:
+        consequences["num_training_iterations"] = dict(
+            decay_iterations=updates, stretch_decay=False
+        )
+    implied: _Layer = {}
+    for name, settings in consequences.items():
+        if name in given:
+            implied |= _layer(settings, f"follows from {name}")
+    return implied
+
+
+def refuse_others(given: Mapping[str, Any], task: str, model: str, kind: type) -> None:
+    """Refuses a setting that the task does not have."""
+    _refuse_unused(given, kind, ModelConfig)
+
+
+def named(flag: str, name: str, registry: Mapping[str, Any]) -> Any:
+    """Returns the class of a task or a model, or refuses an unknown name."""
+    checks.choice(flag, name, registry)
+    return registry[name]
+
+
 def recipe(
-    task: str = "repeat_copy", model: str = "dnc", preset: str = "default", **settings: Any
+    task: str = DEFAULT_TASK, model: str = DEFAULT_MODEL, preset: str = "default", **settings: Any
 ) -> Recipe:
     """Returns the model, the task and the trainer's settings that the command line would use.
 
@@ -102,24 +260,5 @@ def recipe(
     >>> config.input_size, task.max_length, train_config.optimizer
     (9, 10, 'adam')
     """
-    return build(task, model, preset, settings, {})
-
-
-def build(
-    task: str, model: str, preset: str, settings: Mapping[str, Any], kept: dict[str, Any]
-) -> Recipe:
-    """Returns a recipe from the settings, laid over those kept from a run, laid over a preset."""
-    checks.choice("task", task, TASKS)
-    checks.choice("model", model, MODELS)
-    refuse_others(settings, task, model, TASKS[task], MODELS[model], TrainConfig)
-    chosen = preset_settings(task, model, preset, settings.get("optimizer"))
-    if not settings.get("workers"):  # so that a resume with workers keeps the size of its batches
-        chosen.pop("shrink_batch", None)
-    chosen = {**chosen, **kept, **overriding(settings, bool(chosen.get("decay_iterations")))}
-    train = TrainConfig(**among(TrainConfig, chosen))
-    config = MODELS[model](**among(MODELS[model], chosen))
-    fields = [field.name for field in dataclasses.fields(TASKS[task])]
-    learned = {name: kept[name] for name in fields if name in kept}  # such as a vocabulary
-    data = TASKS[task](**learned | among(TASKS[task], chosen))
-    sizes = {"input_size": data.input_size, "output_size": data.output_size}
-    return dataclasses.replace(config, **sizes), data, train
+    classes = named("task", task, TASKS), named("model", model, MODELS)
+    return resolve(*classes, settings, preset).build()

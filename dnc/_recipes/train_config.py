@@ -14,19 +14,19 @@ class TrainConfig:
 
     Attributes:
         batch_size: Sequences in each update.
-        shrink_batch: Divide the batch by the root of the number of Hogwild's workers, rounded down.
-            A preset may set it, if it is given workers and no size of batch.
+        shrink_batch: Divide the batch size by floor(sqrt(workers)) under Hogwild. A preset may set
+            it if you give workers and no batch size.
         batch_tokens: Steps in each update, padding included, in place of batch_size. A batch is
             then as many sequences of like length as fit, and at least one. 0: use batch_size.
         chunk_length: Steps in each update, for truncated backpropagation through time. The state is
-            carried from each chunk of a sequence to the next. By default, or with 0, there is one.
+            carried from each chunk of a sequence to the next. 0: train on whole sequences.
         num_training_iterations: Updates at which to stop, counted from the start of the run.
         max_seconds: Seconds of training at which to stop, counted from the start of the run.
         early_stop: Stop when held-out accuracy reaches target_accuracy.
         target_accuracy: The held-out accuracy that counts as solved: of whole sequences, or of
             bAbI's questions.
-        patience: Stop after so many reports in a row at which no held-out record was set, of
-            accuracy or of loss. By default, or with 0, never.
+        patience: Stop after so many reports in a row at which neither the held-out accuracy nor the
+            held-out loss reached a new best. 0: never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
         curriculum_review: The share of a curriculum's sequences that come from earlier stages,
@@ -36,22 +36,22 @@ class TrainConfig:
         optimizer: The optimizer: rmsprop, adam, muon or soap.
         learning_rate: The learning rate, used as given. It overrides base_learning_rate.
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
-            0.003 for the others. Hogwild divides it by the root of the number of workers.
+            0.003 for the others. Hogwild divides it by sqrt(workers).
         decay_iterations: Updates over which the rate falls, on a cosine, to a twentieth. 0: never.
-        stretch_decay: Multiply decay_iterations by the root of the number of Hogwild's workers, by
-            which their rate is divided. A preset may set it, and decay_iterations switches it off.
-        warmup_iterations: Updates over which the rate first rises from nothing. By default, none.
+        stretch_decay: Multiply decay_iterations by sqrt(workers) under Hogwild, whose rate is lower
+            by that factor. A preset may set it. Giving decay_iterations switches it off.
+        warmup_iterations: Updates over which the rate first rises from zero. 0: no warm-up.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate. With muon and
             soap, only matrices decay.
         optimizer_epsilon: Added to the root of the optimizer's second moment.
         max_grad_norm: Bound on the gradient's global norm. 0: no bound.
         seed: Seed of the parameters, the data and the dropout.
         device: Where to train: cpu, gpu, gpu:N or auto.
-        workers: Hogwild threads; or devices, with the sync strategy; or seeds to run at once.
-            Each takes one core. By default there is one worker, which uses up to 8 cores, or a
-            seed for each core.
-        most_workers: The most workers that Hogwild runs, who share the cores of any others. A
-            preset may set it. By default, with 0 or with oversubscribe, there is no such limit.
+        workers: How many workers train in parallel, each on one core: Hogwild's threads, the sync
+            strategy's devices, or seeds. By default, one worker uses up to 8 cores, and several
+            seeds get a core each.
+        most_workers: A limit on Hogwild's workers, who then share the remaining cores. A preset may
+            set it. 0, or oversubscribe: no limit.
         oversubscribe: Run all of Hogwild's workers even on fewer cores, to study staleness.
         strategy: hogwild, or sync, which is reproducible. By default, hogwild for several CPU
             workers.

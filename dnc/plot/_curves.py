@@ -20,7 +20,7 @@ from dnc._util.checks import UserError
 from dnc.plot import _panels
 
 _RunOrFolder = Run | str | os.PathLike[str]
-_WIDE_RANGE = 200
+_LOG_AXIS_RATIO = 200  # of the longest length to the shortest
 
 
 def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
@@ -35,7 +35,7 @@ def _logs(group: _RunOrFolder | Sequence[_RunOrFolder]) -> list[list[Row]]:
 
 
 def _curve(label: str, rows: list[Row], x: str, y: str) -> np.ndarray:
-    """Returns [2, points]."""
+    """Returns the x and y values of the rows that have both, as [2, points]."""
     points = [(row[x], row[y]) for row in rows if None not in (row.get(x), row.get(y))]
     if not points:
         columns = ", ".join(rows[-1]) if rows else "no reports"
@@ -46,7 +46,7 @@ def _curve(label: str, rows: list[Row], x: str, y: str) -> np.ndarray:
 def _spread(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Returns a common axis, and the least, the median and the most of the curves along it.
 
-    A run that has ended keeps its last value. To drop it would leave only the slow seeds.
+    A run that has ended keeps its last value. Dropping it would leave only the slow seeds.
     """
     xs = np.unique(np.concatenate([curve[0] for curve in curves]))
     values = [np.interp(xs, x, y, left=np.nan) for x, y in curves]
@@ -54,7 +54,7 @@ def _spread(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _draw_seeds(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> Line2D:
-    """Returns the first line that it draws."""
+    """Draws the runs of one label, and returns the first line for the legend."""
     if len(curves) > 1:
         xs, (least, middle, most) = _spread(curves)
         axes.fill_between(xs, least, most, color=colour, alpha=0.15, linewidth=0)
@@ -113,7 +113,7 @@ def learning_curves(
     for axes, column in zip(panels, columns, strict=True):
         dotted = False
         for label, colour in zip(logs, _panels.for_lines(axes), strict=False):
-            _panels.name(_draw_seeds(axes, curves[column, label], median, colour), label)
+            _panels.label_line(_draw_seeds(axes, curves[column, label], median, colour), label)
             scored = [rows for rows in logs[label] if any(r.get("held_out_loss") for r in rows)]
             if held_out and column == "loss" and scored:
                 dots = [_curve(label, rows, x, "held_out_loss") for rows in scored]
@@ -124,7 +124,7 @@ def learning_curves(
         _panels.verbatim(axes.set_ylabel(""), _heading(column))
         axes.set_yscale("log" if logarithmic else "linear")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        handles = _panels.entries(axes)
+        handles = _panels.legend_entries(axes)
         if len(handles) == 1 or axes is not panels[0]:
             handles = []
         if dotted:
@@ -165,20 +165,20 @@ def accuracy_by_length(
         for (label, sweep), marker in zip(sweeps.items(), itertools.cycle("os^Dv"), strict=False):
             values = [each[name] for each in sweep.values()]
             (line,) = axes.plot(list(sweep), values, marker=marker, markersize=4, linewidth=1.2)
-            _panels.name(line, label)
+            _panels.label_line(line, label)
         if trained_length:
             axes.axvspan(0, trained_length, color="0.92", label="lengths trained on", zorder=0)
         chance = 0.5 if name == "bit_accuracy" else 0
         lowest = min(chance, *(each[name] for each in scores))
         axes.set(xlabel="Length", ylim=(lowest - 0.03, 1.03))
-        if 0 < _WIDE_RANGE * min(lengths) < max(lengths):
+        if 0 < _LOG_AXIS_RATIO * min(lengths) < max(lengths):
             axes.set(xscale="log", xlim=(min(lengths) / 1.5, max(lengths) * 1.5))
         else:
             axes.set_xlim(0, None)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         _panels.title(axes, title)
     if ax is None:
-        _panels.legend(figure, _panels.entries(axes), loc="outside lower center", ncols=5)
+        _panels.legend(figure, _panels.legend_entries(axes), loc="outside lower center", ncols=5)
     else:
-        _panels.legend(axes, _panels.entries(axes), fontsize=9)
+        _panels.legend(axes, _panels.legend_entries(axes), fontsize=9)
     return figure

@@ -15,13 +15,13 @@ from dnc.tasks import Batch
 from dnc.tasks.graphs import episodes
 from dnc.tasks.graphs.questions import Answer, Question, Triple
 
-_RELAXATIONS = 200
-_MOST_ROWS = 14
+_LAYOUT_ITERATIONS = 200
+_MAX_ROWS = 14
 _NEGLIGIBLE = 0.1
 
 
 def _edges(question: Question) -> list[Triple]:
-    """Returns the graph's edges in the order shown, which the first change of phase ends."""
+    """Returns the graph's edges as the episode shows them, before its first change of phase."""
     inputs = question.batch.inputs[0]
     return question.named(episodes.decode(inputs[: inputs[:, episodes.OUTPUT_SIZE].argmax()]))
 
@@ -40,7 +40,7 @@ def _layout(edges: list[Triple], nodes: list[str]) -> dict[str, np.ndarray]:
     places = np.linalg.eigh(centre @ wanted**2 @ centre)[1][:, :2]  # classical scaling
     # Noise separates nodes that have the same neighbours.
     places = places + np.random.default_rng(0).normal(0, 0.01, (len(nodes), 2))
-    for _ in range(_RELAXATIONS):
+    for _ in range(_LAYOUT_ITERATIONS):
         apart = np.linalg.norm(places[:, None] - places, axis=-1)
         pull = weights * wanted / np.maximum(apart, 1e-9)
         places = solve @ (np.diag(pull.sum(1)) - pull) @ places
@@ -90,7 +90,7 @@ def route(question: Question, answer: Answer, *, ax: _panels.Place = None) -> Fi
 def _most_read(shares: np.ndarray) -> np.ndarray:
     """Returns the columns of [steps, things] that are read most, in the order of their peaks."""
     peaks = shares.max(0)
-    columns = np.argsort(-peaks)[: np.clip((peaks > _NEGLIGIBLE).sum(), 1, _MOST_ROWS)]
+    columns = np.argsort(-peaks)[: np.clip((peaks > _NEGLIGIBLE).sum(), 1, _MAX_ROWS)]
     return columns[np.argsort(shares.argmax(0)[columns], stable=True)]
 
 
@@ -109,7 +109,7 @@ def edges_read(
         (triple,) = question.named(episodes.decode(played.inputs[0, step, None]))
         if names := [name for name in triple if name != "?"]:
             labels[step] = "Query: " + ", ".join(names)
-    sources = itertools.islice(_memory.sources(history), steps.start, steps.stop)
+    sources = itertools.islice(_memory.read_origins(history), steps.start, steps.stop)
     shares, texts = np.array(list(sources))[..., list(labels)], list(labels.values())
     chosen = [_most_read(of_head) for of_head in shares.swapaxes(0, 1)]
     figure, panels = _panels.make(ax, [0.4 + 0.16 * len(rows) for rows in chosen])

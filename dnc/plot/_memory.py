@@ -6,15 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from dnc._models.memory.sam import SparseState
 from dnc._models.memory.sparse import SparseWeights
 from dnc._runtime.running import History
 from dnc._util.checks import UserError
 from dnc.plot import _panels
 
 _NEGLIGIBLE = 0.05
-_MOST_SLOTS = 16
-_TINY = 1e-6
+_MAX_SLOTS = 16
+_EPSILON = 1e-6
 
 
 def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
@@ -23,24 +22,24 @@ def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
     if not hasattr(state, "read_weights"):
         raise UserError("This model has no memory to draw.")
     writes, reads = state.write_weights, state.read_weights
-    if isinstance(state, SparseState):
+    if isinstance(reads, SparseWeights):
         slots = state.memory.shape[1]
         writes, reads = writes.dense(slots)[:, None], reads.dense(slots)
     return np.asarray(writes), np.asarray(reads)
 
 
-def sources(history: History) -> Iterator[np.ndarray]:
-    """Yields, for each step and head, the share of what is read that each step wrote."""
+def read_origins(history: History) -> Iterator[np.ndarray]:
+    """Yields [heads, time] for each step: the share of each read that was written at each time."""
     writes, reads = head_weights(history)
     vectors, contents = np.asarray(history.gates["write_vectors"]), np.asarray(history.state.memory)
     origins, before = np.zeros((len(writes), writes.shape[2])), np.zeros(writes.shape[2])
     for t, memory in enumerate(contents):
         added = writes[t].T @ vectors[t]
         # What is left of a slot's old contents, after erasing and any de-allocation.
-        origins *= np.linalg.norm(memory - added, axis=1) / np.maximum(before, _TINY)
+        origins *= np.linalg.norm(memory - added, axis=1) / np.maximum(before, _EPSILON)
         origins[t], before = np.linalg.norm(added, axis=1), np.linalg.norm(memory, axis=1)
         shares = reads[t] @ origins.T
-        yield shares / np.maximum(shares.sum(1, keepdims=True), _TINY)
+        yield shares / np.maximum(shares.sum(1, keepdims=True), _EPSILON)
 
 
 def _slots(writes: np.ndarray, reads: np.ndarray, by_first_write: bool) -> np.ndarray:
@@ -55,20 +54,21 @@ def _slots(writes: np.ndarray, reads: np.ndarray, by_first_write: bool) -> np.nd
     return slots[np.argsort(first[slots], stable=True)]
 
 
+def _ntm_gates(gates: dict[str, np.ndarray], kind: str) -> dict[str, np.ndarray]:
+    shifts = gates[f"{kind}_shifts"]
+    stay = shifts.shape[1] // 2
+    return {
+        "by content": gates[f"{kind}_interpolation"],
+        "shift forward": shifts[:, stay + 1 :].sum(1),
+        "shift back": shifts[:, :stay].sum(1),
+    }
+
+
 def _gates(history: History) -> dict[str, dict[str, np.ndarray]]:
     """Returns the curves to draw for writing and for reading, averaged over heads."""
     gates = {name: np.asarray(value).mean(1) for name, value in history.gates.items()}
     if "write_gate" not in gates:
-        return {
-            f"{kind.capitalize()} gates": {
-                "by content": gates[f"{kind}_interpolation"],
-                "shift forward": (shifts := gates[f"{kind}_shifts"])[
-                    :, shifts.shape[1] // 2 + 1 :
-                ].sum(1),
-                "shift back": shifts[:, : shifts.shape[1] // 2].sum(1),
-            }
-            for kind in ("write", "read")
-        }
+        return {f"{kind.capitalize()} gates": _ntm_gates(gates, kind) for kind in ("write", "read")}
     names = (name for name in ("write", "allocation", "free") if f"{name}_gate" in gates)
     curves = {"Gates": {name: gates[f"{name}_gate"] for name in names}}
     if "read_mode" in gates:
@@ -87,14 +87,14 @@ def memory(
     are sorted by when they were first written. Gates are averaged over heads.
     """
     writes, reads = head_weights(history)
-    is_dnc = hasattr(history.state, "usage")
-    slots = _slots(writes, reads, is_dnc)
+    allocates = hasattr(history.state, "usage")
+    slots = _slots(writes, reads, allocates)
     images = {}
     for kind, weights, colours in ("Write", writes, "Oranges"), ("Read", reads, "Blues"):
         for head in range(weights.shape[1]):
             name = f"{kind} weights, head {head}" if weights.shape[1] > 1 else f"{kind} weights"
             images[name] = weights[:, head], colours
-    if is_dnc:
+    if allocates:
         images["Usage"] = np.asarray(history.state.usage), "Greens"
     curves = _gates(history)
     heights = [1.35] * len(images) + [0.95] * len(curves)
@@ -102,12 +102,12 @@ def memory(
     axes[-1].set_xlabel("Step")
     if inputs is not None:
         seen = _panels.channels(inputs)
-        _panels.image(axes.pop(0), seen, "Inputs", "Channel", **_panels.scale(seen))
+        _panels.image(axes.pop(0), seen, "Inputs", "Channel", **_panels.colour_scale(seen))
     for panel, (title, (values, colours)) in zip(axes, images.items(), strict=False):
         _panels.image(
-            panel, values[:, slots], title, "Slot, sorted" if is_dnc else "Slot", cmap=colours
+            panel, values[:, slots], title, "Slot, sorted" if allocates else "Slot", cmap=colours
         )
-        if not is_dnc:
+        if not allocates:
             panel.yaxis.set_major_formatter(lambda at, _: str(slots[int(at) % len(slots)]))
     for panel, (title, named) in zip(axes[len(images) :], curves.items(), strict=True):
         _panels.for_lines(panel)
@@ -139,7 +139,7 @@ def contents(
     """
     writes, _ = head_weights(history)
     time, count, word = history.state.memory.shape
-    chosen = _slots(writes, writes, by_first_write=True)[:_MOST_SLOTS] if slots is None else slots
+    chosen = _slots(writes, writes, by_first_write=True)[:_MAX_SLOTS] if slots is None else slots
     chosen = np.asarray(chosen)
     if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not np.isin(chosen, range(count)).all():
         raise UserError(f"slots must be a list of numbers from 0 to {count - 1}, not {slots!r}.")

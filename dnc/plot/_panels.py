@@ -1,4 +1,4 @@
-"""Where a picture goes, and the look that all share."""
+"""Laying out a figure's panels, drawing a user's labels literally, and the shared style."""
 
 import io
 import itertools
@@ -23,12 +23,12 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 WIDTH = 7.0
 _UNIT_SCALE: dict[str, Any] = {"cmap": "Blues", "vmin": 0, "vmax": 1}
 _NO_MARKUP: dict[str, Any] = {"parse_math": False, "usetex": False}
-_MOST_CHARACTERS = 200
-# Tells our lines from those that a user drew on the same Axes, whose labels follow matplotlib.
-_NAMED: weakref.WeakSet[Artist] = weakref.WeakSet()
+_MAX_CHARACTERS = 200
+# The lines whose labels are drawn literally. A user's own lines keep matplotlib's rules.
+_LITERAL_LINES: weakref.WeakSet[Artist] = weakref.WeakSet()
 
 
-class _Figure(Figure):
+class NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
         """Lets a notebook show the figure though pyplot was never imported."""
         buffer = io.BytesIO()
@@ -42,7 +42,7 @@ def make(
     """Returns a figure and its panels, in rows of these heights in inches: new, or at `ax`."""
     count = len(heights) * columns
     if ax is None:
-        figure = _Figure(figsize=(width, sum(heights) + 0.5), layout="constrained")
+        figure = NotebookFigure(figsize=(width, sum(heights) + 0.5), layout="constrained")
         grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
         panels = list(np.ravel(grid.subplots(sharex="col")))  # type: ignore[arg-type]
         figure.align_ylabels()
@@ -52,8 +52,8 @@ def make(
         wanted = "a matplotlib Axes" + (f", or {count}: one for each panel" if count > 1 else "")
         raise UserError(f"ax must be {wanted}, not {ax!r}.")
     if any(each.figure is None for each in panels):
-        raise UserError("This Axes has given its place to an earlier picture's panels; use those.")
-    root = panels[0].figure.figure  # a subfigure's is the whole, and the whole's is itself
+        raise UserError("An earlier plot replaced this Axes with its own panels; use those.")
+    root = panels[0].figure.figure  # the top figure, also for an Axes in a subfigure
     return root, panels if len(panels) == count else _split(panels[0], heights, columns)
 
 
@@ -73,42 +73,42 @@ def _split(ax: Axes, heights: Sequence[float], columns: int) -> list[Axes]:
     return list(np.ravel(grid.subplots(sharex="col")))
 
 
-def _spelt(words: object) -> str:
-    """Returns a user's words, with what no font can draw spelt out."""
+def _drawable(words: object) -> str:
+    """Returns a user's text, shortened, with escapes for the characters that no font has."""
     shown = printable(str(words)).replace("\t", r"\t").encode(errors="backslashreplace").decode()
-    return shown if len(shown) <= _MOST_CHARACTERS else shown[:_MOST_CHARACTERS] + "..."
+    return shown if len(shown) <= _MAX_CHARACTERS else shown[:_MAX_CHARACTERS] + "..."
 
 
 def verbatim(text: Text, words: object) -> None:
-    """Has a Text show a user's words as they are: as neither mathematics nor TeX."""
-    text.set(text=_spelt(words), **_NO_MARKUP)
+    """Makes a Text show a user's text literally, and not as mathematics or TeX."""
+    text.set(text=_drawable(words), **_NO_MARKUP)
 
 
 def ticks(axis: Axis, labels: Sequence[str], **style: Any) -> None:
     """Labels each row or column of an image with a user's words."""
-    axis.set_ticks(range(len(labels)), list(map(_spelt, labels)), **_NO_MARKUP, **style)
+    axis.set_ticks(range(len(labels)), list(map(_drawable, labels)), **_NO_MARKUP, **style)
 
 
-def name(line: Artist, label: object) -> None:
+def label_line(line: Artist, label: object) -> None:
     """Gives a line a user's label, for `legend`."""
     line.set_label(str(label))
-    _NAMED.add(line)
+    _LITERAL_LINES.add(line)
 
 
-def entries(axes: Axes) -> list[Artist]:
+def legend_entries(axes: Axes) -> list[Artist]:
     """Returns what belongs in a panel's legend. matplotlib skips a label that starts with "_"."""
     usual = axes.get_legend_handles_labels()[0]
-    lines = [line for line in axes.lines if line in _NAMED or line in usual]
+    lines = [line for line in axes.lines if line in _LITERAL_LINES or line in usual]
     return [*lines, *(handle for handle in usual if handle not in lines)]
 
 
 def legend(owner: Axes | Figure, handles: Iterable[Artist], **style: Any) -> None:
     """Draws a legend of these artists."""
     handles = list(handles)
-    labels = [" " if handle in _NAMED else str(handle.get_label()) for handle in handles]
+    labels = [" " if handle in _LITERAL_LINES else str(handle.get_label()) for handle in handles]
     drawn = owner.legend(handles, labels, frameon=False, **style)
     for handle, text in zip(handles, drawn.get_texts(), strict=True):
-        if handle in _NAMED:
+        if handle in _LITERAL_LINES:
             verbatim(text, handle.get_label())
 
 
@@ -136,7 +136,7 @@ def channels(inputs: ArrayLike) -> np.ndarray:
     return values.astype(float)
 
 
-def scale(values: np.ndarray) -> dict[str, Any]:
+def colour_scale(values: np.ndarray) -> dict[str, Any]:
     """Returns the style of an image for values of any range."""
     if values.min() >= 0:
         return {"cmap": "Greys", "vmax": max(1, values.max())}
@@ -144,9 +144,9 @@ def scale(values: np.ndarray) -> dict[str, Any]:
 
 
 def for_lines(axes: Axes) -> Iterator[str]:
-    """Readies a panel for curves, and returns their colours, after those of any that it has."""
+    """Styles a panel for curves, and returns colours that follow those of its earlier ones."""
     axes.spines[["top", "right"]].set_visible(False)
-    earlier = len(set(entries(axes)).intersection(axes.lines))
+    earlier = len(set(legend_entries(axes)).intersection(axes.lines))
     colours = np.roll(COLOURS, -earlier).tolist()
     axes.set_prop_cycle(color=colours)
     return itertools.cycle(colours)

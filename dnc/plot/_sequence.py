@@ -9,7 +9,7 @@ from dnc._util.checks import UserError
 from dnc.plot import _panels
 from dnc.tasks import _base
 
-_MOST_ROWS = 256
+_MAX_ROWS = 256
 
 
 def _as_chances(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +58,7 @@ def sequence(
         raise UserError('Targets need the shape of the outputs, unless target_kind is "class".')
     if target_kind == "class":
         wanted, given = _as_chances(wanted, given)
-        if given.shape[1] > _MOST_ROWS:
+        if given.shape[1] > _MAX_ROWS:
             shown = _classes_that_occur(wanted, given)
             wanted, given = wanted[:, shown], given[:, shown]
         wanted = wanted.astype(float)
@@ -69,8 +69,8 @@ def sequence(
     )
     wanted, given = np.ma.array(wanted, mask=hidden), np.ma.array(given, mask=hidden)
     figure, axes = _panels.make(ax, [1.15] * 4)
-    scale = _panels.scale(np.ma.concatenate([wanted, given]))
-    _panels.image(axes[0], seen, "Inputs", "Channel", **_panels.scale(seen))
+    scale = _panels.colour_scale(np.ma.concatenate([wanted, given]))
+    _panels.image(axes[0], seen, "Inputs", "Channel", **_panels.colour_scale(seen))
     _panels.image(axes[1], wanted, "Targets", "Channel", **scale)
     _panels.image(axes[2], given, "Outputs", "Channel", **scale)
     _panels.image(axes[3], abs(given - wanted), "Error", "Channel", cmap="Reds", vmax=scale["vmax"])

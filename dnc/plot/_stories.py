@@ -25,7 +25,7 @@ def reading(
     written at the word and not erased since. It is averaged over heads, at the answer's step.
     """
     rows, labels = [], []
-    for t, (symbol, shares) in enumerate(zip(symbols, _memory.sources(history), strict=False)):
+    for t, (symbol, shares) in enumerate(zip(symbols, _memory.read_origins(history), strict=False)):
         if symbol == "-":
             rows.append(shares.mean(0)[: len(symbols)])
             question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
@@ -39,7 +39,7 @@ def reading(
     return figure
 
 
-def _lines(symbols: Sequence[str]) -> list[range]:
+def _sentences(symbols: Sequence[str]) -> list[range]:
     """Returns the steps of each sentence. A question's include those of its answer."""
     following = [*symbols[1:], ""]
     pairs = enumerate(zip(symbols, following, strict=True), 1)
@@ -55,13 +55,13 @@ def sentences(
     A cell is the largest share that the sentence has in what any head reads, from the question's
     last word to its answer. Shares are as in `reading`.
     """
-    lines = _lines(symbols)
+    lines = _sentences(symbols)
     questions = [line for line in lines if symbols[line[-1]] == "-"]
     facts = [line for line in lines if symbols[line[-1]] == "."]
     if not (questions and facts):
         raise UserError("To draw what is read, a story needs a sentence and a question.")
     members = np.array([np.isin(range(len(history.output)), fact) for fact in facts])
-    read = np.array([(shares @ members.T).max(0) for shares in _memory.sources(history)])
+    read = np.array([(shares @ members.T).max(0) for shares in _memory.read_origins(history)])
     columns, labels = [], []
     for line in questions:
         words = [symbols[t] for t in line if symbols[t] not in ("?", "-")]

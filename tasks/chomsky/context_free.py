@@ -1,6 +1,5 @@
 """The context-free tasks of the Chomsky-hierarchy suite. They need a stack."""
 
-import dataclasses
 import operator
 
 import numpy as np
@@ -25,7 +24,6 @@ def _expression(rng: np.random.Generator, length: int, operators: str) -> tuple[
     return f"({left}{sign}{right})", _OPERATIONS[sign](left_value, right_value) % MODULUS
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class StackManipulation(FormalTask):
     """A stack of bits, then actions, answered by the stack from its top: `011^^a` gives `00$`.
 
@@ -43,7 +41,6 @@ class StackManipulation(FormalTask):
         return first + actions, stack[::-1] + END
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ReverseString(FormalTask):
     """Bits, answered backwards: `0011` gives `1100`."""
 
@@ -52,7 +49,6 @@ class ReverseString(FormalTask):
         return bits, bits[::-1]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BracketedArithmetic(FormalTask):
     """An expression with brackets, modulo 5: `((1+2)*-4)` gives `3`."""
 
@@ -63,7 +59,6 @@ class BracketedArithmetic(FormalTask):
         return expression, str(value)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SolveEquation(FormalTask):
     """An equation modulo 5, answered by its unknown: `(3-x)=4` gives `4`."""
 

@@ -1,6 +1,5 @@
 """The context-sensitive tasks of the Chomsky-hierarchy suite. They need a tape, or counters."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -29,7 +28,6 @@ def _to_low_bit(number: int) -> str:
     return f"{number:b}"[::-1]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class DuplicateString(FormalTask):
     """Bits, answered twice: `011` gives `011011`."""
 
@@ -38,7 +36,6 @@ class DuplicateString(FormalTask):
         return bits, bits + bits
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class MissingDuplicate(FormalTask):
     """Bits written twice, answered by the one that is hidden: `0110?1` gives `1`.
 
@@ -54,7 +51,6 @@ class MissingDuplicate(FormalTask):
         return f"{twice[:hidden]}?{twice[hidden + 1 :]}".ljust(length, "."), twice[hidden]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class OddsFirst(FormalTask):
     """Bits, answered by those at indices 1, 3, ... and then 0, 2, ...: `01011` gives `11001`."""
 
@@ -63,7 +59,6 @@ class OddsFirst(FormalTask):
         return bits, bits[1::2] + bits[::2]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BinaryAddition(FormalTask):
     """Two numbers, answered by their sum, all with the low bit first: `11+10` gives `001$`."""
 
@@ -75,7 +70,6 @@ class BinaryAddition(FormalTask):
         return "+".join(operands), _to_low_bit(sum(map(_from_low_bit, operands))) + END
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BinaryMultiplication(FormalTask):
     """Two numbers, answered by their product, all with the low bit first: `11*01` gives `011$`."""
 
@@ -87,7 +81,6 @@ class BinaryMultiplication(FormalTask):
         return "*".join(operands), _to_low_bit(math.prod(map(_from_low_bit, operands))) + END
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class SquareRoot(FormalTask):
     """A number, answered by its root rounded down, with the high bit first: `01010` gives `011`."""
 
@@ -96,7 +89,6 @@ class SquareRoot(FormalTask):
         return bits, f"{math.isqrt(int(bits, 2)):b}".zfill(math.ceil(length / 2))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BucketSort(FormalTask):
     """Digits, answered in rising order: `3041` gives `0134`."""
 

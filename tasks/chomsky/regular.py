@@ -1,6 +1,5 @@
 """The regular tasks of the Chomsky-hierarchy suite. They need only finitely many states."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from dnc.tasks.chomsky.base import BITS, DIGITS, MODULUS, FormalTask, random_string
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class EvenPairs(FormalTask):
     """Bits, answered by the count of 01 and 10 among them, modulo 2: `0110` gives `0`."""
 
@@ -18,7 +16,6 @@ class EvenPairs(FormalTask):
         return bits, str(changes % 2)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModularArithmetic(FormalTask):
     """A sum of products, modulo 5: `1+2*4` gives `4`. An even length is rounded down."""
 
@@ -37,7 +34,6 @@ class ModularArithmetic(FormalTask):
         return expression, str((total + product) % MODULUS)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Parity(FormalTask):
     """Bits, answered by their sum modulo 2: `1011` gives `1`."""
 
@@ -46,7 +42,6 @@ class Parity(FormalTask):
         return bits, str(bits.count("1") % 2)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class CycleNavigation(FormalTask):
     """Moves back, nowhere or forward on a ring of five, answered by the end: `<.<>` gives `4`."""
 

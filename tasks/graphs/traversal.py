@@ -1,6 +1,5 @@
 """The traversal task (Graves et al. 2016, Methods and Extended Data Table 3)."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -37,7 +36,6 @@ _QUICK = [
 ]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Traversal(GraphTask):
     """A graph, then a start and the edges of a random walk; the answer is the walk's triples."""
 

@@ -17,6 +17,7 @@ from helpers import assert_close, logged
 import dnc
 from dnc._checkpoints import files
 from dnc._compare import terms
+from dnc.tasks._adapter import adapt
 
 cases = importlib.import_module("data.1c6bcd3.cases")
 STORED, DATA = cases.FOLDER / "stored", cases.FOLDER / "data"
@@ -152,7 +153,7 @@ def test_a_comparison_tells_an_earlier_split_from_todays():
         ("arrays_text_labels", cases.in_memory("arrays_text_labels", DATA), True),
         ("arrays_real", dnc.tasks.ArrayFile(data=DATA / "real.npz"), False),
     ]:
-        assert terms.has_other_split(task, files.read(STORED / name)) == differs
+        assert terms.has_other_split(adapt(task), files.read(STORED / name)) == differs
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import typing
 from pathlib import Path
 
@@ -78,6 +79,27 @@ def test_help_and_list_devices(cli):
     assert all(
         word in cli("train", "--list_devices")[1] for word in ("usable cores", "gpu", "kernel:")
     )
+
+
+def sections(script, cli):
+    """Returns the text under each heading of --help, with the lines unwrapped."""
+    blocks = (" ".join(block.split()) for block in cli(script, "--help")[1].split("\n\n"))
+    return dict(block.split(": --", 1) for block in blocks if ": --" in block)
+
+
+@pytest.mark.parametrize("script, flag", [("train", "task"), ("compare", "models")])
+def test_help_opens_with_ten_flags(script, flag, cli):
+    heading, text = next(iter(sections(script, cli).items()))
+    assert heading == "Main flags" and text.startswith(f"{flag}: ")
+    assert len(re.findall(r" --(?:\[no\])?\w+: ", text)) == 9
+
+
+def test_help_describes_a_shared_flag_for_each_of_its_owners(cli):
+    found = sections("train", cli)
+    assert "min_length: Fewest vectors in a sequence." in found["Tasks (copy, repeat_copy)"]
+    assert "min_length: Fewest edges" in found["Tasks (traversal, shortest_path, inference)"]
+    assert "memory_size: The window" in found["Models (transformer)"]
+    assert all(name in found["Main flags"] for name in dnc.tasks.TASKS)
 
 
 def test_evaluate_sweeps_lengths_with_more_memory(cli):

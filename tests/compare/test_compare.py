@@ -17,7 +17,9 @@ from helpers import DATA, Echo, Linear
 
 import dnc
 from dnc._compare import compare as _compare
-from dnc._compare import plan, report, runs, terms
+from dnc._compare import plan, runs, terms
+from dnc._evaluation.comparison import summaries
+from dnc.tasks._adapter import adapt
 
 OWN = """
 import dataclasses, jax, dnc
@@ -182,7 +184,7 @@ def test_data_is_known_by_its_contents(name, settings, file, old, new, monkeypat
     def checksum(folder):
         setting = "graph" if name == "traversal" else "data"
         task = dnc.tasks.TASKS[name](**settings, **{setting: Path(folder, file)})
-        return terms.data_of(task, 8).checksum
+        return terms.data_of(adapt(task), 8).checksum
 
     if name != "traversal":  # a sample of data so small would find the edit too
         monkeypatch.setattr(terms, "_STOCK_BATCHES", 0)
@@ -196,7 +198,7 @@ def test_a_rare_change_in_a_users_own_task_is_noticed():
     def spoil(batch, rng):
         batch.targets[(batch.inputs[:, :3] == 1).all((1, 2))] = 0
 
-    first, again, spoilt = (terms.data_of(task, 8) for task in (Echo(), Echo(), Echo(spoil)))
+    first, again, spoilt = (terms.data_of(adapt(task), 8) for task in (Echo(), Echo(), Echo(spoil)))
     assert first == again and first.checksum != spoilt.checksum
 
 
@@ -228,7 +230,7 @@ def test_a_split_is_a_test_only_if_it_did_not_choose_the_rate(seeds, split):
             seed = (seeds | {"validation": 0}).get(part)
             return None if seed is None else [self.sample(np.random.default_rng(seed), 8)]
 
-    assert terms.data_of(Fixed(), None).split == split
+    assert terms.data_of(adapt(Fixed()), None).split == split
 
 
 @pytest.mark.parametrize("place", ["results.csv", "table.md", "lengths.png", "task/Linear/a.csv"])
@@ -309,7 +311,7 @@ def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
     ]
     (line,) = dnc.plot.comparison(dnc.Comparison(rows)).axes[0].lines
     assert line.get_xydata().tolist() == [[5.5, 0.9], [15.5, 0.8], [35.5, 0.4]]
-    errors = report.summaries([row | dict(metric="mse") for row in rows])["t"]["m"]
+    errors = summaries([row | dict(metric="mse") for row in rows])["t"]["m"]
     assert errors.best(errors.longer()) == pytest.approx(0.5) and errors.longer()[2] == math.inf
 
 

@@ -9,6 +9,7 @@ import dnc
 from dnc import tasks
 from dnc._models import MODELS
 from dnc._recipes import presets
+from dnc._recipes.fields import settable
 from dnc._recipes.presets import algorithmic
 
 MISTAKES = {
@@ -49,7 +50,9 @@ def test_a_subclass_inherits_its_presets_and_a_new_task_needs_none():
     assert presets.of(type("New", (tasks.BaseTask,), {})) == {"default": {}}
 
 
-@pytest.mark.parametrize("name", ["copy", "associative_recall", "mqar", "parity", "inference"])
+@pytest.mark.parametrize(
+    "name", [name for name, kind in tasks.TASKS.items() if "data" not in settable(kind)]
+)
 def test_every_model_accepts_the_values_of_every_preset(name):
     for preset in presets.of(tasks.TASKS[name]):
         for model, kind in MODELS.items():
