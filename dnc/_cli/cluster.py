@@ -1,10 +1,12 @@
 """Joining the other processes that train one model."""
 
 import contextlib
+import ctypes
 import dataclasses
 import os
+import signal
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -47,7 +49,7 @@ class Cluster:
 
     @property
     def is_from_slurm(self) -> bool:
-        """Whether the processes are the tasks of an srun. In a shell's, the user must say so."""
+        """Whether srun started the processes. In an interactive shell, the user must say so."""
         if not slurm.in_a_step():
             return False
         if self.num_processes is None:
@@ -68,6 +70,33 @@ class Cluster:
         if self.is_from_slurm and gpus and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
             return given | {"local_device_ids": slurm.own_gpus(gpus)}
         return given
+
+
+def _exit_on_lost_contact(cause: str) -> NoReturn:
+    command.complain(
+        "Lost contact with another process. Start them all again to resume from the last "
+        f"checkpoint. ({cause})"
+    )
+    os._exit(1)  # a normal exit would wait for the lost process
+
+
+@contextlib.contextmanager
+def _explaining_aborts() -> Iterator[None]:
+    """Explains the abort with which JAX's own thread ends a process that has lost another.
+
+    JAX raises no exception for that, and a handler from `signal.signal` would run too late.
+    """
+    handler_type = ctypes.CFUNCTYPE(None, ctypes.c_int)
+    install = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+        ("PyOS_setsig", ctypes.pythonapi)
+    )
+    cause = "That is the usual cause of JAX's abort. Its own message is above."
+    handler = handler_type(lambda _: _exit_on_lost_contact(cause))
+    previous = install(signal.SIGABRT, handler)
+    try:
+        yield
+    finally:
+        install(signal.SIGABRT, previous)
 
 
 @contextlib.contextmanager
@@ -93,12 +122,9 @@ def joined(cluster: Cluster, gpus: int) -> Iterator[None]:
         shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
     )
     try:
-        yield
+        with _explaining_aborts():
+            yield
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error).lower() for sign in ("gloo", "nccl", "coordinat")):
             raise
-        command.complain(
-            "Lost contact with another process. Start them all again to resume from the last "
-            f"checkpoint. ({str(error).splitlines()[0]})"
-        )
-        os._exit(1)  # a normal exit would wait for the lost process
+        _exit_on_lost_contact(str(error).splitlines()[0])
