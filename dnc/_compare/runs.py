@@ -96,7 +96,7 @@ class Runs:
             raise self._refusal("ways that cannot be checked, as their checkpoints are gone")
         if terms.has_other_data(pairing.task, stored[0], old, self._data):
             raise self._refusal("the task's data, which has changed since")
-        if any(terms.has_other_code(pairing, run) for run in stored):
+        if any(run.has_other_equations(pairing.config) for run in stored):
             raise self._refusal("the model's code")
         return old | new
 

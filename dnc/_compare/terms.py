@@ -123,11 +123,6 @@ def other_settings(
             yield name, kept[name], value
 
 
-def has_other_code(pairing: plan.Pairing, stored: checkpoint.Stored) -> bool:
-    """Tells whether a run's model had other methods, parts or equations."""
-    return stored.has_other_equations(pairing.config)
-
-
 def _as_split_by(stored: checkpoint.Stored, task: Adapted) -> Adapted:
     return adapt(history.as_split_by(task.task, stored.task["settings"]))
 
