@@ -6,8 +6,8 @@ columns       the cells as text in DuckDB, and what a column's first cells look 
 files         a CSV or Parquet file -> columns
 numbers       a column -> numbers, with NaN for missing values
 calendar      times -> their frequency, closures and gaps
-time_column   which column is the time
-times         that column -> times, and the rows' order
+roles         which column is the time, and which are inputs
+times         the time's column -> times, and the rows' order
 rows          all of the above: a file -> series in the order of time
 split         which rows are for training, validation and the test
 scales        the columns' statistics, which a checkpoint stores

@@ -124,7 +124,7 @@ class Calendar:
     """
 
     def __init__(self, freq: Frequency, times: np.ndarray, local: np.ndarray, series: np.ndarray):
-        self.frequency, self._times, self._series = freq, times, series
+        self.frequency, self.times, self.series = freq, times, series
         early = 0 if freq.step == DAY else 0.05  # a reading at 07:59:58 is that of 08:00
         slots = np.floor(freq.in_unit(local) / freq.step + early)
         self._slots = slots.clip(-(2**60), 2**60).astype(np.int64)
@@ -145,22 +145,22 @@ class Calendar:
 
     def _open_steps(self, rows: np.ndarray) -> np.ndarray:
         """Returns the number of open steps from time 0 to each of these rows."""
-        series, cycle = self._series[rows], self.is_open.shape[1]
+        series, cycle = self.series[rows], self.is_open.shape[1]
         laps, phases = np.divmod(self._slots[rows], cycle)
         place = np.searchsorted(self._opens, series * cycle + phases, "right") - 1
         return laps * self._counts[series] + place - self._firsts[series]
 
     def time_after(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Returns the times so many open steps after these rows."""
-        series, cycle = self._series[rows], self.is_open.shape[1]
+        series, cycle = self.series[rows], self.is_open.shape[1]
         laps, place = np.divmod(self._open_steps(rows) + steps, self._counts[series])
         slots = laps * cycle + self._opens[self._firsts[series] + place] % cycle
-        return self.frequency.add(self._times[rows], slots - self._slots[rows])
+        return self.frequency.add(self.times[rows], slots - self._slots[rows])
 
     def _mispredicted(self, steps: np.ndarray) -> np.ndarray:
         """Marks the rows whose time is not so many steps after that of the row before."""
-        errors = abs(self.time_after(np.arange(len(steps)) - 1, steps) - self._times)
-        step = self.frequency.add(self._times, np.array(1)) - self._times
+        errors = abs(self.time_after(np.arange(len(steps)) - 1, steps) - self.times)
+        step = self.frequency.add(self.times, np.array(1)) - self.times
         limit = np.minimum(step / 50, HOUR if self.frequency.has_dates else np.inf)
         return (self.steps > 0) & (errors > limit)
 
@@ -176,7 +176,7 @@ class Calendar:
         """
         skips = self._mispredicted(np.ones_like(self.steps))
         # Complex numbers sort by their real part first: by series, and then by time.
-        keys, series = self._series + 1j * self._times, self._series[rows, None]
+        keys, series = self.series + 1j * self.times, self.series[rows, None]
         unreliable = np.zeros(times.shape, bool)
         for lag in {WEEK, YEAR} & {*self.frequency.seasons(np.inf)}:
             lags = np.array([1, 2])[:, None, None] * (lag // WEEK * WEEK)

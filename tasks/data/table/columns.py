@@ -120,14 +120,6 @@ class Column:
         self.name = " and ".join(self.names)
         self.key = normalise(self.name)
 
-    def joined(self, *others: "Column") -> "Column":
-        """Returns the column with others after it, and spaces between their cells."""
-        if not others:
-            return self
-        parts = self, *others
-        sql = " || ' ' || ".join(rf"regexp_replace({c.sql}, '^(\d+)[.]0$', '\1')" for c in parts)
-        return dataclasses.replace(self, names=tuple(c.name for c in parts), sql=f"({sql})")
-
     @functools.cached_property
     def sample(self) -> list[str]:
         """The first cells that are not missing."""
@@ -181,3 +173,11 @@ class Column:
             if row == 0 and not is_bad[3:].any():
                 rule += ". If the header has several rows, keep only that of the names"
             raise SettingError(f"{literal(where)}, {literal(found)}, but {rule}.")
+
+
+def join(columns: list[Column]) -> Column | None:
+    """Returns some columns as one, with spaces between their cells; or None if there are none."""
+    if len(columns) < 2:
+        return columns[0] if columns else None
+    sql = " || ' ' || ".join(rf"regexp_replace({c.sql}, '^(\d+)[.]0$', '\1')" for c in columns)
+    return dataclasses.replace(columns[0], names=tuple(c.name for c in columns), sql=f"({sql})")

@@ -1,12 +1,9 @@
 """A table's forecasts, as columns and as a CSV file."""
 
 import csv
-import dataclasses
 import io
 import math
 import re
-import types
-from typing import Any
 
 import numpy as np
 
@@ -84,16 +81,6 @@ def as_csv(forecasts: dict[str, np.ndarray], in_utc: bool) -> bytes:
     writer.writerows(map(_as_cell, row) for row in zip(times, *others, strict=True))
     text = buffer.getvalue()
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")
-
-
-def of(table: Any, path: Any, outputs: Any) -> Any:
-    """Serves the callers that do not use `Table.predict` yet."""
-    table, model = dataclasses.replace(table, data=path), types.SimpleNamespace(outputs=outputs)
-    found = forecast(table._windows, table._split, model)
-    return types.SimpleNamespace(columns=found, as_csv=lambda: as_csv(found, table._rows.in_utc))
-
-
-Forecasts = Any
 
 
 def _as_cell(value: object) -> str:

@@ -1,6 +1,7 @@
 """Parsing a column as numbers, and refusing values that are probably no measurements."""
 
 import contextlib
+import math
 import re
 import statistics
 
@@ -79,3 +80,11 @@ def parse_measurements(column: Column) -> np.ndarray:
         )
         column.refuse(values == sentinel, rule)
     return values
+
+
+def refuse_totals(column: Column, values: np.ndarray) -> None:
+    """Refuses a last row that sums the others. In a table with times, its time gives it away."""
+    others = values[:-1]
+    if np.count_nonzero(abs(others) > 0) > 10 and math.isclose(np.nansum(others), values[-1]):
+        is_total = (np.arange(len(values)) == len(others)) & (values[-1] > np.nanmax(others))
+        column.refuse(is_total, "that is the sum of the others; remove the totals")

@@ -1,11 +1,14 @@
 """The statistics of a table's training part, by which its columns become a model's inputs."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dnc.tasks.data.table.rows import Roles, Rows
+from dnc.tasks.data.table.calendar import Frequency
+from dnc.tasks.data.table.roles import Roles
+from dnc.tasks.data.table.rows import Rows
 
 # A series that follows time this closely has a trend, and its level says nothing of later times.
 _TREND_CORRELATION = 0.7
@@ -40,9 +43,11 @@ class Schema:
     back: float = 1.0  # the typical distance of a window's values from its last, in usual changes
     ahead: float = 1.0  # the same, for the values to forecast
 
-    def __post_init__(self) -> None:
-        if isinstance(self.roles, dict):
-            object.__setattr__(self, "roles", Roles(**self.roles))
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Returns a schema from the nested dicts in which a checkpoint holds it."""
+        roles = stored["roles"] | {"clock": Frequency(**stored["roles"]["clock"])}
+        return cls(**{**stored, "roles": Roles(**roles)})
 
     @property
     def input_size(self) -> int:

@@ -37,8 +37,8 @@ class Table(ReadOptions, DataSet, Predicts):
     Scores are in the file's units, beside those of persistence: repeating the last known value.
 
     Attributes:
-        data: The file.
-        target: The table's column to forecast.
+        data: A CSV, TSV or Parquet file.
+        target: The column to forecast.
         window: The steps that a forecast looks back over. By default, 32.
         horizon: The steps to forecast. By default, 1.
         time_column: The column of dates or other times, or several to be joined, as in date,hour.
@@ -46,17 +46,17 @@ class Table(ReadOptions, DataSet, Predicts):
         group_column: The column, or several, that says which series a row is of.
         input_columns: The columns to forecast from, beside the target. By default, all.
         categorical_columns: Columns that hold categories though they are numbers.
-        date_format: The dates' spelling, such as %d/%m/%Y, if it cannot be told; or '' for numbers.
-        decimal_mark: point or comma, if it cannot be told.
+        date_format: The dates' format, such as %d/%m/%Y, or '' for numbers. By default, detected.
+        decimal_mark: point or comma. By default, it is detected.
         missing_value: What marks a gap, such as -999 or M, or several with commas between. With
             nan among them, any other number is a measurement.
         separator: The character between the file's cells, or tab. By default, the header shows it.
         encoding: The file's encoding, such as cp1252 or utf-16. By default, UTF-8.
-        quote: The character around a table's cells that hold the separator, or '' for none.
-        validation_share: The share of the data to hold out for validation.
-        test_share: The share at the end of a table or a text to hold out for the test.
-        test_from: The date or time at which a table's test part begins, in place of test_share.
-        split_as_is: Hold out data that only may be known to the model, such as copies and overlaps.
+        quote: The character around cells that hold the separator, or '' for none.
+        validation_share: The share of the values, just before the test, to hold out to validate.
+        test_share: The share of the values, at the end, to hold out for the test.
+        test_from: The date or time at which the test part begins, in place of test_share.
+        split_as_is: Hold out rows even of a period that the model saw in another table.
         columns: What an earlier run learned of the columns.
         trained_on: Which rows that run was trained on.
     """
@@ -83,7 +83,7 @@ class Table(ReadOptions, DataSet, Predicts):
         checks.switches(self, "split_as_is")
         super().__post_init__()
         if isinstance(self.columns, Mapping):
-            object.__setattr__(self, "columns", Schema(**self.columns))
+            object.__setattr__(self, "columns", Schema.from_stored(self.columns))
         record = self.trained_on or self._cut_afresh(SplitRecord())
         object.__setattr__(self, "trained_on", SplitRecord.of(record))
         settings = tuple(normalise(str(getattr(self, name))) for name in _FIXED)
@@ -121,7 +121,7 @@ class Table(ReadOptions, DataSet, Predicts):
         return split.cut_afresh(self.validation_share, self.test_share)
 
     def resuming(self, stored: Stored) -> Self:
-        kept, record = Schema(**stored["columns"]), SplitRecord.of(stored["trained_on"])
+        kept, record = Schema.from_stored(stored["columns"]), SplitRecord.of(stored["trained_on"])
         task = self
         if self.columns != kept:  # the run's own table is read as the run read it
             own = dataclasses.replace(self, columns=kept, trained_on=record)

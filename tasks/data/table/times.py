@@ -1,4 +1,4 @@
-"""Parsing a table's times, and sorting its rows by them."""
+"""Parsing a table's times, sorting its rows by them, and checking their spacing."""
 
 import re
 from typing import NamedTuple
@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dnc._util.checks import SettingError, literal
-from dnc.tasks.data.table.calendar import DAY, HOUR, YEAR, months, spacings
+from dnc.tasks.data.table.calendar import DAY, HOUR, YEAR, Calendar, infer, months, spacings
 from dnc.tasks.data.table.columns import Column, TextTable
 from dnc.tasks.data.table.formats import TIME_ZONE, date_sql, quoted
 from dnc.tasks.data.table.numbers import parse_numbers
+from dnc.tasks.data.table.roles import Roles
 
+_LONG_GAP = 20  # steps; a few longer gaps are no sign of a misreading
 _ADVICE = "set @date_format, as in '%d.%m.%Y', or @time_column='' to go by the rows' order"
 
 
@@ -23,34 +25,50 @@ class Times(NamedTuple):
     in_utc: bool = False
 
 
-def sort(
-    column: Column | None, series: np.ndarray, is_new: bool, earlier: str | None
-) -> tuple[np.ndarray, Times]:
-    """Returns the rows' order by series and time, and their times in that order.
+def read_times(
+    column: Column | None, series: np.ndarray, roles: Roles | None
+) -> tuple[Times, np.ndarray, Calendar]:
+    """Returns the times, the rows' order by series and time, and the calendar of sorted rows."""
+    if column:
+        times = _parse(column, series, roles)
+        order = _sort(column, series, times)
+    else:  # a row's time is its number in its series
+        order, numbers = np.argsort(series, stable=True), np.empty(len(series))
+        numbers[order] = np.arange(len(series)) - np.searchsorted(series[order], series[order]) + 1
+        times = Times(numbers, numbers)
+    rows = times.values[order], times.local[order], series[order]
+    calendar = Calendar(roles.clock if roles else infer(*rows, bool(times.date_format)), *rows)
+    if column and not calendar.fits:
+        finding = f"{column.name} must have steps of {calendar.frequency}, as in training"
+        raise column.table.error(finding, "Resample the rows, or train a new model")
+    if column and not roles and column.table.options.time_column is None:
+        _refuse_mostly_gaps(column, calendar)
+    return times, order, calendar
 
-    Unless the task `is_new`, `earlier` is the format that training's dates had, if any.
-    """
-    if column is None:  # a row's time is its number in its series
-        order = np.argsort(series, stable=True)
-        numbers = np.arange(1.0, len(series) + 1) - np.searchsorted(series[order], series[order])
-        return order, Times(numbers, numbers)
-    times = _parse(column, series, is_new, earlier)
-    order = _order(column, series, times)
-    return order, times._replace(values=times.values[order], local=times.local[order])
+
+def _refuse_mostly_gaps(column: Column, calendar: Calendar) -> None:
+    """Refuses an inferred time at which most steps have no row, as it may be misread."""
+    steps = calendar.steps[calendar.steps > 0].clip(max=_LONG_GAP)
+    if steps.sum() >= 2 * len(steps) > 0:
+        names = literal(",".join(column.names))
+        raise column.table.error(
+            f"in steps of {calendar.frequency}, half or more of the times have no row",
+            f"Set @time_column='{names}' if those are gaps, or '' if each row is a step",
+        )
 
 
-def _parse(column: Column, series: np.ndarray, is_new: bool, earlier: str | None) -> Times:
-    """Returns dates if a setting, training or the cells suggest them, and otherwise numbers."""
+def _parse(column: Column, series: np.ndarray, roles: Roles | None) -> Times:
+    """Returns dates if training, a setting or the cells suggest them, and otherwise numbers."""
     is_typed = column.parquet_type.startswith(("DATE", "TIMESTAMP"))
     stated = None if is_typed else column.table.options.date_format
-    if stated != "" and (earlier or (is_new and (stated or column.date_formats))):
-        return _parse_dates(column, series, stated, earlier)
+    if stated != "" and (roles.spelling if roles else stated or column.date_formats):
+        return _parse_dates(column, series, stated, roles.spelling if roles else None)
     is_text = len(column.names) > 1 or not column.is_numeric
-    wanted = f"a date; {_ADVICE}" if is_new else "a number, as in training"
+    wanted = "a number, as in training" if roles else f"a date; {_ADVICE}"
     column.refuse(np.full(len(series), is_text), f"it must be {wanted}")
     numbers = parse_numbers(column)
     column.refuse(~(abs(numbers) < 1e30), "every row needs a time")
-    if stated is None and is_new:
+    if stated is None and not roles:
         _refuse_numeric_dates(column, series, numbers)
     return Times(numbers, numbers)
 
@@ -101,7 +119,7 @@ def _refuse_numeric_dates(column: Column, series: np.ndarray, times: np.ndarray)
             raise column.table.error(f"{column.name} jumps as a date of digits does", advice)
 
 
-def _order(column: Column, series: np.ndarray, times: Times) -> np.ndarray:
+def _sort(column: Column, series: np.ndarray, times: Times) -> np.ndarray:
     """Returns the rows' order by series and time. Only the end of summer time may repeat a time."""
     values, repeats = times.values, np.zeros(len(series), bool)
     # Of two equal times, the earlier is the first in the file, or the last if that runs backwards.

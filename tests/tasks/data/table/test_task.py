@@ -10,7 +10,8 @@ import pytest
 from helpers import TINY_FLAGS, assert_same, untrained
 
 import dnc
-from tasks.data.tables import (
+from dnc.tasks.data.table.split import Split
+from tasks.data.table.samples import (
     DAYS,
     SALES,
     SKIES,
@@ -133,3 +134,10 @@ def test_the_preset_beats_persistence(kind):
     run = dnc.train(*recipe, quiet=True)
     scores = dnc.evaluate(run.config, run.params, run.task, split="test")
     assert scores.mae < 0.2 * scores.persistence_mae
+
+
+def test_a_report_does_not_checksum_the_table_again(monkeypatch):
+    task = table(write(date=DAYS, sales=SALES))
+    first = held_out(task, "validation")
+    monkeypatch.setattr(Split, "_checksum", lambda *_: pytest.fail("It was checksummed again."))
+    assert_same(held_out(task, "validation"), first)

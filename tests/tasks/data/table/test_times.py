@@ -9,7 +9,17 @@ from helpers import assert_same
 
 from dnc._checkpoints import migrations
 from dnc.tasks.data.table.forecasts import as_csv
-from tasks.data.tables import DAYS, SALES, changed, forecasts, held_out, spelt, table, values, write
+from tasks.data.table.samples import (
+    DAYS,
+    SALES,
+    changed,
+    forecasts,
+    held_out,
+    spelt,
+    table,
+    values,
+    write,
+)
 
 pytest.importorskip("duckdb")
 pd = pytest.importorskip("pandas")

@@ -1,13 +1,18 @@
-"""Finding the column that holds a table's time, when the user names none."""
+"""Deciding which column is the time, and which are inputs of numbers and of categories."""
 
+import dataclasses
 import re
 
 import numpy as np
 
-from dnc.tasks.data.table.calendar import differences, spacings
-from dnc.tasks.data.table.columns import Column, TextTable
+from dnc._util import checks
+from dnc._util.checks import SettingError, literal
+from dnc.tasks.data.table.calendar import Frequency, differences, spacings
+from dnc.tasks.data.table.columns import Column, TextTable, join
 from dnc.tasks.data.table.formats import DECIMAL_MARKS, MONTHS_AND_DAYS, number_sql
 
+_MAX_CATEGORIES = 1000
+_MAX_INFERRED_CATEGORIES = 100
 # A column of such a name is the time in whatever order it is.
 _DATE_NAMES = ("date", "datetime", "timestamp", "ds", "year")
 _CYCLE_NAMES = ("second", "minute", "hour", "day", "week", "month", "quarter")
@@ -20,7 +25,76 @@ _LIKE_A_TIME = rf"(?i)\d[:/]\d\d|(19|20)\d\d|\b({'|'.join(MONTHS_AND_DAYS)})\b"
 _TIME_RANGES = ((1800, 2100), *((9e8 * unit, 22e8 * unit) for unit in (1, 1e3, 1e6, 1e9)))
 
 
-def find_time(table: TextTable, columns: list[Column], series: np.ndarray) -> Column | None:
+@dataclasses.dataclass(frozen=True)
+class Roles:
+    """The columns in each role, and how training read them. A checkpoint stores these names."""
+
+    time: tuple[str, ...]
+    groups: tuple[str, ...]
+    numbers: tuple[str, ...]
+    categories: tuple[str, ...]
+    marks: tuple[str, ...]  # the decimal mark of the target and of each of the numbers, if known
+    spelling: str | None  # the format of the dates, or None if the times are numbers
+    clock: Frequency
+
+
+def choose_columns(
+    table: TextTable, groups: list[Column], series: np.ndarray, roles: Roles | None
+) -> tuple[Column | None, list[Column], list[Column]]:
+    """Returns the time, the numbers and the categories: as in training, as set, or as inferred."""
+    if roles:
+        named = [table.find(name, "time_column") for name in roles.time]
+        numbers = [table.find(name, "input_columns") for name in roles.numbers]
+        categories = [table.find(name, "input_columns") for name in roles.categories]
+        for column, mark in zip([table.target, *numbers], roles.marks, strict=True):
+            column.decimal_mark = mark
+        return join(named), numbers, categories
+    others = [column for column in table.columns if column not in (table.target, *groups)]
+    is_stated = table.options.time_column is not None
+    time = join(table.listed_in("time_column")) if is_stated else _infer_time(table, others, series)
+    used = [table.find(name, "time_column") for name in time.names] if time else []
+    if table.target in (*used, *groups):
+        raise SettingError("@target must differ from @time_column and @group_column.")
+    if table.options.date_format and not time:
+        raise SettingError("@date_format needs a @time_column.")
+    return time, *_infer_inputs(table, [each for each in others if each not in used], groups)
+
+
+def _infer_inputs(
+    table: TextTable, unused: list[Column], groups: list[Column]
+) -> tuple[list[Column], list[Column]]:
+    """Returns the inputs that are read as numbers, and those that are read as categories."""
+    stated = table.listed_in("categorical_columns")
+    is_listed = table.options.input_columns is not None
+    wanted = table.listed_in("input_columns") if is_listed else [*unused, *groups]
+    numbers, categories = [], []
+    for column in sorted({*wanted, *stated} - {table.target}, key=lambda c: (c.key, c.name)):
+        table.find(column.name, "input_columns")  # which refuses two columns of one name
+        is_asked = is_listed or column in stated
+        if not is_asked and (not column.has_name or column.date_formats):
+            continue
+        is_number = column not in (*stated, *groups) and column.is_numeric
+        # Where a file's numbers have a type, digits that it stores as text may be codes.
+        is_code = column.parquet_type == "VARCHAR" != table.target.parquet_type
+        is_text = not is_number or (is_code and column.mostly_matches(r"^\d+$"))
+        distinct, filled = column.count_texts() if is_text else (0, 0)
+        limit = _MAX_CATEGORIES if is_asked else min(_MAX_INFERRED_CATEGORIES, filled / 2)
+        if 0 < distinct <= limit:
+            categories.append(column)
+        elif is_number:
+            numbers.append(column)
+        elif is_asked and distinct:
+            advice = f"A column of categories may have {limit:,}; merge some, or leave it out"
+            raise table.error(f"{column.name} has {distinct:,} different texts", advice)
+        elif distinct and column not in groups:
+            checks.warn(
+                f"The column {literal(column.name)} is left out, as it has {distinct:,} different "
+                f"texts in {filled:,} rows. To choose the columns, set @input_columns."
+            )
+    return numbers, categories
+
+
+def _infer_time(table: TextTable, columns: list[Column], series: np.ndarray) -> Column | None:
     """Returns the time among some columns, or None if the rows' order can be taken for it."""
     named = {column.key: column for column in columns}
     dated = [column for column in columns if column.date_formats and column.count_texts()[0] > 1]
@@ -28,14 +102,15 @@ def find_time(table: TextTable, columns: list[Column], series: np.ndarray) -> Co
         names = " and ".join(column.name for column in dated)
         raise table.error(f"there are dates in {names}", "Pick a @time_column")
     if dated:
-        joined = [dated[0].joined(named[key]) for key in ("time", "hour") if key in named]
-        is_repeated = joined and not spacings(table.factorise(*dated).codes, series).all()
-        return next((each for each in joined if is_repeated and each.date_formats), dated[0])
+        for both in (join([*dated, named[key]]) for key in ("time", "hour") if key in named):
+            is_repeated = not spacings(table.factorise(*dated).codes, series).all()
+            if is_repeated and both and both.date_formats:
+                return both
+        return dated[0]
     for keys in map(str.split, _DATE_PARTS):
-        if set(keys) <= named.keys():
-            date = Column.joined(*(named[key] for key in keys))
-            if date.date_formats:
-                return date
+        date = join([named[key] for key in keys]) if set(keys) <= named.keys() else None
+        if date and date.date_formats:
+            return date
     counters = (named[key] for key in _COUNTER_NAMES if key in named and named[key].is_numeric)
     moves = {column: differences(_sort_keys(column), series) for column in counters}
     time = next((c for c, each in moves.items() if (each > 0).all() or (each < 0).all()), None)

@@ -11,7 +11,7 @@ from helpers import TINY_FLAGS, assert_same
 
 import dnc
 from dnc.tasks.data.table import files
-from tasks.data.tables import (
+from tasks.data.table.samples import (
     DAYS,
     SALES,
     SKIES,
