@@ -66,7 +66,7 @@ def in_the_copy(*arguments):
 
 
 def save_stock(name):
-    config = MODELS[name](hidden_size=4)
+    config = MODELS[name](hidden_size=4, **{"stop_usage_gradient": True} if name == "dnc" else {})
     params = dnc.init(config, jax.random.key(0))
     run = dnc.Run(config=config, params=params, task=None, train_config=dnc.TrainConfig())
     dnc.save(run, "stock.npz")
