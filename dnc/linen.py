@@ -46,7 +46,7 @@ class Layer(linen.Module):
         self.weights = self.param("weights", self.config.init)
 
     def initialize_carry(self, rng: object, input_shape: tuple[int, ...]) -> State:
-        """Returns the initial state for one step's inputs, [*batch, input]. It needs no key."""
+        """Returns the initial state for one step's inputs, `[*batch, input]`. It needs no key."""
         return flax_layer.first_carry(self.config, self.weights, input_shape)
 
     def __call__(
@@ -63,7 +63,7 @@ class Layer(linen.Module):
         keep_order: bool | None = None,
         deterministic: bool | None = None,
     ) -> Any:
-        """Returns the outputs for inputs of shape [*batch, time, input].
+        """Returns the outputs for inputs of shape `[*batch, time, input]`.
 
         `initial_carry`, `seq_lengths` and `resets` are the `state`, `lengths` and `resets` of
         `dnc.apply_with_state`. `init_key` is not used, as no initial state is random. The other

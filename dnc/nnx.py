@@ -50,7 +50,7 @@ class _Model(nnx.Module):
     def initialize_carry(
         self, input_shape: tuple[int, ...], rngs: object = None, carry_init: object = None
     ) -> State:
-        """Returns the initial state for one step's inputs, of shape [*batch, input]."""
+        """Returns the initial state for one step's inputs, of shape `[*batch, input]`."""
         if carry_init is not None:
             raise ValueError("The model sets its own initial state; pass initial_carry instead.")
         return flax_layer.first_carry(self.config, self.params, input_shape)
@@ -107,7 +107,7 @@ class Layer(_Model):
         deterministic: bool | None = None,
         rngs: nnx.Rngs | nnx.RngStream | None = None,
     ) -> Any:
-        """Returns the outputs for inputs of shape [*batch, time, input].
+        """Returns the outputs for inputs of shape `[*batch, time, input]`.
 
         `initial_carry`, `seq_lengths` and `resets` are the `state`, `lengths` and `resets` of
         `dnc.apply_with_state`. The other arguments override the layer's own, for this call.

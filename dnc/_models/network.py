@@ -22,7 +22,7 @@ class NetworkConfig(ModelConfig):
 
     Attributes:
         hidden_size: Units in each layer: of the controller, or of a baseline.
-        num_layers: Layers. For the Transformer and DeltaNet, blocks, and by default 2.
+        num_layers: Layers.
         clip_value: Bound on the controller's state and on the output. 0, or None in Python: none.
         token_embedding_size: Width of a learned vector for each of input_size tokens. With it, the
             model takes integer tokens. 0: none.
