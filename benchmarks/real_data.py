@@ -146,7 +146,7 @@ def _costs() -> list[list[str]]:
                 "Score what is held out": ("evaluate.py", ""),
             }
             if task != "text":
-                commands["Predict everything"] = "evaluate.py", "--predict predictions"
+                commands["Predict everything"] = "evaluate.py", f"--predict {task}-predictions"
             for name, (script, arguments) in commands.items():
                 usage = _run(script, f"{arguments} {folder}")
                 cell = f"{usage.seconds:.1f} s, {usage.peak_mb:.0f} MB"

@@ -25,6 +25,7 @@ T = TypeVar("T")
 ROOT = Path(__file__).resolve().parents[2]
 TINY = bool(os.environ.get("TINY_BENCHMARK"))
 _OUTPUT = Path(os.environ["TINY_BENCHMARK"], "tiny").absolute() if TINY else ROOT / "docs"
+_SCRIPT = sys.argv[0]  # --help lists only the flags that belong to the script
 
 
 def sized(full: T, *, tiny: T) -> T:
@@ -55,13 +56,15 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
 def folder_flag(name: str) -> flags.FlagHolder[str]:
     """Defines --folder, in which a benchmark keeps its work so that it can resume."""
     default = sized(Path("runs"), tiny=_OUTPUT / "runs") / name
-    return flags.DEFINE_string("folder", str(default), "Where runs and measurements are kept.")
+    text = "Where runs and measurements are kept."
+    return flags.DEFINE_string("folder", str(default), text, module_name=_SCRIPT)
 
 
 def only_flag(parts: Collection[str]) -> flags.FlagHolder[list[str]]:
     """Defines --only, which names some of a benchmark's parts."""
     names = ", ".join(parts)
-    only = flags.DEFINE_list("only", [], f"Measure only these, and write no page: {names}.")
+    text = f"Measure only these, and write no page: {names}."
+    only = flags.DEFINE_list("only", [], text, module_name=_SCRIPT)
     flags.register_validator(only, set(parts).issuperset, f"choose from {names}.")
     return only
 
