@@ -125,6 +125,22 @@ def two_hosts(start, *flags, slurm=False):
     return processes
 
 
+def assert_explains_the_loss(survivor):
+    assert survivor.wait(60) == 1, survivor.output()
+    assert "Error: Lost contact with another process. Start them all again" in survivor.output()
+    assert "Traceback" not in survivor.output()
+
+
+@posix
+@pytest.mark.slow
+def test_a_host_explains_the_loss_of_one_that_falls_silent(start):
+    """No socket closes, so it is JAX's heartbeat that notices, and JAX then aborts."""
+    processes = two_hosts(start, *ENDLESS)
+    await_line(processes[0], "step 100")
+    processes[1].send_signal(signal.SIGSTOP)
+    assert_explains_the_loss(processes[0])
+
+
 @posix
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
@@ -133,9 +149,7 @@ def test_two_hosts_survive_a_kill_and_equal_one(victim, start, cli):
     processes = two_hosts(start, *flags)
     await_line(processes[0], "step 100")
     processes[victim].kill()
-    survivor = processes[1 - victim]
-    assert survivor.wait(60) != 0
-    assert "Lost contact" in survivor.output() or "coordinat" in survivor.output().lower()
+    assert_explains_the_loss(processes[1 - victim])
 
     end = f"--num_training_iterations={dnc.load('host0').step + 50}"
     processes = two_hosts(start, *flags, end, slurm=bool(victim))
