@@ -18,7 +18,7 @@ from absl import app
 from support import common, runs
 
 import dnc
-from dnc._compare import report
+from dnc._evaluation.comparison import Summary, summaries
 
 _FOLDER = common.folder_flag("comparison")
 
@@ -58,9 +58,9 @@ _PRESETS = common.sized(
 _CLEAR_LEAD = 0.05
 
 Row = dict[str, Any]
-Summaries = dict[str, dict[str, report.Summary]]
+Summaries = dict[str, dict[str, Summary]]
 Lengths = tuple[int, int]
-_SCORES = {chance.TRAINED: report.Summary.trained, chance.LONGER: report.Summary.longer}
+_SCORES = {chance.TRAINED: Summary.trained, chance.LONGER: Summary.longer}
 
 
 def _compared(
@@ -113,7 +113,7 @@ def _preset_table(task: str) -> str:
 
 
 def _score_table(found: Summaries, lengths: Lengths, with_chance: bool = True) -> str:
-    def cell(summary: report.Summary) -> str:
+    def cell(summary: Summary) -> str:
         seeds = _SCORES[lengths](summary)
         median = statistics.median(seeds)
         shown = f"{100 * median:.0f} ({100 * min(seeds):.0f} to {100 * max(seeds):.0f})"
@@ -148,7 +148,7 @@ def _losses(found: Summaries) -> str:
     )
 
 
-def _cost_table(by_model: dict[str, report.Summary]) -> str:
+def _cost_table(by_model: dict[str, Summary]) -> str:
     rows = []
     for model, summary in by_model.items():
         sizes = summary.first["parameters"], summary.first["state_size"], summary.last["state_size"]
@@ -167,8 +167,8 @@ def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
     rows = [row for name, each in _COMPARISONS.items() for row in _compared(name, *each)]
     rows.sort(key=lambda row: chance.SUITE.index(row["task"]))
-    found = report.summaries(rows)
-    wholly = report.summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
+    found = summaries(rows)
+    wholly = summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
     presets = {task: _preset_table(task) for task in _PRESETS}
 
     common.write_figure("comparison", dnc.plot.comparison(dnc.Comparison(rows)), dpi=100)

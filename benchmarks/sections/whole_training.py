@@ -12,7 +12,7 @@ from pathlib import Path
 from support import common
 from support.sizes import COPY
 
-from dnc._training.hogwild import Race
+from dnc._training.hogwild import _Workers
 
 # Flags, and the updates that one core makes in a few seconds. The second is at the copy size, to
 # within a step and an input channel.
@@ -28,7 +28,7 @@ _LABELS = common.sized(list(_RUNS), tiny=["The copy size"])
 _TURNS, _SEEDS = common.sized((3, 10), tiny=(1, 1))
 _SAMPLES_A_SECOND = 500
 # The functions of a worker, of the scoring and of the clock, and those in which JAX compiles.
-_TRAINING = Race._work.__name__, Race._watch.__name__, "tick"
+_TRAINING = _Workers._work.__name__, _Workers._watch.__name__, "tick"
 _COMPILING = "cache_miss", "trace", "lower", "compile"
 
 
