@@ -20,6 +20,7 @@ from dnc._cli import evaluate, pictures, train
 from dnc._evaluation import scorer
 from dnc._util.checks import UserError
 from dnc.tasks import TASKS
+from dnc.tasks.babi.stories import parse
 from dnc.tasks.data import text_files
 
 seeded = settings(
