@@ -17,7 +17,7 @@ from dnc.tasks._capabilities import Draws, Predicts
 from dnc.tasks.data.arrays.encoding import Encoding
 from dnc.tasks.data.dataset import DataSet
 
-# Each use of randomness draws from a stream of its own.
+# The random streams of a task. Each use has its own, so that none changes what another draws.
 TRAINING, VALIDATION, TEST, PROBE = range(4)
 _HELD_OUT_SEQUENCES = 2048
 _HELD_OUT_BATCH = 64
@@ -26,12 +26,12 @@ _Capability = TypeVar("_Capability")
 
 
 def adapt(task: Task) -> "Adapted":
-    """Returns a task with every member, or refuses what is no task. An adapted one is unchanged."""
+    """Returns a task with every member, or refuses a non-task. An adapted task is unchanged."""
     return task if isinstance(task, Adapted) else Adapted(task)
 
 
 def offered(task: Any, capability: Callable[..., _Capability], flag: str) -> _Capability:
-    """Returns a run's task as one of `_capabilities`, or refuses the request that needs that."""
+    """Returns a run's task if it has a capability, or refuses the `flag` that needs it."""
     if capability in type(task).__mro__:
         return task
     if capability is Predicts and isinstance(encoding := getattr(task, "encoding", None), Encoding):
@@ -76,7 +76,7 @@ class Adapted(BaseTask):
         self.is_stock = type(task) in (Arrays, *TASKS.values())
         self.dataset = task if isinstance(task, DataSet) else None
         self.drawing = task if isinstance(task, Draws) else Draws()
-        if not isinstance(self.encoding, Encoding):  # a text file's has the same name
+        if not isinstance(self.encoding, Encoding):  # it may name a text file's encoding
             self.encoding = None
         checks.choice("target_kind", self.target_kind, (*_base.TARGET_KINDS, "custom"))
         checks.integers(self, "feedback_steps", "least_slots", least=0)
@@ -104,12 +104,12 @@ class Adapted(BaseTask):
 
     @property
     def reads_added_fields(self) -> bool:
-        """Whether compiled code of the task's may read the fields that it adds to `Batch`."""
+        """Whether the task's loss or feedback may read the fields that it adds to `Batch`."""
         return self.default_loss is not None or self.feedback_steps > 0
 
     @property
     def tallies(self) -> bool:
-        """Whether the task reads a model's outputs, for scores of its own."""
+        """Whether the task overrides `tally`, and so needs the model's outputs."""
         return getattr(self.tally, "__func__", None) is not BaseTask.tally
 
     def sample(self, rng: np.random.Generator, count: int) -> Batch:

@@ -76,9 +76,6 @@ class BestScore(NamedTuple):
     waited: int = 0
 
 
-Record = BestScore
-
-
 class Snapshot(NamedTuple):
     """What a checkpoint holds: a run, the arrays of its optimizer's state, and its best score.
 

@@ -102,7 +102,7 @@ def find(
         run = dataclasses.replace(asked, params=init(asked.train_config.seed))
         return Start(Snapshot(run, optimizer.init(run.params)), folder)
     stored = checkpoint.Stored(data, Path(asked.directory or "", checkpoint.FILE))
-    _refuse_contradictions(stored, asked)
+    refuse_contradictions(stored, asked)
     run = _as_asked(stored, asked)
     _refuse_other_optimizer_or_loss(stored, asked.own or {}, optimizer)
     state = optimizer.resume(stored.optimizer, run.params)
@@ -189,7 +189,7 @@ def _refuse_other_optimizer_or_loss(
             warnings.warn(f"{where} was trained with another loss than this one.", stacklevel=5)
 
 
-def _refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
+def refuse_contradictions(stored: checkpoint.Stored, asked: Run) -> None:
     """Refuses to resume with another model, task, seed or optimizer."""
     model, task = checkpoint.describe(asked.config), checkpoint.describe(asked.task)
     stored.refuse_change("model", model["name"], stored.model["name"])

@@ -105,8 +105,7 @@ class Babi(DataSet, AnswersStories, Draws):
     Test files are opened only when the "test" split is asked for.
 
     Attributes:
-        data: The data: the bAbI archive, or a folder or a file of it; an .npz file of arrays; a
-            table in CSV, TSV or Parquet; or a text file.
+        data: The bAbI archive, or a folder or a file of it.
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
@@ -177,9 +176,8 @@ class Babi(DataSet, AnswersStories, Draws):
             return np.array([self._channels[symbol] for symbol in symbols], np.int32)
         except KeyError:
             unknown = [symbol for symbol in dict.fromkeys(symbols) if symbol not in self._channels]
-            raise UserError(
-                " ".join(map(self._unknown_word, unknown[:_MOST_WORDS_LISTED]))
-            ) from None
+            notes = map(self._unknown_word, unknown[:_MOST_WORDS_LISTED])
+            raise UserError(" ".join(notes)) from None
 
     def _unknown_word(self, word: str) -> str:
         words = [symbol for symbol in self.vocabulary if symbol.isalpha()]

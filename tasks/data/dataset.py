@@ -56,8 +56,6 @@ class DataSet(_base.BaseTask, ReadsFile):
             vars(self).clear()
             vars(self).update(members)
 
-    follow = adopt_split
-
     def _with(self, **members: Any) -> Self:
         """Returns a copy with these attributes replaced. It shares every cached property."""
         changed = copy.copy(self)

@@ -86,11 +86,10 @@ class Examples:
         causal = task.causal
         if causal is None and not targets.per_sequence:
             causal = guesses.is_causal(inputs, self._counted[used], values[targets.counted])
-        trained_targets = values[targets.counted & self._steps_in(train, targets.steps)]
-        as_given = (
-            trained_targets.astype(targets.dtype) if targets.kind == "real" else trained_targets
-        )
-        target_shift, target_scale = shift_and_scale(as_given, keep_bits=False)
+        trained = values[targets.counted & self._steps_in(train, targets.steps)]
+        if targets.kind == "real":  # their given type decides how much of a difference is rounding
+            trained = trained.astype(targets.dtype)
+        target_shift, target_scale = shift_and_scale(trained, keep_bits=False)
         return Encoding(
             target_kind=targets.kind,
             output_size=targets.output_size(task.num_classes),
@@ -124,5 +123,5 @@ class Examples:
 
     def weigh(self, mask: np.ndarray, weights: str, encoding: Encoding, train: np.ndarray) -> None:
         """Multiplies a mask by the weights of the classes. Balanced ones follow the split."""
-        trained_targets = self.targets.counted & self._steps_in(train, self.targets.steps)
-        mask[self._due] *= self.targets.class_weights(weights, encoding, trained_targets)
+        is_trained = self.targets.counted & self._steps_in(train, self.targets.steps)
+        mask[self._due] *= self.targets.class_weights(weights, encoding, is_trained)

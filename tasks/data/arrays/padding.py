@@ -142,6 +142,3 @@ def unused_fillers(data: Steps) -> tuple[float, ...]:
     """Returns the usual fillers that no step holds, if the sequences would need padding."""
     unseen = (value for value in _USUAL_FILLERS if not _holds_only(data.values, value).any())
     return tuple(unseen) if np.ptp(data.lengths) else ()
-
-
-checked_value, laid_out = check_pad_value, strip

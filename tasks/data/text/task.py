@@ -34,14 +34,13 @@ class Text(DataSet, Generates, Draws):
 
     Attributes:
         data: The text file.
-        passage_length: The characters in a passage of a text. Each passage starts from an empty
-            memory. By default, 2,000.
+        passage_length: The characters in a passage, each of which starts from an empty memory.
         validation_share: The share of the data to hold out for validation.
         test_share: The share at the end to hold out for the test.
         split_as_is: Hold out data even if the model may have seen it, as in copies and overlaps.
         encoding: The file's encoding, such as cp1252. By default, Unicode.
         whole_file: Keep the header and the licence of a book from Project Gutenberg.
-        drop_unknown: Leave out the characters of a text that the model does not know.
+        drop_unknown: Leave out the characters that the model does not know.
         vocabulary: The characters, in the order of their tokens. By default, the file's.
         trained_on: Which part of the text an earlier run was trained on.
     """
