@@ -20,9 +20,8 @@ from dnc._runtime.devices import check_device
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import TASKS
-from dnc.tasks.chomsky.base import FormalTask
 
-SUITE = [name for name, kind in TASKS.items() if issubclass(kind, FormalTask)]
+SUITE = [name for name, kind in TASKS.items() if getattr(kind, "suite", None) == "chomsky"]
 _MAIN_FLAGS = (
     *("models", "tasks", "folder", "seeds", "learning_rates", "lengths"),
     *("num_training_iterations", "preset", "device", "workers"),

@@ -6,7 +6,7 @@ from dnc._checkpoints.checkpoint import Stored
 from dnc._cli.command import Settings
 from dnc._models import MODELS
 from dnc._recipes import recipes
-from dnc._recipes.fields import among, settable
+from dnc._recipes.fields import among, name_of, settable
 from dnc._recipes.recipes import Recipe, Resolved
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
@@ -49,13 +49,13 @@ def fine_tuned(
     task = recipes.named("task", task_name or source.task["name"], TASKS)
     model = recipes.named("model", model_name or source.model["name"], MODELS)
     kept, learned = {}, {}
-    if task is TASKS.get(source.task["name"]):
+    if name_of(task) == source.task["name"]:
         stored = _capabilities.settings_kept(task, source.task["settings"], given)
         learned = {name: value for name, value in stored.items() if name not in settable(task)}
         kept = among(task, stored)
         if preset:  # it says what to train on, but not where the data is
             kept = {name: value for name, value in kept.items() if name == "data"}
-    if model is MODELS[source.model["name"]]:
+    if name_of(model) == source.model["name"]:
         kept |= among(model, source.model["settings"])
     resolved = recipes.resolve(task, model, given, preset, kept=kept)
     return resolved, resolved.build(**learned)

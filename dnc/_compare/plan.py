@@ -195,7 +195,7 @@ def make(
     pairings = []
     for task_name, kind in task_classes.items():
         task_class = kind or type(tasks[task_name])
-        shared = resolve(task_class, ModelConfig)
+        shared = resolve(task_class, ModelConfig)  # type: ignore[type-abstract]
         task = adapt(kind(**shared.values(kind)) if kind else tasks[task_name])  # type: ignore[arg-type]
         train = TrainConfig(**shared.values(TrainConfig))
         # A data set is split now, as each run will split it.

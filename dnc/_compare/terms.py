@@ -96,8 +96,9 @@ def _settings(
     window = sizes.get("memory_size") if pairing.config.has_window else 0
     if window and window >= plan.most_steps(pairing.task):
         sizes["memory_size"] = 0  # a window that covers every sequence acts as no window
-    reader = kind and file_declaration(kind)
-    ignored = {*unstated, reader and reader.path_setting}  # a file may move: it has a checksum
+    ignored = set(unstated)
+    if kind and (reader := file_declaration(kind)):
+        ignored.add(reader.path_setting)  # a file may move, since its contents have a checksum
     chosen = [name for name in (settable(kind) if kind else []) if name not in ignored]
     return {
         "the model": model["name"],

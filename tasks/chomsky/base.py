@@ -37,6 +37,7 @@ class FormalTask(_base.BaseTask, abc.ABC):
     symbols: ClassVar[str] = BITS
     answer_symbols: ClassVar[str] = BITS
     shortest: ClassVar[int] = 1  # no shorter question makes sense, so none is drawn
+    suite = "chomsky"  # compare.py takes this name for all the tasks that have it
     target_kind = "class"
     length_factors = (2.5, 5, 8.75, 12.5)  # from 40: 100, 200, 350, and the paper's 500
 

@@ -30,7 +30,7 @@ def group_of(model: type) -> str:
     return name_of(model) if model in MODELS.values() else getattr(model, "name", model.__name__)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
