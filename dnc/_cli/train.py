@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 
 from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints.run import Run
 from dnc._cli import command, display, startup, stored_runs, terminal
 from dnc._cli.cluster import Cluster, joined
 from dnc._models import MODELS
@@ -22,7 +23,7 @@ from dnc._recipes import recipes
 from dnc._recipes.fields import name_of
 from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import devices
-from dnc._training import hosts
+from dnc._training import hosts, start
 from dnc._training.train import MOST_SEEDS, train, train_seeds
 from dnc._util import checks
 from dnc.tasks import TASKS
@@ -174,10 +175,13 @@ def _main(given: command.Settings) -> None:
     resolved, recipe = _recipe(request, given, stored, source)
     if resolved.note:
         terminal.say(resolved.note)
+    config, task, settings = recipe
     if request.print_recipe:
+        if stored:
+            asked = Run(config=config, params=None, task=task, train_config=settings)
+            start.refuse_contradictions(stored, asked)
         terminal.say(resolved.table(recipe))
         return
-    config, task, settings = recipe
     task_name, model_name = name_of(resolved.task), name_of(resolved.model)
     terminal.say(f"Training {model_name} on {task_name}. Compiling.")
 

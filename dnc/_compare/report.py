@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dnc._compare.plan import Pairing
-from dnc._evaluation.comparison import Comparison, Summary, summaries  # noqa: F401
+from dnc._evaluation.comparison import Comparison
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks._capabilities import input_files

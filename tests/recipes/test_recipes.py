@@ -53,6 +53,11 @@ def test_a_resume_keeps_the_runs_settings_unless_a_preset_is_named(printed, stor
     assert rows["batch_size"] == ("4", "preset default, for all")
 
 
+def test_a_recipe_that_a_resume_would_refuse_is_not_printed(cli, stored):
+    code, _, error = cli("train", "--print_recipe", "--checkpoint_dir=run", "--hidden_size=9")
+    assert code == 2 and "--hidden_size=9 contradicts" in error
+
+
 def test_fine_tuning_keeps_the_model_and_the_task_but_not_the_trainer(printed, stored):
     rows = printed("--init_from=run")
     assert rows["hidden_size"] == (str(stored.config.hidden_size), "kept from the run")
