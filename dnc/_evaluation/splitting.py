@@ -1,5 +1,6 @@
 """Running a batch through a model in as many parts as it takes to fit in memory."""
 
+import contextlib
 import math
 import threading
 from typing import Any
@@ -35,25 +36,24 @@ class Splitter:
         self._rows_by_shape: dict[tuple[int, ...], int] = {}
         self._compiling = threading.Lock()  # seeds are scored from several threads
 
-    def _rows_that_fit(self, params: Params, batch: Any, rows: int, count: int) -> int:
-        """Returns how many rows to run at a time, having compiled for that many."""
+    def _require_room(self, params: Params, batch: Any, rows: int, count: int) -> None:
+        """Refuses a call on so many rows, unless it fits beside the results for `count` rows."""
         part = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), batch)
-        try:
-            program = self._jitted.trace(params, part)
-        except machine.NoRoomError:  # a sparse model checks the size of its states as it is traced
-            if rows == 1:
-                raise
-            return self._rows_that_fit(params, batch, math.ceil(rows / 2), count)
-        needed = self._check.measure(program)
-        joined = machine.DATA_COPIES * footprint.size(program.out_info) * count / rows
-        free = self._check.free_memory() - joined - (self._reserved or 0)
-        if needed > free and rows > 1:
-            # Memory is about linear in the rows, so one more compilation is usually enough.
-            parts = 2 ** math.ceil(math.log2(needed / max(free, 1)))
-            return self._rows_that_fit(params, batch, math.ceil(rows / max(parts, 2)), count)
+        program = self._jitted.trace(params, part)  # a sparse model may refuse even this
+        results = machine.DATA_COPIES * footprint.size(program.out_info) * count / rows
+        beside = results + (self._reserved or 0)
+        self._check.require(beside)  # or the program would be compiled in vain
+        self._check.require(beside + self._check.measure(program))
+
+    def _rows_that_fit(self, params: Params, batch: Any, rows: int, count: int) -> int:
+        while rows > 1:
+            with contextlib.suppress(machine.NoRoomError):
+                self._require_room(params, batch, rows, count)
+                return rows
+            rows = math.ceil(rows / 2)
         if self._reserved is None:
-            self._check.require(needed + joined)
-        return rows
+            self._require_room(params, batch, 1, count)
+        return 1
 
     def __call__(self, params: Params, batch: Any, least_rows: int = 0) -> Any:
         """Returns the function's results for the whole batch, as NumPy's arrays.

@@ -24,13 +24,15 @@ from dnc.tasks import Batch, Task, _base
 from dnc.tasks._adapter import adapt
 
 
-def _jitted_outputs(config: ModelConfig, kernel: str, platform: str) -> Any:
+def _jitted_outputs(config: ModelConfig, request: backends.Request, platform: str) -> Any:
     def outputs(params: Params, batch: Sequences) -> jax.Array:
-        return runner.Runner(config, kernel, platform, batch.inputs.shape[:2])(params, batch)
+        model = runner.Runner(config, request.kernel, platform, batch.inputs.shape[:2])
+        return model(params, batch)
 
     return jax.jit(outputs)
 
 
+# Calls of `dnc.predict` share a program only for a stock model, whose fields define it.
 _cached_outputs = functools.lru_cache(maxsize=16)(_jitted_outputs)
 
 
@@ -69,9 +71,10 @@ class Trained:
 
     @functools.cached_property
     def _outputs(self) -> Splitter:
-        config = self.run.config
+        config, platform = self.run.config, backends.platform(self.run.params)
         make = _cached_outputs if equations.is_stock(config) else _jitted_outputs
-        return Splitter(make(config, self.kernel, backends.platform(self.run.params)), self._check)
+        jitted = make(config, backends.request(self.kernel, platform), platform)
+        return Splitter(jitted, self._check)
 
     def outputs(self, inputs: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
         count, time = inputs.shape[:2]

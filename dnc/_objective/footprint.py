@@ -63,11 +63,6 @@ class Check:
     advice: str
     device: jax.Device = dataclasses.field(default_factory=devices.default)
 
-    def free_memory(self) -> int:
-        """Returns the bytes that are free on the device."""
-        free = devices.free_memory(self.device)
-        return machine.usable_memory() if free is None else free
-
     def require(self, needed: float) -> None:
         """Refuses the work unless so many bytes are free."""
         what = self.what if self.device.platform == "cpu" else f"{self.what} on the GPU"
@@ -76,17 +71,16 @@ class Check:
     def measure(self, program: jax.stages.Traced) -> float:
         """Compiles a program, and returns the bytes that one call takes on each of its devices.
 
-        If one array alone does not fit, its size is returned and nothing is compiled. That is
-        quicker, and XLA would abort the process on a size that overflows.
+        A program is refused uncompiled if one of its arrays alone does not fit. That is quicker,
+        and XLA would abort the process on a size that overflows.
         """
         equations = list(_equations(program.jaxpr.jaxpr))
         largest = max((size(out.aval) for each in equations for out in each.outvars), default=0)
-        if largest > machine.NEGLIGIBLE_BYTES and largest > self.free_memory():
-            return largest
+        kernel_scratch = max(map(primitives.scratch_bytes, equations), default=0)
+        self.require(max(largest, kernel_scratch))
         _require_room_to_compile(len(equations))
         xla: Any = program.lower().compile().memory_analysis()
         arrays = xla.argument_size_in_bytes + xla.output_size_in_bytes - xla.alias_size_in_bytes
-        kernel_scratch = max(map(primitives.scratch_bytes, equations), default=0)
         return arrays + xla.temp_size_in_bytes + kernel_scratch
 
     def call(self, jitted: Any, *arguments: Any) -> Any:

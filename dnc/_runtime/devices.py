@@ -1,4 +1,4 @@
-"""Finding devices, and saying why a GPU cannot be had."""
+"""Finding devices, and explaining why no GPU is available."""
 
 import ctypes
 import importlib.metadata
@@ -14,7 +14,7 @@ _FAILED = "JAX could not start one"
 
 
 def check_device(device: object) -> None:
-    """Requires a device's name."""
+    """Refuses anything but cpu, gpu, gpu:N and auto."""
     if not re.fullmatch(r"auto|cpu|gpu(:\d{1,9})?", str(device)):
         raise SettingError(f"@device={device} is unknown; choose cpu, gpu, gpu:N or auto.")
 
@@ -31,7 +31,7 @@ def _has_driver() -> bool:
     return True
 
 
-# JAX tells why a plugin failed only at the first call, and afterwards knows of no such back end.
+# JAX reports why a plugin failed only once. Later calls just say that the back end is unknown.
 _first_failure: list[str] = []
 
 
@@ -66,13 +66,13 @@ def gpus() -> list[jax.Device] | str:
 
 
 def broken_gpu() -> str:
-    """Says why there is no GPU on a machine that seems to have one. Otherwise it says nothing."""
+    """Returns why JAX could not start a GPU that the machine seems to have, if that is so."""
     found = gpus()
     return found if isinstance(found, str) and _FAILED in found else ""
 
 
 def _cpus() -> list[jax.Device]:
-    _local("cpu")  # a plugin that fails takes JAX's first call down with it, whatever that is for
+    _local("cpu")  # a broken GPU plugin makes JAX's first call fail, even one for the CPU
     if isinstance(found := _local("cpu"), str):
         platforms = os.environ.get("JAX_PLATFORMS", "")
         cause = f"JAX_PLATFORMS={platforms} leaves it out; unset that" if platforms else found
@@ -81,7 +81,7 @@ def _cpus() -> list[jax.Device]:
 
 
 def find(device: str) -> list[jax.Device]:
-    """Returns this process's devices that go by a name."""
+    """Returns this process's devices for cpu, gpu, gpu:N or auto."""
     check_device(device)
     found = "not wanted" if device == "cpu" else gpus()
     if isinstance(found, str):
@@ -98,13 +98,13 @@ def find(device: str) -> list[jax.Device]:
 
 
 def default() -> jax.Device:
-    """Returns where JAX now puts a computation."""
+    """Returns JAX's current default device."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def free_memory(device: jax.Device) -> int | None:
-    """Returns the bytes left to JAX on an accelerator. None stands for the host's memory."""
+    """Returns the bytes that JAX has free on an accelerator, or None if it uses the host's."""
     figures = {} if device.platform == "cpu" else device.memory_stats() or {}
     if "bytes_limit" not in figures:
         return None

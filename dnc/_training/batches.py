@@ -1,4 +1,8 @@
-"""From a task's samples to arrays of a few fixed shapes, so that little is compiled or padded."""
+"""Training batches: from a task's samples to arrays of a few fixed shapes.
+
+Each shape is compiled once, so sequences are padded to one of a few lengths, the bucket `edges`.
+To keep the padding small, sequences are drawn a pool of batches at a time and grouped by length.
+"""
 
 import collections
 import functools
@@ -19,11 +23,11 @@ _MOST_BUCKETS = 5
 _TOLERABLE_PADDING = 0.3
 _POOL_BATCHES = 32
 _POOL_BYTES = 8 * 2**20
-# Hogwild's workers share the GIL, and drawing holds it about as long for any small pool.
-_MOST_MERGED, _MERGED_BYTES = 8, 2 * 2**20
-_KEPT_BYTES = 2**20
-_FEWEST_A_DRAW = 16
-_DRAWS_A_POOL = 4  # what a pool's last draw has too many is thrown away
+# Drawing holds the GIL about as long for any small pool, so Hogwild's workers draw several as one.
+_MOST_MERGED_POOLS, _MERGED_POOL_BYTES = 8, 2 * 2**20
+_CACHED_VALIDATION_BYTES = 2**20
+_PROBE_DRAWS, _SMALLEST_DRAW = 32, 16
+_DRAWS_A_POOL = 4  # the surplus of a pool's last draw is thrown away
 _FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compile
 
 # Gives a packed batch, from its number and the stage of the curriculum.
@@ -42,14 +46,36 @@ def choose_edges(lengths: np.ndarray) -> list[int]:
     return sorted(edges)
 
 
+def _probe(task: Adapted, bound: float) -> tuple[np.ndarray, Batch]:
+    """Checks some samples, the same for every seed. Returns their lengths, and one of them."""
+    rng, lengths = np.random.default_rng(PROBE), []
+    for _ in range(_PROBE_DRAWS):
+        batch = task.sample(rng, _SMALLEST_DRAW)
+        _check_values(task, batch, bound)
+        lengths.append(_base.lengths_of(batch.mask))
+    if not np.any(lengths):
+        raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
+    return np.maximum(np.concatenate(lengths), 1), batch
+
+
 class Feed:
-    """Draws a task's stages. Its padded lengths come from a probe, the same for every seed.
+    """Draws the packed batches of a run.
+
+    Args:
+        task: The whole task, whose samples set the padded lengths.
+        stages: The stages of its curriculum, or only itself.
+        train: The settings, with the batch size of one worker.
+        bound: The model's largest output.
+        extras: As for `Packing`.
+        is_hogwild: Whether Hogwild's workers will draw the batches.
 
     Attributes:
-        largest: The sequences and the steps of the largest batch that the probe foresees.
-        longest: The steps of the longest batch that there may be.
+        edges: The padded lengths.
+        largest: The sequences and the steps of the largest batch among the probed samples.
+        longest: The steps of the longest batch that is likely to come.
         mean_rows: The sequences in an average batch.
-        chunks: The updates that each batch is cut into, in time, or 0 if it is not cut.
+        chunks: The updates that each batch is cut into along time, or 0 if it is not cut.
+        pool: The batches that are drawn together.
     """
 
     def __init__(
@@ -59,34 +85,22 @@ class Feed:
         train: TrainConfig,
         bound: float,
         extras: bool,
-        races: bool = False,
+        is_hogwild: bool = False,
     ) -> None:
-        """`bound` is the model's largest output, and `extras` is as for `Packing`.
+        self.stages, self._review = stages, train.curriculum_review
+        self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
+        probed, example = _probe(task, bound)
+        self.packing = Packing(example, task.target_kind, extras)
+        self.packing.pack(example, 1)  # refuses an added field of the wrong shape
 
-        `races` tells whether Hogwild's workers will draw the batches.
-        """
-        rng, lengths = np.random.default_rng(PROBE), []
-        for _ in range(32):
-            batch = task.sample(rng, 16)
-            _check_values(task, batch, bound)
-            lengths.append(_base.lengths_of(batch.mask))
-        if not any(map(np.any, lengths)):
-            raise UserError(f"The mask of {task.name} is all zero: nothing is scored.")
-        probed = np.maximum(np.concatenate(lengths), 1)
-        self.edges, self.stages = choose_edges(probed), stages
-        self.review = train.curriculum_review
+        self.edges, seen = choose_edges(probed), int(probed.max())
         if train.grow_memory:  # early stages need lengths of their own
-            longest = int(probed.max())
-            self.edges = sorted(
-                {round_up(n) for n in range(min(_FEWEST_SLOTS, longest), longest + 1)}
-            )
+            self.edges = sorted({round_up(n) for n in range(min(_FEWEST_SLOTS, seen), seen + 1)})
         elif train.batch_tokens:  # a short stage then has more sequences in each batch
             stated = {stage.longest_length() or 0 for stage in stages}
             self.edges = sorted({n for n in stated if 0 < n < self.edges[0]} | set(self.edges))
-        self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
         # If the probe met its longest length only once or twice, there are likely longer ones.
-        seen = int(probed.max())
         likely = seen if (probed == seen).sum() > 2 else seen + 1
         self.longest = self.time(task.longest_length() or likely)
         self.chunks = math.ceil(self.longest / train.chunk_length) if train.chunk_length else 0
@@ -95,32 +109,22 @@ class Feed:
         self.mean_rows: float = train.batch_size
         if self.batch_tokens:
             self.mean_rows = statistics.harmonic_mean([self.rows(self.time(n)) for n in probed])
-        self.packing = Packing(batch, task.target_kind, extras)
-        self.packing.pack(batch, 1)  # refuses an added field of the wrong shape
-        self.gives_tokens = _base.are_tokens(batch.inputs)
-        inputs = 1 if self.gives_tokens else task.input_size
+
+        inputs = 1 if _base.are_tokens(example.inputs) else task.input_size
+        bytes_a_channel = 4 * math.prod(self.largest)
         channels = max(self.packing.channels, inputs + task.output_size + 1)
-        self.batch_bytes = 4 * math.prod(self.largest) * channels
-        if self.chunks:
-            self.pool = self.chunks
-        elif self.batch_tokens:  # a smaller pool could not fill a batch of each length
-            self.pool = _POOL_BATCHES
+        self.batch_bytes = bytes_a_channel * channels
+        self._is_presorted, self._merged = task.batches_by_length, 1
+        if self.chunks or self.batch_tokens:  # a smaller pool could not fill a batch of each length
+            self.pool = self.chunks or _POOL_BATCHES
+        elif task.batches_by_length:
+            self.pool = 1
         else:
-            fits = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
-            self.pool = 1 if task.batches_by_length else fits
-        self._merged = 1  # pools that are drawn as one, once a run is well under way
-        if races and not (self.chunks or self.batch_tokens or task.batches_by_length):
-            fits = _MERGED_BYTES // (self.pool * self.batch_bytes)
-            self._merged = max(1, min(_MOST_MERGED, fits))
-        self.draw_size = _FEWEST_A_DRAW
-        if not task.batches_by_length:  # or a whole draw has one length, and a pool needs many
-            # Large draws cost less for each sequence, but each is padded to its longest.
-            wanted = int(self.pool * self.mean_rows / _DRAWS_A_POOL)
-            self.draw_size = max(_FEWEST_A_DRAW, min(wanted, self.pool * self.rows(self.edges[-1])))
-        self._kept = functools.lru_cache(1)(lambda task, n: list(task.scored("validation", n)))
-        self.pool_bytes = (
-            self._merged * self.pool * self.batch_bytes * self.packing.channels // channels
-        )
+            self.pool = max(1, min(_POOL_BATCHES, _POOL_BYTES // self.batch_bytes))
+            fits = _MERGED_POOL_BYTES // (self.pool * self.batch_bytes)
+            self._merged = max(1, min(_MOST_MERGED_POOLS, fits)) if is_hogwild else 1
+        self.pool_bytes = self._merged * self.pool * bytes_a_channel * self.packing.channels
+        self._cached = functools.lru_cache(1)(lambda task, n: list(task.scored("validation", n)))
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
@@ -131,11 +135,11 @@ class Feed:
         return max(1, self.batch_tokens // time) if self.batch_tokens else self.batch_size
 
     def validation(self, stage: int, limit: int | None) -> Iterable[Batch]:
-        """Returns a stage's held-out batches. A few small ones are kept for the next report."""
+        """Returns a stage's held-out batches. A few small ones are cached between reports."""
         task = self.stages[stage]
-        sequence_bytes = self.batch_bytes / self.largest[0]
-        if task.is_stock and not self.chunks and limit and limit * sequence_bytes <= _KEPT_BYTES:
-            return self._kept(task, limit)
+        size = (limit or math.inf) * self.batch_bytes / self.largest[0]
+        if task.is_stock and not self.chunks and size <= _CACHED_VALIDATION_BYTES:
+            return self._cached(task, limit)
         return task.scored("validation", limit)
 
     def stream(self, *seeds: int) -> Stream:
@@ -144,10 +148,11 @@ class Feed:
         return lambda number, stage: blocks(number, stage)[0]
 
     def blocks(self, *seeds: int) -> Callable[[int, int], np.ndarray]:
-        """Returns the same batches, each stacked with those of its shape that come next."""
+        """Like `stream`, but stacks each batch with the following ones of the same shape."""
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
 
         def block(number: int, stage: int) -> np.ndarray:
+            # The first pools are not merged, so that a short run starts at once.
             size = self.pool * (1 if number < self._merged * self.pool else self._merged)
             skipped = number % size
             blocks = iter(draw((number - skipped) // self.pool, size, stage))
@@ -160,10 +165,10 @@ class Feed:
     def _sample(
         self, rng: np.random.Generator, stage: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns packed sequences of a stage and of any in review, and their lengths."""
+        """Returns packed sequences of a stage, mixed with earlier stages', and their lengths."""
         counts = {stage: count}
-        if self.review and stage:
-            odds = [self.review / stage] * stage + [1 - self.review]
+        if self._review and stage:
+            odds = [self._review / stage] * stage + [1 - self._review]
             counts = dict(enumerate(rng.multinomial(count, odds).tolist()))
         batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
         lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
@@ -171,7 +176,7 @@ class Feed:
         parts = [self.packing.pack(batch, time) for batch in batches]
         if len(parts) == 1:
             return parts[0], lengths
-        order = rng.permutation(count)  # or each review would fill batches of its own
+        order = rng.permutation(count)  # or earlier stages would fill batches of their own
         return np.concatenate(parts)[order], lengths[order]
 
     def _draw(self, seeds: tuple[int, ...], pool: int, size: int, stage: int) -> list[np.ndarray]:
@@ -203,8 +208,8 @@ class Feed:
         batch, time = self.stages[stage].sample(rng, self.batch_size), self.chunks * self.largest[1]
         if (lengths := _base.lengths_of(batch.mask)).max() > time:
             raise SettingError(
-                f"{self.stages[stage].name} gave {lengths.max():,} steps, more than were foreseen. "
-                "For @chunk_length, give it a method longest_length."
+                f"{self.stages[stage].name} gave {lengths.max():,} steps, but @chunk_length "
+                f"planned for {time:,}. Give the task a method longest_length."
             )
         packed = self.packing.pack(batch, time)
         # Every step of a chunk is run, and padding may hold anything.
@@ -214,12 +219,17 @@ class Feed:
     def _draw_by_tokens(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
         """Returns a pool of full batches, in which the task's odds of each length are kept."""
         by_time: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+        draw_size = _SMALLEST_DRAW
+        if not self._is_presorted:  # or a whole draw has one length, and a pool needs many
+            # Large draws cost less for each sequence, but each is padded to its longest.
+            wanted = int(self.pool * self.mean_rows / _DRAWS_A_POOL)
+            draw_size = max(draw_size, min(wanted, self.pool * self.rows(self.edges[-1])))
 
         def shares() -> np.ndarray:
             return np.array([len(found) / self.rows(time) for time, found in by_time.items()])
 
         while shares().sum() < self.pool:
-            packed, lengths = self._sample(rng, stage, self.draw_size)
+            packed, lengths = self._sample(rng, stage, draw_size)
             for sequence, time in zip(packed, map(self.time, lengths.tolist()), strict=True):
                 by_time[time].append(sequence[:time].copy())
         # Each length gets its share of the batches, rounded up or down at random. To fill the last,
@@ -235,6 +245,7 @@ class Feed:
 
 
 def _check_values(task: Adapted, batch: Batch, bound: float) -> None:
+    """Refuses a mask or a target that the loss could never fit."""
     if (bad := ~(np.isfinite(batch.mask) & (batch.mask >= 0))).any():
         raise UserError(f"{task.name} has a mask of {batch.mask[bad][0]:g}; weights are 0 or more.")
     if task.target_kind == "custom":

@@ -77,32 +77,28 @@ def place(train: TrainConfig, seeds: int) -> Placement:
     if not on_cpu and seeds > 1 and wanted > 1:
         raise SettingError("@seeds shares one GPU; drop @workers, and pick it with @device=gpu:N.")
 
+    reason = broken_gpu() if on_cpu and train.device == "auto" else ""
+    notes = [f"Training on the CPU, with no GPU: {reason}."] if reason else []
     by_tokens, fits = bool(train.batch_tokens), wanted <= cores or train.oversubscribe
-    races = train.strategy == "hogwild" or (not train.strategy and wanted > 1 and hosts == 1)
-    notes = []
-    if on_cpu and train.device == "auto" and (reason := broken_gpu()):
-        notes.append(f"Training on the CPU, with no GPU: {reason}.")
-    if on_cpu and (seeds > 1 or races):
-        count = wanted if fits else cores
-        most = None if train.oversubscribe else train.most_workers
-        if seeds == 1 and most and count > most:
+    is_hogwild = train.strategy == "hogwild" or (not train.strategy and wanted > 1 and hosts == 1)
+    if on_cpu and (seeds > 1 or is_hogwild):
+        threads, cores_each = wanted if fits else cores, 1
+        most = train.most_workers if seeds == 1 and not train.oversubscribe else None
+        if most and threads > most:
             notes.append(
-                f"Running {most} of the {wanted} workers, on {count} cores: with more, this preset "
-                "may not learn. --most_workers=0 lifts the limit."
+                f"Running {most} of the {wanted} workers, on {threads} cores: with more, this "
+                "preset may not learn. --most_workers=0 lifts the limit."
             )
-            return Placement(
-                "hogwild", (local[0],), most, " ".join(notes), cores_each=count // most
-            )
-        if not fits:
+            threads, cores_each = most, threads // most
+        elif not fits:
             notes.append(
                 f"Running {cores} of the {wanted} workers, one for each usable core; "
                 "--oversubscribe runs them all."
             )
-        if seeds > 1:
-            return Placement("sync", (local[0],), min(count, seeds), " ".join(notes), by_tokens)
-        return Placement("hogwild", (local[0],), count, " ".join(notes))
+        strategy, threads = ("sync", min(threads, seeds)) if seeds > 1 else ("hogwild", threads)
+        return Placement(strategy, (local[0],), threads, " ".join(notes), by_tokens, cores_each)
 
-    # Shards do not follow the cores: results would, and hosts may have unequal numbers of them.
+    # The number of shards must not follow the cores: results depend on it, and hosts may differ.
     if wanted > len(local):
         notes.append(
             f"Sharding over {len(local)} of the {wanted} devices asked for: JAX has no more."
