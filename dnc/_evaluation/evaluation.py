@@ -1,6 +1,5 @@
 """Scoring a model on held-out sequences."""
 
-import functools
 import itertools
 import types
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from dnc import losses
 from dnc._evaluation.scorer import Scorer, Scores
-from dnc._models import MemoryConfig
 from dnc._models.base import ModelConfig, Params
 from dnc._objective import causality
 from dnc._objective.feedback import Feedback, fields_of
@@ -25,13 +23,13 @@ from dnc.tasks.data import history
 
 
 def fitted(config: ModelConfig, task: Task) -> Adapted:
-    """Returns a task with all its members, having checked that it fits the model."""
+    """Checks that a task suits a model, and returns it adapted: as tokens, for an embedding."""
     if not isinstance(config, ModelConfig):
         raise checks.UserError(
             f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
         )
     adapted = adapt(task)
-    if encoding.takes_tokens(config) and adapted.has_real_inputs:
+    if config.takes_tokens and adapted.has_real_inputs:
         raise checks.SettingError(
             "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
             "for arrays of ids, set @input_kind=token."
@@ -42,16 +40,20 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
                 f"The model has {name}={getattr(config, name)}, "
                 f"but the task has {name}={getattr(task, name)}."
             )
-    if isinstance(config, MemoryConfig) and config.memory_size < adapted.least_slots:
+    if config.has_slots and config.num_slots < adapted.least_slots:
         raise checks.SettingError(
             f"This task has {adapted.least_slots:,} things to store, such as a graph's edges, and "
-            f"the model has {config.memory_size:,} slots; raise @memory_size."
+            f"the model has {config.num_slots:,} slots; raise @memory_size."
         )
     if adapted.feedback_steps:
         encoding.refuse_streaming(config)
-    if adapted.causal:
-        causality.refuse_reading_ahead(config, adapted)
-    twin = adapted.as_tokens() if encoding.takes_tokens(config) else None
+    if adapted.causal and causality.reads_ahead(config):
+        raise checks.SettingError(
+            f"{adapted.name} is causal: its later inputs give its targets away, and this "
+            f"{type(config).__name__} reads ahead. Use a model that takes its steps in order, with "
+            "@backward_size=0. Arrays and a task of your own can be declared causal=False."
+        )
+    twin = adapted.as_tokens() if config.takes_tokens else None
     return adapted if twin is None else adapt(twin)
 
 
@@ -131,10 +133,9 @@ def play(
     if not (feedback := Feedback.of(fitted(config, task))):
         return batch
     model = Runner(config, kernel, backends.platform((batch.inputs, params)), batch.mask.shape)
-    run = functools.partial(
-        model.with_room_for(batch.mask.shape[1]).run, jax.lax.stop_gradient(params)
-    )
     arrays = {name: jnp.asarray(array) for name, array in fields_of(batch).items()}
     if not _base.are_tokens(batch.inputs):  # what is fed back may be fractions
         arrays["inputs"] = arrays["inputs"].astype(trees.float_type(params))
-    return feedback.play(run, _base.unchecked(type(batch), arrays), training)
+    return feedback.play(
+        model, jax.lax.stop_gradient(params), _base.unchecked(type(batch), arrays), training
+    )

@@ -10,9 +10,8 @@ from jax import Array
 
 from dnc._checkpoints.run import Run
 from dnc._models.base import Params, State
-from dnc._models.baselines import transformer
 from dnc._objective import footprint
-from dnc._runtime import encoding, running
+from dnc._runtime import arguments, encoding, running
 from dnc._util import checks
 from dnc.tasks import _adapter
 from dnc.tasks._capabilities import Generates
@@ -45,7 +44,7 @@ def generate(
     checks.integers(given, "seed", least=0)
     checks.number(given, "temperature", zero=True)
     tokens = task.encode(prompt or "\n")
-    config = transformer.with_room_for(run.config, len(tokens) + given.num_characters)
+    config = run.config.with_room_for(len(tokens) + given.num_characters)
 
     def read(params: Params, state: State | None, tokens: Array) -> tuple[State, Array]:
         inputs = encoding.for_model(config, tokens[None])
@@ -66,5 +65,5 @@ def generate(
     keys = jax.random.split(jax.random.key(seed), given.num_characters)
     check = footprint.Check("Writing", footprint.advice(config, "the prompt's length"))
     (state, _), written = check.call(jax.jit(write), run.params, tokens, keys)
-    transformer.refuse_overflow(state)  # a composite's parts are not given room above
+    arguments.refuse_overflow(state)  # `with_room_for` does not reach a composite's parts
     return task.decode(np.asarray(written))

@@ -127,7 +127,7 @@ class Scorer:
         """Returns a batch's part in the totals. It is run in a program for so many rows."""
         (count, time), packing = batch.mask.shape, self._objective.packing
         steps = self._padded(_base.lengths_of(batch.mask).max(initial=1))
-        results = self._run(params, packing.pack(batch, steps), rows)
+        results = self._run(params, packing.pack(batch, steps), least_rows=rows)
         if "played" in results:
             batch = packing.as_played(batch, results["played"])
         counts = {"sequences": count} | {n: results[n].sum() for n in ("minimised", "loss")}

@@ -3,12 +3,13 @@
 import contextlib
 import math
 import threading
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
+from jax import ShapeDtypeStruct
 
-from dnc._models.base import Params
 from dnc._objective import footprint
 from dnc._util import machine
 
@@ -20,7 +21,7 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
 
 
 class Splitter:
-    """Calls a jitted function of parameters and a batch, on as many sequences at a time as fit.
+    """Calls a jitted function of a batch, on as many sequences at a time as fit.
 
     The results are joined again, so the caller cannot tell how much memory was free.
 
@@ -36,40 +37,41 @@ class Splitter:
         self._rows_by_shape: dict[tuple[int, ...], int] = {}
         self._compiling = threading.Lock()  # seeds are scored from several threads
 
-    def _require_room(self, params: Params, batch: Any, rows: int, count: int) -> None:
-        """Refuses a call on so many rows, unless it fits beside the results for `count` rows."""
-        part = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), batch)
-        program = self._jitted.trace(params, part)  # a sparse model may refuse even this
-        results = machine.DATA_COPIES * footprint.size(program.out_info) * count / rows
-        beside = results + (self._reserved or 0)
-        self._check.require(beside)  # or the program would be compiled in vain
-        self._check.require(beside + self._check.measure(program))
-
-    def _rows_that_fit(self, params: Params, batch: Any, rows: int, count: int) -> int:
-        while rows > 1:
-            with contextlib.suppress(machine.NoRoomError):
-                self._require_room(params, batch, rows, count)
-                return rows
-            rows = math.ceil(rows / 2)
-        if self._reserved is None:
-            self._require_room(params, batch, 1, count)
-        return 1
-
-    def __call__(self, params: Params, batch: Any, least_rows: int = 0) -> Any:
-        """Returns the function's results for the whole batch, as NumPy's arrays.
+    def __call__(self, *arguments: Any, least_rows: int = 0, **static: Hashable) -> Any:
+        """Returns the results for the whole batch, which is the last argument, as NumPy's arrays.
 
         A batch of fewer than `least_rows` is padded, to share the program of the larger ones.
         """
+        *others, batch = arguments
         count, *steps = jax.tree.leaves(batch)[0].shape
         wanted = max(count, least_rows)
+
+        def require_room(rows: int) -> None:
+            part = jax.tree.map(lambda x: ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), batch)
+            program = self._jitted.trace(*others, part, **static)  # a sparse model may refuse this
+            joined = machine.DATA_COPIES * footprint.size(program.out_info) * count / rows
+            beside = joined + (self._reserved or 0)
+            self._check.require(beside)  # or the program would be compiled in vain
+            self._check.require(beside + self._check.measure(program))
+
         with self._compiling:
             if (key := (wanted, count, *steps)) not in self._rows_by_shape:
-                self._rows_by_shape[key] = self._rows_that_fit(params, batch, wanted, count)
+                self._rows_by_shape[key] = self._rows_that_fit(require_room, wanted)
         rows = self._rows_by_shape[key]
 
         def run_from(start: int) -> Any:
             part = jax.tree.map(lambda x: _padded(x[start : start + rows], rows), batch)
-            results = self._jitted(params, part)
+            results = self._jitted(*others, part, **static)
             return jax.tree.map(lambda x: np.asarray(x)[: count - start], results)
 
         return jax.tree.map(lambda *x: np.concatenate(x), *map(run_from, range(0, count, rows)))
+
+    def _rows_that_fit(self, require_room: Callable[[int], None], rows: int) -> int:
+        while rows > 1:
+            with contextlib.suppress(machine.NoRoomError):
+                require_room(rows)
+                return rows
+            rows = math.ceil(rows / 2)
+        if self._reserved is None:
+            require_room(1)
+        return 1

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -11,29 +11,26 @@ import numpy as np
 from dnc._checkpoints.run import Run
 from dnc._evaluation import evaluation
 from dnc._evaluation.splitting import Splitter
-from dnc._models import MemoryConfig, SAMConfig
 from dnc._models.base import ModelConfig, Params
-from dnc._models.baselines import transformer
-from dnc._objective import causality, footprint, runner
+from dnc._objective import causality, footprint
 from dnc._objective.feedback import Fields, fields_of
 from dnc._objective.packing import round_up
-from dnc._runtime import backends, encoding, equations, running
+from dnc._objective.runner import Runner
+from dnc._runtime import arguments, backends, encoding, running
+from dnc._runtime.guard import stock
+from dnc._runtime.jit import ModelJit
 from dnc._runtime.scan import Sequences
 from dnc._util import machine, trees
 from dnc.tasks import Batch, Task, _base
 from dnc.tasks._adapter import adapt
 
 
-def _jitted_outputs(config: ModelConfig, request: backends.Request, platform: str) -> Any:
-    def outputs(params: Params, batch: Sequences) -> jax.Array:
-        model = runner.Runner(config, request.kernel, platform, batch.inputs.shape[:2])
-        return model(params, batch)
-
-    return jax.jit(outputs)
-
-
-# Calls of `dnc.predict` share a program only for a stock model, whose fields define it.
-_cached_outputs = functools.lru_cache(maxsize=16)(_jitted_outputs)
+@ModelJit
+def _outputs(
+    config: ModelConfig, params: Params, batch: Sequences, request: backends.Request, platform: str
+) -> jax.Array:
+    """Takes the whole `request`, so that a program is not reused for another kernel build."""
+    return Runner(config, request.kernel, platform, batch.inputs.shape[:2])(params, batch)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Trained:
 
     @property
     def slots(self) -> int:
-        return self.run.config.memory_size if isinstance(self.run.config, MemoryConfig) else 0
+        return self.run.config.num_slots
 
     @property
     def may_grow(self) -> bool:
@@ -61,7 +58,7 @@ class Trained:
         return causality.reads_ahead(self.run.config)
 
     def with_slots(self, slots: int) -> Self:
-        config = dataclasses.replace(self.run.config, memory_size=slots)  # type: ignore[call-arg]
+        config = self.run.config.with_slots(slots)
         return dataclasses.replace(self, run=dataclasses.replace(self.run, config=config))
 
     @property
@@ -70,11 +67,8 @@ class Trained:
         return footprint.Check("Predicting", advice)
 
     @functools.cached_property
-    def _outputs(self) -> Splitter:
-        config, platform = self.run.config, backends.platform(self.run.params)
-        make = _cached_outputs if equations.is_stock(config) else _jitted_outputs
-        jitted = make(config, backends.request(self.kernel, platform), platform)
-        return Splitter(jitted, self._check)
+    def _splitter(self) -> Splitter:
+        return Splitter(_outputs, self._check)
 
     def outputs(self, inputs: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
         count, time = inputs.shape[:2]
@@ -83,7 +77,10 @@ class Trained:
             np.pad(inputs, padding[: inputs.ndim]),  # type: ignore[arg-type]
             lengths=np.full(count, time if lengths is None else lengths, np.int32),  # type: ignore[arg-type]
         )
-        return self._outputs(self.run.params, batch)[:, :time]
+        config, params = self.run.config, self.run.params
+        platform = backends.platform(params)
+        request = backends.request(self.kernel, platform)
+        return self._splitter(config, params, batch, request=request, platform=platform)[:, :time]
 
     def play(self, task: Task, batch: Batch) -> Batch:
         if not (adapted := adapt(task)).feedback_steps:
@@ -99,8 +96,8 @@ class Trained:
 
     def trace(self, inputs: np.ndarray) -> running.History:
         config, steps = self.run.config, len(inputs)
-        if isinstance(config, SAMConfig) and equations.is_stock(config):  # it uses a slot a step
-            config = runner.with_at_most(config, steps)
+        if config.has_sparse_memory and stock.is_stock(config):  # it fills at most a slot a step
+            config = config.with_slots(min(config.num_slots, steps))
 
         def history_of(params: Params, inputs: jax.Array) -> running.History:
             return running.trace(config, params, encoding.for_model(config, inputs[None])[0])
@@ -108,13 +105,13 @@ class Trained:
         advice = footprint.advice(config, adapt(self.run.task).length_flag)  # type: ignore[arg-type]
         check = footprint.Check(f"Drawing {steps:,} steps", f"{advice}, or drop @plots")
         history = check.call(jax.jit(history_of), self.run.params, inputs)
-        transformer.refuse_overflow(history.state)
+        arguments.refuse_overflow(history.state)
         # Figures are made of float64, and show the links and the contents at one step only.
         parts = trees.named_leaves(history)
         drawn = sum(
             part.size for name, part in parts.items() if not re.search("link|memory$", name)
         )
-        if isinstance(config, SAMConfig):  # its weights are drawn over all slots
-            drawn += steps * config.memory_size * (1 + config.num_read_heads)
+        if config.has_sparse_memory:  # its weights are drawn over all slots
+            drawn += steps * config.num_slots * (1 + config.num_read_heads)  # type: ignore[attr-defined]
         machine.require_data(8 * (drawn + steps * config.input_size), check.what, check.advice)
         return history

@@ -1,4 +1,4 @@
-"""Playing a batch whose later inputs depend on the model's own outputs."""
+"""Running a task whose later inputs depend on the model's own outputs."""
 
 import dataclasses
 import functools
@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from dnc._models.base import State
+from dnc._models.base import Params, State
+from dnc._objective.runner import Runner
 from dnc._runtime.scan import Sequences
 from dnc._util.checks import UserError
 from dnc.tasks import Batch, _base
@@ -34,14 +35,14 @@ class Feedback:
 
     @classmethod
     def of(cls, *stages: Adapted) -> "Feedback | None":
-        """Returns the feedback of a task's stages, by the last one's rule, if there is any."""
+        """Returns the last stage's rule with the most steps of any stage, or None if that is 0."""
         steps = max(stage.feedback_steps for stage in stages)
         return cls(stages[-1].feed_back, steps) if steps else None
 
-    def _react(
+    def _apply_rule(
         self, kind: type[Batch], training: bool, old: Fields, step: Array, output: Array
     ) -> Fields:
-        """Returns one sequence after the rule has seen a step. One that has ended is left alone."""
+        """Applies the rule to one sequence at one step, unless the sequence has ended."""
         result = self.rule(_base.unchecked(kind, old), step, output, training)
         if not isinstance(result, kind):
             raise UserError(
@@ -57,22 +58,21 @@ class Feedback:
         new["inputs"] = jnp.where(is_past, old["inputs"], new["inputs"])
         return optax.tree.where(jnp.any((old["mask"] != 0) & (steps >= step)), new, old)
 
-    def play(
-        self, run: Callable[[Sequences], tuple[State, Array]], batch: Batch, training: bool
-    ) -> Batch:
-        """Returns the batch as the model's outputs make it. `run` gives a state and outputs.
+    def play(self, model: Runner, params: Params, batch: Batch, training: bool) -> Batch:
+        """Returns the batch after the model's outputs have been fed back into it.
 
         The steps before a sequence's first target are run in one call, and the rest one by one.
         """
+        model = model.resized(model.config.with_room_for(batch.mask.shape[1]))
         first = (batch.mask != 0).argmax(1).astype(jnp.int32)
-        state, _ = run(Sequences(jnp.asarray(batch.inputs), lengths=first))
-        react = jax.vmap(functools.partial(self._react, type(batch), training))
+        state, _ = model.run(params, Sequences(jnp.asarray(batch.inputs), lengths=first))
+        apply_rule = jax.vmap(functools.partial(self._apply_rule, type(batch), training))
 
-        def advance(carry: tuple[State, Fields], later: Array) -> tuple[Any, None]:
+        def advance(carry: tuple[State, Fields], offset: Array) -> tuple[Any, None]:
             state, fields = carry
-            inputs = jax.vmap(lambda steps, t: steps[t])(fields["inputs"], first + later)
-            state, outputs = run(Sequences(inputs[:, None], state))
-            return (state, react(fields, first + later, outputs[:, 0])), None
+            inputs = jax.vmap(lambda steps, t: steps[t])(fields["inputs"], first + offset)
+            state, outputs = model.run(params, Sequences(inputs[:, None], state))
+            return (state, apply_rule(fields, first + offset, outputs[:, 0])), None
 
         offsets = jnp.arange(self.steps, dtype=jnp.int32)
         (_, fields), _ = jax.lax.scan(advance, (state, fields_of(batch)), offsets)

@@ -6,15 +6,14 @@ the same jitted function with the same shapes compiles nothing.
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.extend import core
 
 from dnc._kernel import primitives
 from dnc._models.base import ModelConfig
 from dnc._runtime import devices
+from dnc._runtime.guard import fingerprint
 from dnc._util import machine
 
 # XLA cannot say what compiling will take. These were measured with JAX 0.10 on a CPU.
@@ -28,12 +27,6 @@ def size(arrays: Any) -> float:
     """Returns the bytes in a pytree of arrays, or of their shapes and types."""
     leaves = (leaf for leaf in jax.tree.leaves(arrays) if hasattr(leaf, "shape"))
     return float(sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves))
-
-
-def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from _equations(inner)
 
 
 def _require_room_to_compile(equations: int) -> None:
@@ -74,7 +67,7 @@ class Check:
         A program is refused uncompiled if one of its arrays alone does not fit. That is quicker,
         and XLA would abort the process on a size that overflows.
         """
-        equations = list(_equations(program.jaxpr.jaxpr))
+        equations = list(fingerprint.equations(program.jaxpr.jaxpr))
         largest = max((size(out.aval) for each in equations for out in each.outvars), default=0)
         kernel_scratch = max(map(primitives.scratch_bytes, equations), default=0)
         self.require(max(largest, kernel_scratch))

@@ -1,7 +1,6 @@
 """The loss of a model on a packed batch."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dnc import losses
-from dnc._models.base import Params, State
+from dnc._models.base import ModelConfig, Params, State
 from dnc._objective import vocabulary
 from dnc._objective.feedback import Feedback
 from dnc._objective.packing import Packing
@@ -49,40 +48,48 @@ class Objective:
             raise UserError(f"loss must be a function of outputs and a batch, not {self.loss!r}.")
 
     def _model_for(self, batch: Batch) -> Runner:
-        return self.model.with_at_most(batch.mask.shape[1]) if self.grow_memory else self.model
+        if not self.grow_memory:
+            return self.model
+        config = self.model.config
+        return self.model.resized(config.with_slots(min(config.num_slots, batch.mask.shape[1])))
 
     def batch(self, params: Params, packed: Array, training: bool) -> Batch:
         """Returns a batch unpacked and, if the task has feedback, played by the model."""
         batch = self.packing.unpack(packed)
         if self.feedback is None:
             return batch
-        run = functools.partial(self._model_for(batch).with_room_for(packed.shape[1]).run, params)
-        return self.feedback.play(run, batch, training)
+        return self.feedback.play(self._model_for(batch), params, batch, training)
 
     def outputs(
         self, params: Params, batch: Batch, key: Array | None = None, rows: Array | None = None
     ) -> Array:
-        """Runs each sequence to its last target. `key` turns on dropout, drawn by `rows`."""
+        """Runs each sequence to its last target. `key` turns on dropout, and `rows` vary it."""
         return self._model_for(batch)(params, _sequences(batch)._replace(key=key, rows=rows))
 
     @property
     def skips_steps(self) -> bool:
-        """Whether `at_targets` applies, and is worth using."""
-        is_stock_loss = self.loss is losses.softmax_cross_entropy
-        return is_stock_loss and vocabulary.is_worth_skipping(self.model.config)
+        """Whether the output layer is so large that `at_targets` should replace `outputs`."""
+        config, is_stock_loss = self.model.config, self.loss is losses.softmax_cross_entropy
+        is_large = config.output_size >= vocabulary.FEWEST_OUTPUTS
+        return is_stock_loss and is_large and config.defers_read_out
 
     def at_targets(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         """Returns each sequence's loss and which labels are right, without making all outputs."""
         hidden = self.model.before_read_out(params, _sequences(batch))
         return vocabulary.score(self.model.config, params, hidden, batch)
 
+    @property
+    def carried_config(self) -> ModelConfig:
+        """The model, with a state that can be carried through all the chunks of a batch."""
+        return self.model.config.with_room_for(self.carried_steps)
+
     def continued(
         self, params: Params, batch: Batch, state: State, is_first: Array, key: Array, rows: Array
     ) -> tuple[State, Array]:
-        """Runs all the steps of a chunk, from the state after the last unless it `is_first`."""
+        """Runs all the steps of a chunk: from `state`, or from the initial one if `is_first`."""
         resets = jnp.zeros(batch.mask.shape, bool).at[:, 0].set(is_first)
         sequences = Sequences(batch.inputs, state, resets=resets, key=key, rows=rows)  # type: ignore[arg-type]
-        return self.model.with_room_for(self.carried_steps).run(params, sequences)
+        return self.model.resized(self.carried_config).run(params, sequences)
 
     def losses(self, outputs: Array, batch: Batch) -> Array:
         """Returns each sequence's loss."""
@@ -102,7 +109,7 @@ class Objective:
         return result.astype(jnp.float32)
 
     def fingerprint(self, time: int) -> dict[str, Any]:
-        """Checks the loss, and returns its value on made-up data, by which to know it again."""
+        """Checks the loss, and returns its value on fixed data, so that a resume can compare it."""
         packed = np.zeros((2, time, self.packing.channels), np.float32)
         packed.flat[::3], packed[..., -1] = 1, 1
         shape = 2, time, self.model.config.output_size

@@ -1,33 +1,33 @@
-"""A model as the trainer runs it: through which code, and on how many cores."""
+"""A model together with its back end, and with the cores that the kernel may use."""
 
 import contextlib
 import copy
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dnc._kernel import calls, primitives
-from dnc._models import SAMConfig
 from dnc._models.base import ModelConfig, Params, State
-from dnc._models.baselines import transformer
-from dnc._models.baselines.blocks import BlockConfig
 from dnc._runtime import backends, encoding, running, shapes
 from dnc._runtime.scan import Sequences
 
 
+def _floats(*shape: int) -> Any:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
 class Runner:
-    """Chooses a model's backend once, and then gives its outputs.
+    """Chooses a model's back end once, and then runs a task's batches through it.
 
     Args:
         config: The model.
         kernel: What was asked for: auto, jax or fused.
         platform: Where it runs.
         shape: The sequences and the steps of the largest batch.
-        cores: The most that one call of the kernel may take. None: all.
+        cores: The most that one call of the kernel may take. None stands for all.
     """
 
     def __init__(
@@ -38,18 +38,14 @@ class Runner:
         shape: tuple[int, int],
         cores: int | None = None,
     ) -> None:
-        self.config, self._cores = config, cores
-        params = jax.tree.map(lambda leaf: _example(leaf.shape), shapes.of_params(config))
-        inputs = _example((*shape, config.input_size))
-        lengths, key = _example(shape[:1], jnp.int32), jax.eval_shape(jax.random.key, 0)
-        self._example = params, Sequences(inputs, lengths=lengths, key=key)
-        self._kernel = kernel
+        self.config, self._kernel, self._cores = config, kernel, cores
         request = backends.request(kernel, platform)
-        if running.is_composite(config) and not isinstance(request.build, str):
-            self.backend = backends.settle(request, self._backend_of_parts())
+        params = jax.tree.map(lambda leaf: _floats(*leaf.shape), shapes.of_params(config))
+        if config.runs_whole_batches and not isinstance(request.build, str):
+            self.backend = backends.settle(request, self._backend_of_parts(params, shape))
         else:
-            encoded = _example((*shape, encoding.step_size(config)))
-            self.backend = backends.choose(config, request, params, encoded)
+            inputs = _floats(*shape, config.step_input_size)
+            self.backend = backends.choose(config, request, params, inputs)
         if not (self.backend.build or self.backend.links):
             self._kernel = "jax"
 
@@ -64,45 +60,32 @@ class Runner:
             return running.run(self.config, params, batch, self._kernel, keep_state=keep_state)
 
     def before_read_out(self, params: Params, batch: Sequences) -> Array:
-        """Returns what the output layer is given, if the model is one of blocks."""
-        assert isinstance(self.config, BlockConfig)
+        """Returns the input of the output layer, for a model that `defers_read_out`."""
         batch = batch._replace(inputs=encoding.for_model(self.config, batch.inputs))
         with self._settings():
             return running.before_read_out(self.config, params, batch, self._kernel)
 
+    def resized(self, config: ModelConfig) -> Self:
+        """Returns a runner on the same back end, for this model with another size of state."""
+        other = copy.copy(self)
+        other.config = config
+        return other
+
     @contextlib.contextmanager
     def _settings(self) -> Iterator[None]:
-        """These are settings, not arguments, so that they reach the parts of a composite."""
+        """Sets the device and the cores as a context, so that they reach a composite's parts."""
         on_cpu = contextlib.nullcontext() if self._kernel == "jax" else jax.default_device("cpu")
         with on_cpu, calls.at_most(self._cores):
             yield
 
-    def with_at_most(self, slots: int) -> "Runner":
-        """Returns the same model, which has a memory, with no more slots than these."""
-        smaller = copy.copy(self)
-        smaller.config = with_at_most(self.config, slots)
-        return smaller
-
-    def with_room_for(self, steps: int) -> "Runner":
-        """Returns the same model, with a state that can be carried for so many steps."""
-        roomy = copy.copy(self)
-        roomy.config = transformer.with_room_for(self.config, steps)
-        return roomy
-
-    def _backend_of_parts(self) -> backends.Backend:
-        traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(*self._example)
+    def _backend_of_parts(self, params: Params, shape: tuple[int, int]) -> backends.Backend:
+        """Traces a composite, to find out whether any of its parts calls the kernel."""
+        inputs = _floats(*shape, self.config.input_size)
+        lengths, key = jax.ShapeDtypeStruct(shape[:1], jnp.int32), jax.eval_shape(jax.random.key, 0)
+        batch = Sequences(inputs, lengths=lengths, key=key)  # type: ignore[arg-type]
+        traced = jax.make_jaxpr(lambda params, batch: self(params, batch))(params, batch)
         programs = [program for program, _ in primitives.calls_in(traced.jaxpr)]
         if whole := [program for program in programs if isinstance(program, calls.Program)]:
             return backends.Backend(whole[0].build)
         reason = f"no part of the model {type(self.config).__name__} runs on the fused kernel"
         return backends.Backend(reason=reason, links=programs[0].build if programs else None)
-
-
-def with_at_most(config: Any, slots: int) -> ModelConfig:
-    """Returns a model that has a memory, with no more slots than these if it can run on so few."""
-    fewest = config.num_neighbours if isinstance(config, SAMConfig) else 1
-    return dataclasses.replace(config, memory_size=min(config.memory_size, max(slots, fewest)))
-
-
-def _example(shape: tuple[int, ...], dtype: Any = jnp.float32) -> Any:
-    return jax.ShapeDtypeStruct(shape, dtype)

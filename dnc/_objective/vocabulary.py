@@ -4,7 +4,7 @@ With thousands of outputs, that layer and its softmax cost more than the rest of
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from dnc import losses
-from dnc._models.base import ModelConfig, Params
+from dnc._models.base import Params
 from dnc._models.baselines import blocks
 from dnc._runtime import scan
 from dnc.tasks import Batch, _base
 
-_FEWEST_OUTPUTS = 1024
+FEWEST_OUTPUTS = 1024  # for which this is faster
 _GROUP = 128  # steps whose outputs are made together
 
 
@@ -30,16 +30,11 @@ class _Group(NamedTuple):
     mask: Float[Array, " steps"]
 
 
-def is_worth_skipping(config: ModelConfig) -> bool:
-    """Tells whether a model has many outputs, and can make them for chosen steps."""
-    return config.output_size >= _FEWEST_OUTPUTS and blocks.ends_in_read_out(config)
-
-
-def _scored(config: blocks.BlockConfig, params: Params, group: _Group) -> tuple[Array, Array]:
+def _scored(config: Any, params: Params, group: _Group) -> tuple[Array, Array]:
     """Returns each step's loss, and which of its labels are right."""
     with scan.full_precision():
         outputs = jax.vmap(config.read_out, (None, 0))(params, group.hidden)
-    # Each step is passed off as a sequence, to have its own loss.
+    # The loss is summed over time, so each step is made a sequence of its own.
     outputs, batch = outputs[:, None], Batch(*(field[:, None] for field in group))  # type: ignore[arg-type]
     right = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)[:, 0] == group.labels
     return losses.softmax_cross_entropy(outputs, batch), right & ~jnp.isnan(outputs[:, 0, :1])
@@ -50,14 +45,13 @@ def _skipped(group: _Group) -> tuple[Array, Array]:
 
 
 def score(
-    config: ModelConfig, params: Params, hidden: Float[Array, "batch time hidden"], batch: Batch
+    config: Any, params: Params, hidden: Float[Array, "batch time hidden"], batch: Batch
 ) -> tuple[Float[Array, " batch"], Bool[Array, "batch time labels"]]:
     """Returns each sequence's cross-entropy, and which labels of the steps with targets are right.
 
     No shape may depend on the mask. So the steps with targets are sorted to the front, all are cut
     into groups, and a group without a target is skipped.
     """
-    assert isinstance(config, blocks.BlockConfig)
     rows, time = batch.mask.shape
     order = jnp.argsort(batch.mask.ravel() == 0, stable=True)
 
@@ -69,7 +63,7 @@ def score(
         steps = groups.reshape(-1, *groups.shape[2:])[jnp.argsort(order)]
         return steps.reshape(rows, time, *steps.shape[1:])
 
-    @jax.checkpoint  # or room would be kept for the outputs of every group, skipped or not
+    @jax.checkpoint  # or the gradient would store the outputs of every group, even a skipped one
     def score_group(group: _Group) -> tuple[Array, Array]:
         scored = functools.partial(_scored, config, params)
         return jax.lax.cond(group.mask.any(), scored, _skipped, group)

@@ -1,4 +1,4 @@
-"""Checks a request, and lays out its parts. It writes nothing, and makes no parameters."""
+"""Checking a request to train, and building its parts. Nothing is written or initialised here."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from dnc import losses
 from dnc._checkpoints import checkpoint
 from dnc._evaluation import evaluation
-from dnc._models import MemoryConfig, ModelConfig, NetworkConfig
+from dnc._models import ModelConfig
 from dnc._objective.feedback import Feedback
 from dnc._objective.objective import Objective
 from dnc._objective.runner import Runner
@@ -32,11 +32,11 @@ _PER_HOST: dict[str, Any] = {"device": "auto", "kernel": "auto", "tensorboard": 
 
 
 class Plan(NamedTuple):
-    """The parts that `train.py` hands out.
+    """The parts of a training run, before it starts.
 
     Attributes:
         own: What a checkpoint records of the user's optimizer and loss.
-        lines: What to say before training.
+        lines: What to print before training.
     """
 
     placement: Placement
@@ -57,7 +57,7 @@ def make(
     loss: losses.Loss | None = None,
 ) -> Plan:
     """Returns the plan for so many seeds, or refuses the request."""
-    devices.find(train.device)  # JAX's first start must be here, where a failure is named
+    devices.find(train.device)  # JAX must first start here, where a failure is explained
     if train.tensorboard:
         callbacks.tensorboard_writer()
     whole = evaluation.fitted(config, task)
@@ -66,17 +66,18 @@ def make(
         stages = [evaluation.fitted(config, stage) for stage in whole.curriculum()]
         if not (stages and whole.goal):
             raise SettingError(f"@curriculum does not apply to the task {whole.name}.")
-    if train.grow_memory and not isinstance(config, MemoryConfig):
+    if train.grow_memory and not config.has_slots:
         raise SettingError("@grow_memory needs a model with a memory_size.")
     if train.chunk_length:
         encoding.refuse_streaming(config)
         if whole.feedback_steps:
             raise SettingError("@chunk_length does not apply to a task that feeds outputs back.")
     placement = place(train, seeds)
-    bound = (config.clip_value if isinstance(config, NetworkConfig) else None) or math.inf
     extras = loss is not None or whole.reads_added_fields
     batches = _for_each_worker(train, placement.racing)
-    feed = Feed(whole, stages, batches, bound, extras, placement.strategy == "hogwild")
+    feed = Feed(
+        whole, stages, batches, config.output_bound, extras, placement.strategy == "hogwild"
+    )
     model = _runner(config, train, placement, seeds, feed)
     minimised = losses.for_task(whole) if loss is None else loss
     feedback = Feedback.of(*stages)
@@ -119,7 +120,10 @@ def make(
 
 
 def _for_each_worker(train: TrainConfig, racing: int) -> TrainConfig:
-    """Many workers are held back by staleness, not by noise, and small batches make it brief."""
+    """Divides the batch by sqrt(workers).
+
+    Staleness sets the number of updates, so cheaper ones finish sooner.
+    """
     parts = math.isqrt(racing) if train.shrink_batch else 1
     if train.batch_tokens:
         return dataclasses.replace(train, batch_tokens=math.ceil(train.batch_tokens / parts))
@@ -131,7 +135,7 @@ def _runner(
 ) -> Runner:
     rows, time = feed.largest
     rows = math.ceil(rows / (len(placement.devices) if placement.accelerated else 1))
-    # Workers and seeds have their own cores. A run that asked for neither takes them all.
+    # Each worker or seed keeps to its own cores. A run that asked for neither takes them all.
     has_own_cores = train.workers or placement.strategy == "hogwild" or seeds > 1
     cores = placement.cores_each if has_own_cores else None
     return Runner(config, train.kernel, placement.local.platform, (rows, time), cores)

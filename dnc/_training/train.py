@@ -32,6 +32,21 @@ Location = str | os.PathLike[str] | None
 Callbacks = Iterable[Callable[[Run], Any]] | None
 
 
+def _compiled_strategy(
+    made: plan.Plan, train: TrainConfig, seeds: int, init: Callable[[int], Params]
+) -> tuple[hogwild.Hogwild | sync.Lockstep, float]:
+    """Returns the strategy once its update is known to fit, and the bytes that its workers need."""
+    parts = made.update, made.feed, made.placement
+    if made.placement.strategy == "sync":
+        lockstep = sync.Lockstep(*parts, seeds)
+        return lockstep, made.budget.require(lockstep.trace)
+    strategy = hogwild.Hogwild(*parts, train.kernel)
+    with ThreadPoolExecutor(1, "dnc-compiler") as pool:
+        reserved = pool.submit(made.budget.require, strategy.trace)
+        init(train.seed)  # it is cached, and compiles on another core meanwhile
+    return strategy, reserved.result()
+
+
 def _validation(made: plan.Plan, reserved: float) -> Callable[[Params, int, int | None], Scores]:
     """Returns what scores parameters on at most so many validation sequences of a stage."""
     feed, objective = made.feed, made.update.objective
@@ -63,34 +78,24 @@ def _train(
 ) -> list[Monitor]:
     if train.tensorboard and None in paths.values():
         raise checks.SettingError("@tensorboard needs a @checkpoint_dir to write into.")
-    ask = of_user(callbacks)
+    user_callback = of_user(callbacks)
     given, task = task, history.informed(task, params)
     task = start.task_to_train(task, paths.values(), train.device, is_new=params is None)
     made = plan.make(config, task, train, len(paths), optimizer, loss)
-    placement, feed, update, schedule, own, lines, budget = made
-    init = functools.lru_cache(1)(start.initializer(config, params, placement.local))
+    update, schedule = made.update, made.schedule
+    init = functools.lru_cache(1)(start.initializer(config, params, made.placement.local))
     progress, stop = Progress(quiet or not hosts.is_leader()), threading.Event()
-    progress.say("\n".join(filter(None, lines)))
+    progress.say("\n".join(filter(None, made.lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    strategy: hogwild.Hogwild | sync.Lockstep
-    if placement.strategy == "hogwild":
-        strategy = hogwild.Hogwild(update, feed, placement, train.kernel)
-        with ThreadPoolExecutor(1, "dnc-compiler") as pool:  # both compile, each on its own core
-            checked = pool.submit(budget.require, strategy.trace)
-            init(train.seed)
-        reserved = checked.result()
-    else:
-        strategy = sync.Lockstep(update, feed, placement, len(paths))
-        reserved = budget.require(strategy.trace)
-    score = _validation(made, reserved)
-
     labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
-    asked = Run(config=config, params=None, task=task, train_config=train, own=own or None)
+    asked = Run(config=config, params=None, task=task, train_config=train, own=made.own or None)
     starts, monitors = [], []
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(signals.stop_on_signals(stop))
         awake = stack.enter_context(clock.running())
+        strategy, reserved = _compiled_strategy(made, train, len(paths), init)
+        score = _validation(made, reserved)
         for seed, path in paths.items():  # every seed is checked before any folder is changed
             settings = dataclasses.replace(train, seed=seed)
             run = dataclasses.replace(asked, train_config=settings, directory=path)
@@ -102,9 +107,11 @@ def _train(
                 progress.say(label + found.note + unused)
             trained = found.resumed or params is not None
             snapshot = start.begin(found, trained, schedule, score, progress.say)
-            told = for_folder(found.folder, train.tensorboard, stack) if found.folder else []
-            told.append(functools.partial(progress.show, label))
-            monitors.append(Monitor(snapshot, schedule, score, told, stop, awake, ask))
+            listeners = for_folder(found.folder, train.tensorboard, stack) if found.folder else []
+            listeners.append(functools.partial(progress.show, label))
+            monitors.append(
+                Monitor(snapshot, schedule, score, listeners, stop, awake, user_callback)
+            )
         done = sum(monitor.run.step for monitor in monitors)
         with progress.open_bar(done, train.num_training_iterations * len(paths)) as bar:
             strategy.run(monitors, stop, bar.update)
@@ -119,7 +126,7 @@ def _train(
 
 
 def _own_settings(config: ModelConfig) -> TrainConfig:
-    return TrainConfig(**getattr(config, "training_defaults", {}))
+    return TrainConfig(**getattr(config, "training_defaults", {}))  # a non-model is refused later
 
 
 def _path(location: Location, *below: str) -> Path | None:

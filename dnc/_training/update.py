@@ -51,8 +51,8 @@ class Update:
         shapes: The parameters' pytree, with a shape for each leaf.
         rows: Gives the sequences in a batch, from its padded length. Later rows are padding.
         mean_rows: What the summed loss is divided by, so that every sequence counts alike.
-        stride: Steps of the run for each update of one worker.
-        mesh: Devices over which to shard each batch.
+        stride: How far the run's step advances for each update of one worker.
+        mesh: The devices over which to shard each batch.
         chunks: The updates that each batch is cut into, or 0.
     """
 
@@ -74,9 +74,10 @@ class Update:
         batch: int,
         carried: Sequence[np.ndarray] = (),
     ) -> Carry:
-        """Returns a worker's carry, from a checkpoint's optimizer state. `batch` is its first.
+        """Returns a worker's carry, with a checkpoint's optimizer state.
 
-        `carried` has the leaves of the checkpoint's `Chunk`. Under other sizes they are of no use.
+        `batch` is the number of the worker's first batch.
+        `carried` has the leaves of the checkpoint's `Chunk`. It is ignored if a size has changed.
         """
         key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
         chunk = self._first_chunk(batch, self.padded_rows(self.mean_rows), np.zeros)
@@ -103,8 +104,7 @@ class Update:
     def _first_chunk(self, batch: int, rows: int, make: Callable[..., Any]) -> Chunk | None:
         if not self.chunks:
             return None
-        model = self.objective.model.with_room_for(self.objective.carried_steps)
-        one = shapes.of_state(model.config)
+        one = shapes.of_state(self.objective.carried_config)
         state = jax.tree.map(lambda leaf: make((rows, *leaf.shape), leaf.dtype), one)
         return Chunk(np.array(batch % self.chunks, np.int32), state, np.array(True))  # type: ignore[arg-type]
 

@@ -11,6 +11,7 @@ from helpers import TINY_TASK, assert_close, assert_same, normal, random_params,
 
 import dnc
 from dnc._kernel import calls, primitives
+from dnc._runtime.scan import Sequences
 from dnc._training import plan
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +103,7 @@ def test_workers_keep_to_one_core_even_inside_a_composite(
 ):
     monkeypatch.setattr(calls, "_usable_cores", lambda: 5)
     model = plan.make(WRAPPED, TINY_TASK, short(1, **settings), seeds).update.objective.model
-    traced = jax.make_jaxpr(model.__call__)(*model._example)
+    traced = jax.make_jaxpr(model.__call__)(random_params(WRAPPED), Sequences(normal(4, 5, 3)))
     assert [program.cores for program, _ in primitives.calls_in(traced.jaxpr)] == [threads]
 
 

@@ -101,4 +101,4 @@ def test_a_task_with_scores_of_its_own_is_given_every_output():
 @pytest.mark.parametrize("method", ["step", "mix_step", "apply_with_state"])
 def test_a_subclass_that_runs_in_its_own_way_makes_every_output(method):
     own = type("Own", (dnc.TransformerConfig,), {method: lambda *given, **named: None})
-    assert vocabulary.is_worth_skipping(MODEL) and not vocabulary.is_worth_skipping(own(**SIZES))
+    assert MODEL.defers_read_out and not own(**SIZES).defers_read_out
