@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import dnc
+from dnc import _models
 from dnc._models.memory import sparse
 from dnc._runtime import shapes
 from dnc._util import trees
@@ -28,6 +29,12 @@ MODELS = {
     "lstm": dnc.LSTMConfig(**SIZES, num_layers=2),
     "sam": dnc.SAMConfig(**MEMORY, num_neighbours=3),
     "sdnc": dnc.SDNCConfig(**MEMORY, num_neighbours=3, num_links=2),
+}
+# With these, every other model of the registry, so that a new one is tested too.
+EVERY_MODEL = MODELS | {
+    name: kind(input_size=3, output_size=2, hidden_size=8)
+    for name, kind in _models.MODELS.items()
+    if name not in MODELS
 }
 
 TINY_TASK = dnc.tasks.Copy(num_bits=2, min_length=2, max_length=3)
@@ -84,7 +91,7 @@ def random_state(config, size, seed=3, dtype=np.float32):
     rng = np.random.default_rng(seed)
 
     def draw(path, leaf):
-        name, values = path[-1].name, rng.uniform(0.05, 0.95, (size, *leaf.shape))
+        name, values = getattr(path[-1], "name", ""), rng.uniform(0.05, 0.95, (size, *leaf.shape))
         if name == "slots":  # distinct ones, of which one may be unused
             slots = np.argsort(rng.random((*values.shape[:-1], config.memory_size + 1))) - 1
             unused = np.full(values.shape, -1)

@@ -18,6 +18,7 @@ from dnc._checkpoints import checkpoint
 from dnc._checkpoints.run import Snapshot
 from dnc._cli import evaluate, pictures, train
 from dnc._evaluation import scorer
+from dnc._models import MODELS
 from dnc._util.checks import UserError
 from dnc.tasks import TASKS
 from dnc.tasks.babi.stories import parse
@@ -93,7 +94,7 @@ def test_any_metadata_opens_or_is_refused(checkpoints, data):
         assert_same(run.params, dnc.load(RELEASED).params)
 
 
-WORDS = [*TASKS, "dnc", "ntm", "lstm", "paper", "soap", "sync", "gpu:0", "1,2", "1:2", "a:1", "~x"]
+WORDS = [*TASKS, *MODELS, "paper", "soap", "sync", "gpu:0", "1,2", "1:2", "a:1", "~x"]
 WORDS += ["", " ", "²", "٣", "1-3", "1" * 5000, "a" * 300, "true", "@{}%s"]
 # An argument cannot hold a null, and a path must stay in the test's folder.
 LETTERS = st.characters(exclude_categories=["Cs"], exclude_characters="\0/~.")

@@ -29,7 +29,7 @@ def inputs(*shape):
 def assert_close(actual, expected, tolerance=2e-5):
     for one, other in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         scale = max(1, np.abs(other).max())
-        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * scale)
+        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance * scale, equal_nan=False)
 
 
 def affine(layer, x):

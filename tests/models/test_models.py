@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import jaxtyping
 import numpy as np
 import pytest
-from helpers import MEMORY, MODELS, REPAIRS, assert_close, normal, random_params
+from helpers import EVERY_MODEL, MEMORY, MODELS, REPAIRS, assert_close, normal, random_params
 from jax.test_util import check_grads
 from reference import paper
 
@@ -19,7 +19,12 @@ from dnc._models import controller, layers
 from dnc._models.memory import base as memory
 from dnc._runtime import scan, shapes
 
-every_model = pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
+# The Transformer cannot be checked to float64's precision: JAX's attention has a float32 softmax.
+IN_FLOAT64 = [
+    pytest.param(config, id=name, marks=() if name in MODELS else pytest.mark.slow)
+    for name, config in EVERY_MODEL.items()
+    if name != "transformer"
+]
 TRANSCRIBED = {
     "dnc": MODELS["dnc"],
     **{name: dnc.DNCConfig(**MEMORY, **{name: True}) for name in REPAIRS},
@@ -58,16 +63,15 @@ def test_dropout_touches_only_the_bypass_and_only_with_a_key(x64):
     assert_close(dnc.unroll(config, params, xs)[1], paper.dnc(config, params, xs), 1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "sdnc"])
-def test_gradients_match_finite_differences(name, x64):
+@pytest.mark.parametrize("config", [each for each in IN_FLOAT64 if each.id != "sdnc"])
+def test_gradients_match_finite_differences(config, x64):
     """The SDNC passes no gradient through its links, so test_sparse.py holds those still."""
-    config = MODELS[name]
     arrays = random_params(config, dtype=float), normal(5, 3, dtype=float)
     outputs = jax.jit(lambda params, xs: dnc.unroll(config, params, xs)[1])
     check_grads(outputs, arrays, 1, modes=["rev"], eps=1e-6, atol=1e-6, rtol=1e-6)
 
 
-@every_model
+@pytest.mark.parametrize("config", IN_FLOAT64)
 def test_stepwise_chunked_padded_traced_and_batched_runs_agree(config, x64, device):
     params, xs = random_params(config, dtype=float), normal(6, 3, dtype=float)
     unroll, step = (jax.jit(functools.partial(f, config, params)) for f in (dnc.unroll, dnc.step))
@@ -131,7 +135,7 @@ def test_read_modes_sum_to_one(heads):
     np.testing.assert_allclose(np.sum(modes, -1), np.ones((2, heads)), rtol=1e-6)
 
 
-@every_model
+@pytest.mark.parametrize("config", MODELS.values(), ids=MODELS)
 def test_shape_annotations_hold_at_run_time(config, monkeypatch):
     check, checked = jaxtyping.jaxtyped(typechecker=beartype.beartype), 0
     modules = dnc.addressing, layers, controller, memory, inspect.getmodule(config)

@@ -5,7 +5,16 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import MODELS, assert_close, assert_same, normal, random_params, random_state, reals
+from helpers import (
+    EVERY_MODEL,
+    MODELS,
+    assert_close,
+    assert_same,
+    normal,
+    random_params,
+    random_state,
+    reals,
+)
 
 import dnc
 
@@ -15,13 +24,14 @@ every_path = pytest.mark.parametrize(
     [
         *((name, "auto") for name in MODELS),
         ("lstm", "jax"),
+        pytest.param("gru", "jax", marks=pytest.mark.slow),  # test_baselines.py has the other two
     ],
 )
 
 
 @every_path
 def test_chunks_and_single_steps_equal_one_call_gradients_and_all(name, path):
-    config, batch, lengths = MODELS[name], normal(3, 7, 3), np.array([7, 2, 5])
+    config, batch, lengths = EVERY_MODEL[name], normal(3, 7, 3), np.array([7, 2, 5])
 
     def total(params, state, *cuts):
         outputs = []
@@ -42,7 +52,7 @@ def test_chunks_and_single_steps_equal_one_call_gradients_and_all(name, path):
 
 @every_path
 def test_a_reset_starts_a_new_episode_and_stops_the_gradient(name, path):
-    config, batch = MODELS[name], normal(2, 30, 3)
+    config, batch = EVERY_MODEL[name], normal(2, 30, 3)
     params, state = random_params(config), random_state(config, 2)
     resets = np.arange(30) == np.array([[13], [0]])
 
@@ -101,9 +111,9 @@ def test_an_eager_step_is_traced_once(monkeypatch):
     assert len(checked) == 1
 
 
-@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm", "sam", "sdnc"])
+@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm", "sam", "sdnc", "gru"])
 def test_a_nan_stays_in_the_later_steps_of_its_episode(name):
-    config, batch = MODELS[name], normal(2, 30, 3)
+    config, batch = EVERY_MODEL[name], normal(2, 30, 3)
     params, state = random_params(config), random_state(config, 2)
     resets = np.arange(30) == np.array([[13], [0]])
     expected = np.array(dnc.apply_with_state(config, params, batch, state=state, resets=resets)[1])

@@ -24,7 +24,7 @@ def without(params, *names):
     return {name: value for name, value in params.items() if name not in names}
 
 
-@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm"])
+@pytest.mark.parametrize("name", ["dnc", "ntm", "lstm", "sam", "sdnc"])
 def test_a_token_stands_for_its_row_of_the_embedding(name, kernel):
     config, params = embedded(name)
     vectors = params["embedding"][TOKENS]

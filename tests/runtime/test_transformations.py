@@ -228,7 +228,7 @@ def test_a_demand_for_the_kernel_is_refused_where_it_cannot_be_met(kernel):
 
 
 @pytest.mark.slow
-def test_jacobians_a_hessian_and_transposes_without_jit():
+def test_jacobians_a_hessian_and_transposes_without_jit(kernel):
     params, batch = random_params(LSTM), normal(1, 2, 2)
 
     def derivatives(path):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import (
-    MODELS,
+    EVERY_MODEL,
     TINY_LSTM,
     TINY_TASK,
     Linear,
@@ -20,7 +20,6 @@ from helpers import (
 )
 
 import dnc
-from dnc import _models
 from dnc._objective.runner import Runner
 from dnc._runtime import devices
 from dnc._training import placement, plan, sync
@@ -29,10 +28,6 @@ from dnc._util import trees
 
 # A large epsilon keeps RMSProp from magnifying the rounding of gradients that are nearly zero.
 STEADY = dict(optimizer_epsilon=0.01)
-# Each model of the registry, and the helpers' configs with their further options.
-EVERY_MODEL = {
-    name: kind(input_size=3, output_size=2, hidden_size=8) for name, kind in _models.MODELS.items()
-} | MODELS
 
 
 @pytest.mark.parametrize("config", EVERY_MODEL.values(), ids=EVERY_MODEL)
@@ -74,7 +69,7 @@ def test_every_device_gives_the_cpus_answers(name, device):
     actual = with_gradient(functools.partial(dnc.apply, config), *arrays)
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
         exact = jax.tree.map(lambda array: array.astype(np.float64), arrays)
-        with jax.numpy_dtype_promotion("standard"):  # the Transformer's angles are float32
+        with jax.numpy_dtype_promotion("standard"):  # JAX's attention has a float32 softmax
             expected = with_gradient(jax.vmap(by_steps, (None, 0)), *exact)
     assert {place.platform for place in actual[1].devices()} == {device}
     assert (actual[1].dtype, expected[1].dtype) == (np.float32, np.float64)
