@@ -20,9 +20,9 @@ project = "dnc-jax"
 release = dnc.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
-# The source folder is the repository's root, since three of the pages lie outside docs/.
+# The source folder is the repository's root, since some pages lie outside docs/.
 root_doc = "docs/index"
-include_patterns = ["docs/**", "CHANGELOG.md", "notebooks/*/README.md"]
+include_patterns = ["docs/**", "CHANGELOG.md", "benchmarks/README.md", "notebooks/*/README.md"]
 exclude_patterns = [".*", "build", "runs"]
 
 myst_enable_extensions = ["dollarmath"]

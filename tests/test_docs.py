@@ -12,6 +12,7 @@ import dnc
 
 DOCS = ROOT / "docs"
 PAGES = [*ROOT.glob("*.md"), *DOCS.rglob("*.md"), *ROOT.glob("notebooks/*/README.md")]
+PAGES.append(ROOT / "benchmarks" / "README.md")
 # These pages' examples are outlines, or need TensorFlow.
 NOT_RUN = "docs/reference/api.md", "docs/reference/models.md"
 
