@@ -8,10 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Float
-
-from dnc._runtime.fast_scan import deferring
 
 Layer = dict[str, Array]
 # The parts of an interface vector, in order: name -> (shape, activation).
@@ -21,19 +18,19 @@ _NORM_EPSILON = 1e-5
 
 
 def init_dense(key: Array, inputs: int, outputs: int, *, random_bias: bool = False) -> Layer:
-    """Returns weights as Sonnet draws them: normal, cut at two sigma, sigma = 1 / sqrt(inputs)."""
+    """Returns weights as Sonnet draws them: a truncated normal, with sigma = 1 / sqrt(inputs)."""
     drawn = jax.random.truncated_normal(key, -2, 2, (inputs + 1, outputs)) / math.sqrt(inputs)
     return {"w": drawn[:-1], "b": drawn[-1] if random_bias else jnp.zeros_like(drawn[-1])}
 
 
 def dense(layer: Layer, *parts: Array) -> Float[Array, " outputs"]:
-    """Returns an affine map of the parts, laid end to end."""
+    """Returns x W + b, where x is the parts, flattened and concatenated."""
     x = jnp.concatenate([part.ravel() for part in parts])
-    return checkpoint_name(deferring.affine(layer, x), "keep")
+    return x @ layer["w"] + layer["b"]
 
 
 def init_norm(width: int) -> Layer:
-    """Returns the scale and the offset of a layer norm that changes nothing more."""
+    """Returns a layer norm's first parameters: a scale of 1 and an offset of 0."""
     return {"w": jnp.ones(width), "b": jnp.zeros(width)}
 
 

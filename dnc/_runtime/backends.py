@@ -154,7 +154,9 @@ def run(
     if backend.build is None:
         if backend.links:
             config = fused_links.with_fused_links(config, backend.links)
-        return scan.unroll_batch(config, params, batch, batch.keys(), keep_state=keep_state)
+        # Only a stock model is known to have finite slopes, which packing needs.
+        options = dict(keep_state=keep_state, packs=stock.is_stock(config))
+        return scan.unroll_batch(config, params, batch, batch.keys(), **options)
 
     config = backend.model
     state_types, state_tree = jax.tree.flatten(shapes.of_state(config))
@@ -238,5 +240,6 @@ def _definition(config: Any, keep_state: bool, operands: calls.Operands) -> list
         scan.Sequences(operands.inputs, state, operands.lengths, operands.resets),
         operands.keys,
         keep_state=keep_state,
+        packs=True,
     )
     return [outputs, *jax.tree.leaves(final)]

@@ -1,20 +1,15 @@
 """A model's step, scanned over time. This is the definition that the kernel is tested against."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dnc._models.base import ModelConfig, Params, State
 from dnc._runtime.fast_scan import loop
-from dnc._runtime.guard import stock
 from dnc._util import trees
-
-if TYPE_CHECKING:
-    from dnc._models.base import ModelConfig, Params, State
 
 
 class Sequences(NamedTuple):
@@ -22,11 +17,11 @@ class Sequences(NamedTuple):
 
     Attributes:
         inputs: Of shape [time, input], after any batch axis.
-        state: Where to go on from, if not from the initial state.
-        lengths: The steps to run, if not all.
-        resets: The steps before which the initial state is put back, if any.
-        key: The one random key of them all, in training.
-        rows: Each sequence's number in a larger batch that was cut up, as over devices.
+        state: The state to start from, or None for the initial state.
+        lengths: The number of steps to run, or None for all.
+        resets: Flags for the steps before which the state is reset, or None.
+        key: One random key for the whole batch in training, or None.
+        rows: If this is a shard of a larger batch, each sequence's index in that batch.
     """
 
     inputs: Array
@@ -50,7 +45,7 @@ def step_keys(key: Array | None, time: int) -> Array | None:
     return None if key is None else jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(time))
 
 
-def _live(time: int, lengths: Array) -> Array:
+def _within_length(time: int, lengths: Array) -> Array:
     steps = jnp.arange(time, dtype=jnp.int32)
     return jnp.broadcast_to(steps, (*lengths.shape, time)) < lengths[..., None]
 
@@ -59,7 +54,7 @@ def zero_padding(values: Array, lengths: Array | None) -> Array:
     """Returns values of shape [..., time, channels], with zeros past the lengths."""
     if lengths is None:
         return values
-    return jnp.where(_live(values.shape[-2], lengths)[..., None], values, 0)
+    return jnp.where(_within_length(values.shape[-2], lengths)[..., None], values, 0)
 
 
 def full_precision() -> Any:
@@ -77,26 +72,26 @@ def step(
         return config.step(params, state, x, key)
 
 
-def _choose(flag: Array, chosen: State, otherwise: State) -> State:
+def _select(flag: Array, chosen: State, otherwise: State) -> State:
     return jax.tree.map(functools.partial(jnp.where, flag), chosen, otherwise)
 
 
-def _steps(sequence: Sequences, keep_state: bool) -> tuple[Any, ...]:
+def _step_inputs(sequence: Sequences, keep_state: bool) -> tuple[Any, ...]:
     """Returns what `_advance` takes on each step of one sequence."""
     time, length = sequence.inputs.shape[0], sequence.lengths
-    # Only a state that is returned need be held still after the last live step.
-    live = _live(time, length) if keep_state and length is not None else None
+    # The state must be frozen during the padding only if it is returned.
+    is_live = _within_length(time, length) if keep_state and length is not None else None
     xs = zero_padding(sequence.inputs, length)
-    return xs, sequence.resets, live, step_keys(sequence.key, time)
+    return xs, sequence.resets, is_live, step_keys(sequence.key, time)
 
 
 def _advance(
     config: ModelConfig, initial: State, params: Params, old: State, inputs: tuple[Any, ...]
 ) -> tuple[State, Array]:
     x, reset, is_live, key = inputs
-    start = old if reset is None else _choose(reset, initial, old)
+    start = old if reset is None else _select(reset, initial, old)
     new, y, _ = step(config, params, start, x, key)
-    return new if is_live is None else _choose(is_live, new, old), y
+    return new if is_live is None else _select(is_live, new, old), y
 
 
 def unroll(
@@ -106,33 +101,32 @@ def unroll(
     params, sequence, initial = trees.vary_together(
         (params, sequence, config.initial_state(params))
     )
-    # Recomputing a step in the backward pass is faster than storing what it made, and smaller.
-    # Only values that are small and costly, named "keep", are stored.
-    advance = jax.checkpoint(
-        functools.partial(_advance, config, initial, params),
-        prevent_cse=False,
-        policy=jax.checkpoint_policies.save_only_these_names("keep"),
-    )
+    advance = loop.checkpoint(functools.partial(_advance, config, initial, params))
     start = initial if sequence.state is None else sequence.state
-    state, ys = jax.lax.scan(advance, start, _steps(sequence, keep_state))
+    state, ys = jax.lax.scan(advance, start, _step_inputs(sequence, keep_state))
     return state if keep_state else None, zero_padding(ys, sequence.lengths)
 
 
 def unroll_batch(
-    config: ModelConfig, params: Params, batch: Sequences, keys: Array | None, *, keep_state: bool
+    config: ModelConfig,
+    params: Params,
+    batch: Sequences,
+    keys: Array | None,
+    *,
+    keep_state: bool,
+    packs: bool,
 ) -> tuple[State, Array]:
-    """Returns what `unroll` does for each sequence of a batch, with its own key."""
+    """Returns `unroll` of each sequence, with its own key. `packs` is as in `loop.scan`."""
     batch = batch._replace(key=keys, rows=None)
     size, time, _ = batch.inputs.shape
-    # Arrays that are sharded by their types cannot be laid side by side as `loop` would.
+    # The fast scan needs an example step, and cannot concatenate explicitly sharded arrays.
     leaves = jax.tree.leaves((params, batch))
-    if time == 0 or any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in leaves):
+    if 0 in (size, time) or any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in leaves):
         return jax.vmap(functools.partial(unroll, config, params, keep_state=keep_state))(batch)
 
     params, batch, initial = trees.vary_together((params, batch, config.initial_state(params)))
     start = trees.repeat(initial, size) if batch.state is None else batch.state
-    steps = jax.vmap(functools.partial(_steps, keep_state=keep_state), out_axes=1)(batch)
-    with full_precision():
-        advance = functools.partial(_advance, config, initial)
-        state, ys = loop.scan(advance, params, start, steps, is_smooth=stock.is_stock(config))
+    steps = jax.vmap(functools.partial(_step_inputs, keep_state=keep_state), out_axes=1)(batch)
+    advance = functools.partial(_advance, config, initial, params)
+    state, ys = loop.scan(advance, start, steps, packs=packs)
     return state if keep_state else None, zero_padding(ys.swapaxes(0, 1), batch.lengths)

@@ -14,6 +14,8 @@ from dnc import addressing
 from dnc._kernel import links, primitives
 from dnc._models import layers
 from dnc._runtime import fused_links, scan
+from dnc._runtime.fast_scan import dense
+from dnc._util import trees
 
 model = dataclasses.dataclass(frozen=True, kw_only=True)
 BATCH, LENGTHS = normal(3, 4, 3), np.array([4, 2, 3], np.int32)
@@ -30,12 +32,14 @@ class Soft(dnc.DNCConfig):
 class Awkward(dnc.ModelConfig):
     """Uses its dense layers in every way that must not be deferred, and has an odd state."""
 
+    zero: float = 0.0
+
     def init(self, key):
-        names = "twice", "tied", "changed", "nested", "unused"
+        names = "plain", "twice", "tied", "changed", "nested", "reused", "transposed", "unused"
         return {name: layers.init_dense(key, 3, 3) for name in names} | {"start": jnp.zeros(3)}
 
     def initial_state(self, params):
-        return {"learned": params["start"], "count": jnp.zeros((), int), "sum": 0}
+        return {"learned": params["start"], "count": jnp.zeros((), int), "sum": self.zero}
 
     def step(self, params, state, x, key):
         x = jnp.tanh(layers.dense(params["twice"], x + state["learned"]))
@@ -43,6 +47,10 @@ class Awkward(dnc.ModelConfig):
         x = jnp.tanh(layers.dense(params["tied"], x)) @ params["tied"]["w"].T
         x = layers.dense(jax.tree.map(jnp.sin, params["changed"]), x)
         x = jax.vmap(lambda x: layers.dense(params["nested"], x))(jnp.stack([x, -x])).prod(0)
+        reused, transposed = params["reused"], params["transposed"]
+        x = ((product := x @ reused["w"]) + reused["b"]) * product
+        x = jnp.tanh(transposed["w"] @ x + transposed["b"])
+        x = x @ params["plain"]["w"] + params["plain"]["b"]
         new = {"learned": x, "count": state["count"] + 1, "sum": state["sum"] + x.sum()}
         return new, x[:2] + new["sum"], {}
 
@@ -74,14 +82,37 @@ def gradient(config, kernel):
         pytest.param(MODELS["dnc-repaired"], "jax", marks=pytest.mark.slow),
     ],
 )
-def test_gradients_are_the_definitions(config, asked):
+def test_gradients_are_the_definitions(config, asked, request):
+    if asked == "auto":
+        request.getfixturevalue("kernel")
     arguments = random_params(config), BATCH, random_state(config, 3)
     actual, expected = (jax.jit(gradient(config, each))(*arguments) for each in (asked, None))
     assert_close(actual, expected, 1e-4)
 
 
-def test_layers_that_cannot_be_deferred_keep_their_gradients():
-    config = Awkward(input_size=3, output_size=2)
+@pytest.mark.parametrize(
+    "config, expected",
+    [
+        (MODELS["dnc"], ["controller/0/w", "interface/w", "output/w"]),
+        (Awkward(input_size=3, output_size=2), ["plain/w"]),
+    ],
+)
+def test_dense_layers_are_found_in_the_traced_step(config, expected):
+    found = []
+
+    def find(params):
+        names = {id(leaf): name for name, leaf in trees.named_leaves(params).items()}
+        step = functools.partial(config.step, params, config.initial_state(params), key=None)
+        traced = jax.make_jaxpr(step)(BATCH[0, 0])
+        found.extend(names[id(traced.consts[layer.w])] for layer in dense.find(traced.jaxpr))
+
+    jax.eval_shape(find, random_params(config))
+    assert found == expected
+
+
+@pytest.mark.parametrize("zero", [0.0, 0], ids=["fast", "promoted by the plain scan"])
+def test_layers_that_cannot_be_deferred_keep_their_gradients(zero):
+    config = Awkward(input_size=3, output_size=2, zero=zero)
     with jax.numpy_dtype_promotion("standard"):
         arguments = random_params(config), BATCH, None
         actual, expected = (jax.jit(gradient(config, each))(*arguments) for each in ("jax", None))

@@ -1,199 +1,172 @@
-"""`jax.lax.scan` over a batch, with a derivative that starts fewer operations on each step.
-
-A step is small, so its time goes in starting operations, above all on a GPU. JAX's own derivative
-stores each array with an operation of its own, and adds to each weight's gradient on every step.
-This one stores small arrays side by side, and defers the dense layers, as `deferring.py` explains.
-"""
+"""The scan and its JVP."""
 
 import functools
-import math
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
-from dnc._runtime.fast_scan import deferring
-from dnc._runtime.fast_scan import tangents as moving
+from dnc._runtime.fast_scan import dense
+from dnc._runtime.fast_scan.packing import Packing
 from dnc._util import trees
 
-# An array with more values for each sequence is stored alone, which spares it a second copy.
-_MOST_PACKED = 2048
+# Arrays by their positions among a traced step's arguments: its constants, its state, its inputs.
+# Among results, the next state has the positions of the old. A tangent that is zero is left out.
+Arrays = dict[int, Array]
+_OUTPUT = -1
 _is_named = jax.checkpoint_policies.save_only_these_names("keep")
 
 
-def _is_kept(primitive: Any, *types: Any, **settings: Any) -> bool:
-    """Sums are small, and each takes an operation of its own. The rest is computed again."""
-    is_sum = primitive.name in ("reduce_sum", "reduce_max", "dot_general")
-    return is_sum or _is_named(primitive, *types, **settings)
+def _is_stored(primitive: Any, *types: Any, **params: Any) -> bool:
+    is_reduction = primitive.name in ("reduce_sum", "reduce_max", "dot_general")
+    return is_reduction or _is_named(primitive, *types, **params)
 
 
-class _Packing:
-    """How one step's arrays are stored.
+def checkpoint(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a step that the backward pass recomputes, which is faster than storing all of it.
 
-    Args:
-        example: A pytree of the arrays.
-        outputs: That step's outputs. Small arrays with their rows and their type are joined. With
-            None, none are.
-        fixed: Arrays that are the same on every step, and so are not stored.
-        apart: Arrays to join among themselves. The old state is, so that it can be stored before
-            the new one overwrites it.
+    Only what is small and costly is stored: reductions, products, and the values named "keep".
     """
-
-    def __init__(self, example: Any, outputs: Any, fixed: Any = (), apart: Any = ()) -> None:
-        leaves, self._tree = jax.tree.flatten(example)
-        fixed, apart = (set(map(id, jax.tree.leaves(each))) for each in (fixed, apart))
-        self._fixed = {place: leaf for place, leaf in enumerate(leaves) if id(leaf) in fixed}
-        self._groups: dict[bool, dict[int, tuple[int, ...]]] = {}
-        for place, leaf in enumerate(leaves if outputs is not None else ()):
-            is_alike = leaf.shape[:1] == outputs.shape[:1] and leaf.dtype == outputs.dtype
-            if is_alike and place not in self._fixed and math.prod(leaf.shape[1:]) <= _MOST_PACKED:
-                self._groups.setdefault(id(leaf) in apart, {})[place] = leaf.shape[1:]
-
-    def pack(self, arrays: Any) -> tuple[list[Array], dict[int, Array]]:
-        """Returns the joined arrays, and the others."""
-        leaves = enumerate(jax.tree.leaves(arrays))
-        others = {place: leaf for place, leaf in leaves if place not in self._fixed}
-        joined = []
-        for group in self._groups.values():
-            small = [others.pop(place) for place in group]
-            rows = [x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in small]
-            joined.append(jnp.concatenate(rows, 1))
-        return joined, others
-
-    def unpack(self, joined: Sequence[Array], others: dict[int, Array]) -> Any:
-        """Undoes `pack`, for one step or for a stack of them."""
-        leaves = self._fixed | others
-        for array, group in zip(joined, self._groups.values(), strict=True):
-            parts = jax.lax.split(array, list(map(math.prod, group.values())), array.ndim - 1)
-            for (place, shape), part in zip(group.items(), parts, strict=True):
-                leaves[place] = part.reshape(*array.shape[:-1], *shape)
-        return jax.tree.unflatten(self._tree, [leaves[place] for place in sorted(leaves)])
-
-
-def _zero_taps(params: Any, steps: Any) -> dict[str, Array]:
-    size, layers = jax.tree.leaves(steps)[0].shape[1], deferring.dense_layers(params)
-    return {name: trees.repeat(jnp.zeros_like(layer["b"]), size) for name, layer in layers.items()}
-
-
-def _changes_type(old: Array, new: Any) -> bool:
-    return jax.typeof(old).weak_type and old.dtype != new.dtype
+    return jax.checkpoint(step, prevent_cse=False, policy=_is_stored)
 
 
 def scan(
-    step: Callable[..., Any], params: Any, state: Any, steps: Any, *, is_smooth: bool
+    step: Callable[[Any, Any], tuple[Any, Array]], state: Any, inputs: Any, *, packs: bool
 ) -> tuple[Any, Array]:
-    """Returns the final state, and the outputs of shape [time, batch, output].
+    """Returns what `jax.lax.scan(jax.vmap(step), state, inputs)` does.
 
     Args:
-        step: Takes the parameters, and one sequence's state and part of `steps`. It returns the
-            next state and an output.
-        params: The parameters.
-        state: A pytree of arrays that start with [batch].
-        steps: A pytree of arrays that start with [time, batch], for one step or more.
-        is_smooth: Whether every operation is known to have finite derivatives. Only then are arrays
-            joined: a second derivative gives all parts of a joined array a tangent, if only of 0.
+        step: Takes one sequence's state and inputs, and returns its next state and its output.
+        state: A pytree of arrays that start with [batch], for one sequence or more.
+        inputs: A pytree of arrays that start with [time, batch], for one step or more.
+        packs: Whether to join small residuals. A second derivative then gives each of them a
+            tangent, if only of zeros, so every operation of the step must have finite slopes.
     """
-
-    def tapped(held: Any, params: Any, state: Any, inputs: Any, taps: Any) -> Any:
-        with deferring.tapping(params, held, taps) as seen:
-            return step(params, state, inputs), seen
-
-    params, state = jax.tree.map(jnp.asarray, (params, state))
-    # Tracing brings out the arrays that the step closes over, which may have gradients too.
-    arguments = params, state, jax.tree.map(lambda x: x[0], steps), _zero_taps(params, steps)
-    trace = jax.make_jaxpr(jax.vmap(tapped, (None, None, 0, 0, 0)), return_shape=True)
-    traced, shapes = trace(params, *arguments)
-
-    # As in `jax.lax.scan`, a state that starts as Python's 0 takes the type that it becomes.
-    (new, _), _ = shapes
-    is_alike = trees.same_shapes(new, state)
-    if is_alike and any(jax.tree.leaves(jax.tree.map(_changes_type, state, new))):
-        typed = jax.tree.map(
-            lambda x, y: x.astype(y.dtype) if _changes_type(x, y) else x, state, new
-        )
-        return scan(step, params, typed, steps, is_smooth=is_smooth)
-
-    def advance(held: Any, closed: Any, *arguments: Any) -> Any:
-        results = jax.core.eval_jaxpr(traced.jaxpr, closed, *jax.tree.leaves((held, arguments)))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-    @jax.custom_jvp
-    def run(closed: Any, params: Any, state: Any, steps: Any) -> tuple[Any, Array]:
-        taps = _zero_taps(params, steps)
-        once = functools.partial(advance, params, closed, params)
-        return jax.lax.scan(lambda old, inputs: once(old, inputs, taps)[0], state, steps)
-
-    precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    run.defjvp(
-        functools.partial(_differentiate, advance, precision, is_smooth), symbolic_zeros=True
+    example = jax.tree.map(lambda x: x[0], state), jax.tree.map(lambda x: x[0, 0], inputs)
+    traced, (new, _) = jax.make_jaxpr(step, return_shape=True)(*example)
+    if _types(new) != _types(example[0]):  # JAX promotes a state of Python's 0, or raises an error
+        return jax.lax.scan(checkpoint(jax.vmap(step)), state, inputs)
+    positions = itertools.count()
+    constants, start, inputs = (
+        {next(positions): jnp.asarray(leaf) for leaf in jax.tree.leaves(tree)}
+        for tree in (traced.consts, state, inputs)
     )
-    return run(traced.consts, params, state, steps)
+    run = jax.custom_jvp(functools.partial(_run, traced.jaxpr))
+    run.defjvp(functools.partial(_jvp, traced.jaxpr, packs), symbolic_zeros=True)
+    results = run(constants, start, inputs)
+    return jax.tree.unflatten(jax.tree.structure(state), map(results.get, start)), results[_OUTPUT]
 
 
-def _what_moves(advance: Any, arguments: Any, tangents: Any) -> tuple[Any, bool]:
-    """Returns the flags of a step's arguments, and whether its output moves.
+def _types(tree: Any) -> tuple[Any, list[Any]]:
+    return jax.tree.structure(tree), [(x.shape, x.dtype) for x in jax.tree.leaves(tree)]
 
-    A part of the state moves if it does at the start, or after any step.
+
+def _pick(arrays: Arrays, positions: Iterable[int]) -> Arrays:
+    return {position: arrays[position] for position in positions}
+
+
+def _evaluate(jaxpr: Any, results: Iterable[int], shared: Arrays, batched: Arrays) -> Arrays:
+    """Runs a step on a batch, and returns its results under these positions."""
+
+    def one(own: Arrays) -> Arrays:
+        values, count = jax.tree.leaves(shared | own), len(jaxpr.constvars)
+        made = jax.core.eval_jaxpr(jaxpr, values[:count], *values[count:])
+        return dict(zip(results, made, strict=True))
+
+    return jax.vmap(one)(batched)
+
+
+def _run(jaxpr: Any, constants: Arrays, start: Arrays, inputs: Arrays) -> Arrays:
+    """Returns the final state and the outputs, from a plain scan."""
+
+    def advance(state: Arrays, inputs: Arrays) -> tuple[Arrays, Array]:
+        results = _evaluate(jaxpr, [*start, _OUTPUT], constants, state | inputs)
+        return _pick(results, start), results[_OUTPUT]
+
+    final, ys = jax.lax.scan(advance, start, inputs)
+    return final | {_OUTPUT: ys}
+
+
+def _nonzero(tangents: Arrays) -> Arrays:
+    return {
+        position: tangent
+        for position, tangent in tangents.items()
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+
+
+def _active_results(jaxpr: Any, primals: list[Arrays], tangents: list[Arrays]) -> list[int]:
+    """Returns the results of the scan that have a tangent. Nothing is computed.
+
+    The others must not be given one of zeros: that makes NaN at an infinite slope, and an error at
+    an operation that has no derivative.
     """
-    closed, params, state, inputs = jax.tree.map(moving.moves, tangents)
-    d_layers = deferring.dense_layers(tangents[1])
-    taps = {name: any(map(moving.moves, d_layers.get(name, {}).values())) for name in arguments[-1]}
-    while True:
-        flags = closed, params, state, inputs, taps
-        (after, output), _ = moving.results_that_move(advance, arguments, flags)
-        state = jax.tree.map(operator.or_, state, after)
-        flags, before = (closed, params, state, inputs, taps), flags
-        if flags == before or (output and all(jax.tree.leaves(state))):
-            return flags, output
+    active: list[int] = []
+    probe = jax.custom_jvp(lambda results: results)
+
+    def record(results: Any, d_results: Any) -> Any:
+        active.extend(_nonzero(d_results[0]))
+        return results[0], d_results[0]
+
+    def run(*parts: Arrays) -> Arrays:
+        return probe(_run(jaxpr, *map(operator.or_, primals, parts)))
+
+    probe.defjvp(record, symbolic_zeros=True)
+    parts = list(map(_pick, primals, tangents))
+    jax.eval_shape(lambda: jax.jvp(run, parts, parts))
+    return active
 
 
-def _differentiate(
-    advance: Any, precision: str | None, joins: bool, primals: Any, tangents: Any
-) -> Any:
-    """Runs the steps, and then their linear maps. Reverse mode turns that second loop around."""
-    closed, params, state, steps = primals
-    advance, taps = functools.partial(advance, params), _zero_taps(params, steps)
-    first = jax.tree.map(lambda x: x[0], steps)
-    flags, output_moves = _what_moves(advance, (closed, params, state, first, taps), tangents)
-    *given_flags, tap_flags = flags
-    d_closed, d_params, d_state, d_steps = moving.as_arrays(tuple(given_flags), primals, tangents)
-    result_flags = flags[2], output_moves
+def _jvp(jaxpr: Any, packs: bool, primals: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+    """Runs the steps, and then their linear maps. Reverse mode transposes that second loop."""
+    constants, start, inputs = primals
+    d_constants, d_start, d_inputs = tangents = list(map(_nonzero, tangents))
+    active = _active_results(jaxpr, primals, tangents)
+    d_start = {i: d_start.get(i, jnp.zeros_like(start[i])) for i in active if i in start}
+
+    # A dense layer's x becomes a result, under the position of its bias, which gets a batch axis.
+    layers = {layer.b: layer for layer in dense.find(jaxpr) if layer.w in d_constants}
+    jaxpr = jaxpr.replace(outvars=[*jaxpr.outvars, *(layer.x for layer in layers.values())])
+    biases = trees.repeat(_pick(constants, layers), jax.tree.leaves(inputs)[0].shape[1])
+    deferred = {i for layer in layers.values() for i in (layer.w, layer.b)}
+    d_shared = _pick(d_constants, d_constants.keys() - deferred)
+    step = checkpoint(functools.partial(_evaluate, jaxpr, [*start, _OUTPUT, *layers]))
     packings = []  # what there is to store is known only once `forward` has been traced
 
-    def forward(old: Any, inputs: Any) -> Any:
-        arguments = closed, params, old, inputs, taps
+    def forward(state: Arrays, inputs: Arrays) -> Any:
+        batched = biases | state | inputs
 
-        def of_moving(part: Any) -> Any:
-            once = jax.checkpoint(advance, prevent_cse=False, policy=_is_kept)
-            results, seen = once(*moving.filled(arguments, part))
-            return moving.only(result_flags, results), (results, seen)
+        def of_active(shared: Arrays, own: Arrays) -> tuple[Arrays, Arrays]:
+            results = step(constants | shared, batched | own)
+            return _pick(results, active), results
 
-        part = moving.only(flags, arguments)
-        _, linear, ((new, y), seen) = jax.linearize(of_moving, part, has_aux=True)
-        # Or XLA would make these again as it stores them, and copy the old state for that.
-        seen = jax.lax.optimization_barrier({name: seen[name] for name in seen if tap_flags[name]})
-        made = y, seen, linear
-        packings.append(
-            _Packing(made, y if joins else None, fixed=(closed, params, taps), apart=old)
-        )
-        return new, packings[-1].pack(made)
+        parts = _pick(constants, d_shared), _pick(batched, [*biases, *d_start, *d_inputs])
+        _, linear, results = jax.linearize(of_active, *parts, has_aux=True)
+        # The barrier stops XLA from recomputing the layer inputs, which would copy the carry.
+        xs, y = jax.lax.optimization_barrier(_pick(results, layers)), results[_OUTPUT]
+        packings.append(Packing((y, xs, linear), y if packs else None, (constants, biases), state))
+        return _pick(results, start), packings[-1].pack((y, xs, linear))
 
-    final, stored = jax.lax.scan(forward, state, steps)
-    ys, seen, _ = packings[-1].unpack(*stored)
-    d_taps = deferring.tap_tangents(seen, tangents[1], precision)
-    tap_packing = _Packing({name: taps[name] for name in d_taps}, ys[0])
+    final, stored = jax.lax.scan(forward, start, inputs)
+    ys, xs, _ = packings[-1].unpack(*stored)
+    d_biases = {b: layer.bias_tangent(xs[b], d_constants) for b, layer in layers.items()}
+    bias_packing = Packing(biases, ys[0])
 
-    def follow(d_old: Any, inputs: Any) -> Any:
-        stored, d_inputs, packed_taps = inputs
+    def tangent_step(d_state: Arrays, given: Any) -> tuple[Arrays, Array | None]:
+        stored, d_inputs, d_biases = given
         _, _, linear = packings[-1].unpack(*stored)
-        d_taps = moving.only(tap_flags, taps) | tap_packing.unpack(*packed_taps)
-        return linear((d_closed, d_params, d_old, d_inputs, d_taps))
+        d_results = linear(d_shared, bias_packing.unpack(*d_biases) | d_state | d_inputs)
+        return _pick(d_results, d_start), d_results.get(_OUTPUT)
 
-    packed_taps = jax.vmap(tap_packing.pack)(d_taps) if d_taps else tap_packing.pack({})
+    packed = jax.vmap(bias_packing.pack, axis_size=ys.shape[0])(d_biases)
     # Without a checkpoint, JAX would unpack in a loop of its own, and store each array after all.
-    each = jax.checkpoint(follow, prevent_cse=False) if joins else follow
-    d_results = jax.lax.scan(each, d_state, (stored, d_steps, packed_taps))
-    return (final, ys), moving.as_tangents((final, ys), d_results)
+    each = jax.checkpoint(tangent_step, prevent_cse=False) if packs else tangent_step
+    d_final, d_ys = jax.lax.scan(each, d_start, (stored, d_inputs, packed))
+    results = final | {_OUTPUT: ys}
+    zeros = {i: SymbolicZero(jax.typeof(x).to_tangent_aval()) for i, x in results.items()}
+    return results, zeros | _pick(d_final | {_OUTPUT: d_ys}, active)
