@@ -247,7 +247,7 @@ def test_every_plot_draws_where_it_is_told(name, history):
     assert all(axes.has_data() and axes.get_position().x0 > 0.5 for axes in ours)
 
     if panels > 1:
-        with pytest.raises(ValueError, match="has given its place"):
+        with pytest.raises(ValueError, match="replaced this Axes"):
             draw(*arguments, ax=right)
 
     given = Figure().subplots(panels + 1)
