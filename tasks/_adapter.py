@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dnc._util import checks, machine
+from dnc._util import checks
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import TASKS, ArrayFile, Arrays, _base
 from dnc.tasks._base import BaseTask, Batch, Task
@@ -135,10 +135,6 @@ class Adapted(BaseTask):
         if all(arrays[name] is getattr(batch, name) for name in names):
             return batch
         return dataclasses.replace(batch, **arrays) if isinstance(batch, Batch) else Batch(**arrays)
-
-    def sample_in_parts(self, rng: np.random.Generator, count: int) -> Iterator[Batch]:
-        """Yields so many sequences: in one batch, if there is room for that."""
-        return machine.in_parts(lambda rows: self.sample(rng, len(rows)), range(count))
 
     def _check_masked(self, batch: Batch) -> None:
         """NumPy's masked arrays may hide padding and targets that do not count, but no more."""

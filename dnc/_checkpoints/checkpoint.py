@@ -46,10 +46,8 @@ def describe(thing: object) -> dict[str, Any]:
         name, settings = names.get(type(thing), type(thing).__name__), dataclasses.asdict(thing)
     else:
         name, settings = _adapter.stored_form(thing)
-    return {
-        "name": name,
-        "settings": _tuples(json.loads(json.dumps(settings, default=_json_value))),
-    }
+    text = json.dumps(settings, default=_json_value)
+    return {"name": name, "settings": _tuples(json.loads(text))}
 
 
 def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
@@ -81,15 +79,19 @@ def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
 
 
 class Stored:
-    """A checkpoint that has been read and has passed the checks for damage."""
+    """A checkpoint that has been read and has passed the checks for damage.
+
+    Attributes:
+        model: The model's "name" and "settings", as `describe` gives them.
+        task: The same for the task.
+        own: Fingerprints of the user's own optimizer and loss, as in `Run.own`.
+    """
 
     def __init__(self, data: bytes, path: Path) -> None:
         self.path = path
         self.arrays, self.metadata = archive.read(data, path)
-        self.optimizer, self.chunk = (
-            self._numbered_arrays("optimizer"),
-            self._numbered_arrays("chunk"),
-        )
+        self.optimizer = self._numbered_arrays("optimizer")
+        self.chunk = self._numbered_arrays("chunk")
         self._read_settings()
 
     def _numbered_arrays(self, group: str) -> list[np.ndarray]:
@@ -218,14 +220,10 @@ class Stored:
                 f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."
             )
 
-    def task_settings(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """Returns the task's settings, less those about its file if `changes` names another."""
-        kind = TASKS.get(self.task["name"], object)
-        return _capabilities.settings_kept(kind, self.task["settings"], changes)
-
     def changed_task(self, changes: dict[str, Any]) -> Task:
         """Returns the task, which must be one of `TASKS`, with changes that keep its channels."""
-        kind, kept = TASKS[self.task["name"]], self.task_settings(changes)
+        kind = TASKS[self.task["name"]]
+        kept = _capabilities.settings_kept(kind, self.task["settings"], changes)
         if not changes:
             return self._make(kind, kept)
         task, model = kind(**kept | changes), self.model["settings"]

@@ -26,7 +26,6 @@ Location = str | os.PathLike[str]
 # The names of a saved model's arrays, joined by commas.
 MODEL = r"metadata,params/.*"
 RUN_FILES = FILE, BEST_FILE, log.FILE
-inputs_of = input_files
 OTHER_EQUATIONS = "or set @other_equations to run it with these"
 _TRIES_TO_REPLACE = 50
 _SECONDS_BETWEEN_TRIES = 0.1

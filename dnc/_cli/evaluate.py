@@ -14,13 +14,10 @@ import jax
 
 from dnc._checkpoints import checkpoint, files, log
 from dnc._checkpoints.run import Run
-from dnc._cli import actions, command, startup, terminal
+from dnc._cli import actions, command, startup, stored_runs, terminal
 from dnc._cli.pictures import Pictures
 from dnc._evaluation.trained import Trained
-from dnc._models import MemoryConfig, TransformerConfig
-from dnc._recipes import recipes
 from dnc._runtime import devices
-from dnc._runtime.devices import check_device
 from dnc._util import checks
 from dnc.tasks import TASKS
 from dnc.tasks._adapter import offered
@@ -33,6 +30,10 @@ from dnc.tasks._capabilities import (
 )
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
+_MAIN_FLAGS = (
+    *("checkpoint_dir", "best", "data", "json", "lengths"),
+    *("memory_size", "plots", "story", "predict", "generate"),
+)
 _ACTION_OPTIONS = {
     "predict": ("like_targets", "probabilities"),
     "generate": ("num_characters", "temperature"),
@@ -102,7 +103,7 @@ class Request:
             raise checks.SettingError(
                 "@checkpoint_dir is needed: a run's folder or a checkpoint file."
             )
-        check_device(self.device)
+        devices.check_device(self.device)
         if self.plot_format and not self.plots:
             raise checks.SettingError("@plot_format needs @plots, a folder to write into.")
         for action in _ACTION_OPTIONS:
@@ -129,7 +130,7 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of evaluate.py."""
-    made = command.Command(__doc__ or "")
+    made = command.Command(__doc__ or "", _MAIN_FLAGS)
     made.add("Evaluation", [Request])
     made.add("Tasks", TASKS.values())
     return made
@@ -137,7 +138,7 @@ def make_command() -> command.Command:
 
 def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) -> Run:
     """Returns the stored run, with the memory and the task that the flags ask for."""
-    name, model, config = stored.task["name"], stored.model["name"], stored.config()
+    name, config = stored.task["name"], stored.config()
     if not request.other_equations:
         stored.check_equations(config, files.OTHER_EQUATIONS)
     if name not in TASKS:
@@ -148,16 +149,14 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
         raise checks.SettingError(
             f"@task={request.task} contradicts the checkpoint, which is for {name}."
         )
-    recipes.refuse_others(given, name, model, TASKS[name])
-    reader = file_declaration(TASKS[name])
-    if reader and given.get(path := reader.path_setting):
-        for unused in filter(given.__contains__, reader.unused_with_file):
-            raise checks.SettingError(f"@{unused} has no effect with @{path}; drop one of them.")
+    if reader := file_declaration(TASKS[name]):
+        path, unused = reader.path_setting, sorted(given.keys() & reader.unused_with_file)
+        if given.get(path) and unused:
+            raise checks.SettingError(f"@{unused[0]} has no effect with @{path}; drop one of them.")
     if request.memory_size is not None:
-        if not isinstance(config, MemoryConfig | TransformerConfig):
-            raise checks.SettingError(f"@memory_size does not apply to the model {model}.")
-        config = dataclasses.replace(config, memory_size=request.memory_size)
-    return stored.logged_run(config, stored.changed_task(given))
+        given = given | {"memory_size": request.memory_size}
+    _, (config, task, _) = stored_runs.continued(stored, given)
+    return stored.logged_run(config, task)
 
 
 def _answer(request: Request, model: Trained, pictures: Pictures | None) -> Reply:

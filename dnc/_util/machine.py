@@ -4,9 +4,8 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
 
 import psutil
 
@@ -22,7 +21,6 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
-Result = TypeVar("Result")
 
 
 class NoRoomError(SettingError):
@@ -120,18 +118,3 @@ def require_data(size: float, what: str, advice: str) -> None:
     That leaves room for the copies that are made while it is parsed, converted and padded.
     """
     require_memory(DATA_COPIES * size, what, advice)
-
-
-def in_parts(work: Callable[[Any], Result], items: Any) -> Iterator[Result]:
-    """Yields the work on all the items or, if there is no room for that, on each half in turn."""
-    try:
-        result = work(items)
-    except NoRoomError:
-        if len(items) < 2:
-            raise
-    else:
-        yield result
-        return
-    middle = (len(items) + 1) // 2
-    yield from in_parts(work, items[:middle])
-    yield from in_parts(work, items[middle:])

@@ -4,6 +4,7 @@ import pytest
 import dnc
 from dnc import tasks
 from dnc._evaluation import evaluation
+from dnc._models import MODELS
 from dnc._training import batches
 from dnc.tasks._adapter import adapt
 from dnc.tasks._base import lengths_of
@@ -19,7 +20,7 @@ def sequences(task, count=50):
 
 
 @pytest.mark.parametrize("name", GENERATORS)
-@pytest.mark.parametrize("model", ["dnc", "ntm", "lstm"])
+@pytest.mark.parametrize("model", MODELS)
 def test_every_paper_preset_fits_its_task(name, model):
     config, task, _ = dnc.recipe(name, model, "paper")
     task = evaluation.fitted(config, task)
