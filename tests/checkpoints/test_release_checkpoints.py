@@ -68,7 +68,7 @@ def test_every_stored_run_is_a_case():
 def test_a_checkpoint_opens_whole(name):
     run, case = load(name, FOLDER / name), CASES[name]
     assert (run.config, run.train_config) == (case.config, case.settings)
-    if not isinstance(case.task, dnc.tasks.Arrays):  # which opens as an ArrayFile
+    if type(case.task) in dnc.tasks.TASKS.values():
         assert run.task == case.task
     assert (run.step, run.directory) == (SAVED_STEP, FOLDER / name)
     assert_holds(run, {key: value for key, value in facts(name).items() if "resumed" not in key})
