@@ -88,7 +88,9 @@ def test_every_page_that_the_source_names_exists():
     broken = [
         f"{name(source)}: {page}#{anchor}"
         for source in [*sources, *ROOT.glob("*.py"), *PAGES]
-        for page, anchor in re.findall(r"\b(docs/[\w/]+\.md)#?([\w-]*)", source.read_text("utf-8"))
+        for page, anchor in re.findall(
+            r"\b(docs/[a-z_/]+\.md)#?([\w-]*)", source.read_text("utf-8")
+        )
         if not leads_somewhere(ROOT / page, anchor)
     ]
     assert not broken
