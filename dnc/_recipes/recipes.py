@@ -234,11 +234,6 @@ def _implied(given: Mapping[str, Any], decays: bool) -> _Layer:
     return implied
 
 
-def refuse_others(given: Mapping[str, Any], task: str, model: str, kind: type) -> None:
-    """Refuses a setting that the task does not have."""
-    _refuse_unused(given, kind, ModelConfig)
-
-
 def named(flag: str, name: str, registry: Mapping[str, Any]) -> Any:
     """Returns the class of a task or a model, or refuses an unknown name."""
     checks.choice(flag, name, registry)
