@@ -82,10 +82,6 @@ class Program:
     def __repr__(self) -> str:
         return " ".join(f"{name}={value:g}" for name, value in self.settings.items())
 
-    def num_weights(self, operands: Operands) -> int:
-        """Returns how many of the operands' leaves are weights. They come first."""
-        return 2 * len(operands.weights)
-
     def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
         """Returns the type of the outputs, then of each leaf of a final state that is kept."""
         size, time, _ = operands.inputs.shape

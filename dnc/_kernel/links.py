@@ -31,10 +31,6 @@ class Program:
     def __repr__(self) -> str:
         return "links"
 
-    def num_weights(self, operands: Operands) -> int:
-        """Returns 0: every operand has a batch axis."""
-        return 0
-
     def result_types(self, operands: Operands) -> list[jax.ShapeDtypeStruct]:
         """Returns the types of the new link, the forward weights and the backward weights."""
         arrays = operands.link, operands.read_weights, operands.read_weights

@@ -52,8 +52,8 @@ class _Call:
         return self.tree.unflatten(self.split(arguments)[0])
 
     def num_weights(self, arguments: Arrays) -> int:
-        """Returns how many leaves come before the first with a batch axis."""
-        return self.program.num_weights(self.operands(arguments))
+        """Returns how many leaves are weights. They come first, and have no batch axis."""
+        return len(jax.tree.leaves(getattr(self.operands(arguments), "weights", ())))
 
     def can_run(self, arguments: Arrays) -> bool:
         """Tells whether the sizes are known, and there is anything to compute."""

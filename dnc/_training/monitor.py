@@ -48,7 +48,7 @@ class Monitor:
         self.start, self.run = start, start.run
         self.intervals, self.next_pause = schedule.intervals, schedule.next_pause
         self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
-        run = self._last_reported = start.run
+        run = self._reported = start.run
         stage = min(run.stage, schedule.stages - 1)
         self._position = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
         self._user_callback = user_callback
@@ -63,9 +63,8 @@ class Monitor:
         self._origin = self.clock() - self.run.seconds
         score = functools.partial(self._score, self.run.params)
         out_of_time = bool(hosts.gather(self._out_of_time()).max())
-        self._move_to(
-            self._schedule.begin(self._position, score, self.run.outcome == "solved", out_of_time)
-        )
+        was_solved = self.run.outcome == "solved"
+        self._move_to(self._schedule.begin(self._position, score, was_solved, out_of_time))
 
     @property
     def running(self) -> bool:
@@ -109,11 +108,9 @@ class Monitor:
 
         row = None
         if self._losses and self._schedule.reports(self._position):
-            row = _log_row(
-                self.run, self._last_reported, self._losses, self._staleness, bool(state)
-            )
+            row = _row(self.run, self._reported, self._losses, self._staleness, bool(state))
             self.run = dataclasses.replace(self.run, metrics=[*self.run.metrics, row])
-            self._last_reported, self._losses, self._staleness = self.run, [], []
+            self._reported, self._losses, self._staleness = self.run, [], []
             self._call_user()
         save = bool(state) and self._schedule.saves(self._position, self.saved_step)
         snapshot = Snapshot(self.run, optimizer, self._position.record, chunk)
@@ -152,9 +149,7 @@ class Monitor:
         self.run = dataclasses.replace(self.run, **fields)
 
 
-def _log_row(
-    run: Run, last: Run, losses: list[float], staleness: list[int], scored: bool
-) -> log.Row:
+def _row(run: Run, last: Run, losses: list[float], staleness: list[int], scored: bool) -> log.Row:
     """Returns the log's row for the updates since the last one."""
     finite = [loss for loss in losses if not math.isnan(loss)]
     speed = (run.sequences - last.sequences) / max(run.seconds - last.seconds, 1e-6)

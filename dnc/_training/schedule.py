@@ -11,7 +11,7 @@ from dnc._util.checks import UserError
 
 MOST_DROPPED_IN_A_ROW = 50
 # However rare the reports, a run that has diverged is noticed within this many updates.
-_DIVERGENCE_CHECK_INTERVAL = 1000
+_MAX_PAUSE_INTERVAL = 1000
 
 # Scores the parameters, given a stage of the curriculum and the most sequences (None for all).
 Score = Callable[[int, int | None], dict[str, Any]]
@@ -40,11 +40,7 @@ class Schedule:
     @property
     def intervals(self) -> tuple[int, int, int]:
         """Training pauses at the multiples of each interval above 0, and at the last step."""
-        return (
-            self.train.report_interval,
-            self.train.checkpoint_interval,
-            _DIVERGENCE_CHECK_INTERVAL,
-        )
+        return (self.train.report_interval, self.train.checkpoint_interval, _MAX_PAUSE_INTERVAL)
 
     def next_pause(self, step: int) -> int:
         """Returns the first step after this one at which `advance` must be called."""
@@ -54,12 +50,12 @@ class Schedule:
     def begin(self, at: Position, score: Score, was_solved: bool, out_of_time: bool) -> Position:
         """Returns the position to train from, which has ended if there is nothing left to do."""
         at_limit = out_of_time or at.step >= self.train.num_training_iterations
-        if not (at_limit or was_solved or self._running_or_stalled(at) == "stalled"):
+        if not (at_limit or was_solved or self._outcome(at) == "stalled"):
             return at
         at = at._replace(scores=score(at.stage, None))
         if self._solved(at):
             return at._replace(outcome="solved")
-        return at._replace(outcome="finished" if at_limit else self._running_or_stalled(at))
+        return at._replace(outcome="finished" if at_limit else self._outcome(at))
 
     def recall(self, record: BestScore, step: int, stage: int, score: Score) -> Position:
         """Scores a stored checkpoint again, and returns its position.
@@ -70,9 +66,8 @@ class Schedule:
         if record.step == step:  # the run may have advanced a stage right after that score
             stage = int(record.rank[0])
         stage = min(stage, self.stages - 1)
-        at = self._with_best(
-            Position(step, 0, stage, "running", score(stage, self.train.report_sequences))
-        )
+        scores = score(stage, self.train.report_sequences)
+        at = self._with_best(Position(step, 0, stage, "running", scores))
         is_kept = record.step == step and is_same_rank(record, at.record)
         return at._replace(record=record) if is_kept else at
 
@@ -106,13 +101,7 @@ class Schedule:
         passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
         if passed and at.stage < self.stages - 1:
             at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))
-        ending = (
-            "finished"
-            if finished
-            else "interrupted"
-            if interrupted
-            else self._running_or_stalled(at)
-        )
+        ending = "finished" if finished else "interrupted" if interrupted else self._outcome(at)
         return at._replace(outcome=ending)
 
     def reports(self, at: Position) -> bool:
@@ -140,7 +129,7 @@ class Schedule:
         record = BestScore(step, max(rank, old.rank), max(loss_rank, old.loss_rank), waited)
         return at._replace(record=record)
 
-    def _running_or_stalled(self, at: Position) -> str:
+    def _outcome(self, at: Position) -> str:
         return "stalled" if at.record.waited >= (self.train.patience or math.inf) else "running"
 
     def _accuracy(self, at: Position) -> float:

@@ -157,7 +157,7 @@ def _jvp(jaxpr: Any, packs: bool, primals: Any, tangents: Any) -> tuple[Arrays, 
     d_biases = {b: layer.bias_tangent(xs[b], d_constants) for b, layer in layers.items()}
     bias_packing = Packing(biases, ys[0])
 
-    def tangent_step(d_state: Arrays, given: Any) -> tuple[Arrays, Array | None]:
+    def tangent_step(d_state: Arrays, given: Any) -> tuple[Arrays, Any]:
         stored, d_inputs, d_biases = given
         _, _, linear = packings[-1].unpack(*stored)
         d_results = linear(d_shared, bias_packing.unpack(*d_biases) | d_state | d_inputs)

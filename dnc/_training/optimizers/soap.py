@@ -44,7 +44,7 @@ class _State(NamedTuple):
     moments: list[_Moments]
 
 
-def _initial_moments(parameter: Array) -> _Moments:
+def _init_leaf(parameter: Array) -> _Moments:
     zeros = jnp.zeros_like(parameter)
     sides: list[_Side | None] = [None, None]
     for axis, size in enumerate(parameter.shape if parameter.ndim == 2 else ()):
@@ -100,9 +100,7 @@ def scale_by_soap(
     """
 
     def init(params: optax.Params) -> _State:
-        return _State(
-            jnp.zeros((), jnp.int32), list(map(_initial_moments, jax.tree.leaves(params)))
-        )
+        return _State(jnp.zeros((), jnp.int32), list(map(_init_leaf, jax.tree.leaves(params))))
 
     def update_leaf(gradient: Array, old: _Moments, count: Array) -> tuple[Array, _Moments]:
         counted, seen = jnp.where(count > 0, gradient, 0), jnp.maximum(count, 1)
