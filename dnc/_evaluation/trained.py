@@ -30,7 +30,8 @@ def _outputs(
     config: ModelConfig, params: Params, batch: Sequences, request: backends.Request, platform: str
 ) -> jax.Array:
     """Takes the whole `request`, so that a program is not reused for another kernel build."""
-    return Runner(config, request.kernel, platform, batch.inputs.shape[:2])(params, batch)
+    count, time = batch.inputs.shape[:2]
+    return Runner(config, request.kernel, platform, (count, time))(params, batch)
 
 
 @dataclasses.dataclass(frozen=True)
