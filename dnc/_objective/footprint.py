@@ -19,6 +19,8 @@ from dnc._util import machine
 # XLA cannot say what compiling will take. These were measured with JAX 0.10 on a CPU.
 COMPILER_BYTES = 100e6
 _COMPILER_BYTES_AN_EQUATION = 0.3e6
+# Not all that runs is in XLA's analysis: a Transformer's gradient was measured at 1.3 times it.
+_TEMPORARIES_MARGIN = 1.3
 # The compiler keeps the most memory that it has needed so far, and uses it again.
 _compiler_holds = 0.0
 
@@ -74,7 +76,7 @@ class Check:
         _require_room_to_compile(len(equations))
         xla: Any = program.lower().compile().memory_analysis()
         arrays = xla.argument_size_in_bytes + xla.output_size_in_bytes - xla.alias_size_in_bytes
-        return arrays + xla.temp_size_in_bytes + kernel_scratch
+        return arrays + _TEMPORARIES_MARGIN * xla.temp_size_in_bytes + kernel_scratch
 
     def call(self, jitted: Any, *arguments: Any) -> Any:
         """Returns the result of a jitted function, unless the call does not fit."""
