@@ -50,13 +50,15 @@ def describe(thing: object) -> dict[str, Any]:
     return {"name": name, "settings": _tuples(json.loads(text))}
 
 
-def encode(snapshot: Snapshot, whole_log: bool = False) -> bytes:
+def encode(
+    snapshot: Snapshot, whole_log: bool = False, equations: provenance.Provenance | None = None
+) -> bytes:
     """Returns the bytes of a checkpoint. It has the log's last row, or the `whole_log`."""
     run, optimizer, record, chunk = snapshot
     metadata = {
         "format_version": migrations.FORMAT_VERSION,
         "model": describe(run.config),
-        "equations": provenance.record(run.config),
+        "equations": equations or provenance.record(run.config),
         "task": describe(run.task),
         "train": dataclasses.asdict(run.train_config) | {"own": run.own or {}},
         "progress": {name: getattr(run, name) for name in _PROGRESS},

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from pathlib import Path
 
-from dnc._checkpoints import checkpoint, files, locks, log
+from dnc._checkpoints import checkpoint, files, locks, log, provenance
 from dnc._checkpoints.run import Snapshot
 from dnc._util.checks import SettingError, UserError
 
@@ -20,6 +20,7 @@ class Folder:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
         self.path, self._stack = path, stack
+        self._equations: provenance.Provenance | None = None
 
     def open(self) -> bytes:
         """Takes the lock. Returns the checkpoint's bytes, or b"" if there is no checkpoint."""
@@ -47,6 +48,7 @@ class Folder:
         for old in () if resumed else (file, self.path / checkpoint.BEST_FILE):
             if old.exists() and old.stat().st_size:  # an earlier run's, whose checkpoint is gone
                 old.rename(_unused_name(old))
+        self._equations = provenance.record(run.config)  # of the code that is about to be compiled
         rows = log.read(self.path, run.step, run.metrics)
         files.write_atomically(file, b"".join(map(log.line, rows)))
         if not resumed:  # finds a full disk now, and not after an hour
@@ -61,7 +63,9 @@ class Folder:
 
     def save(self, snapshot: Snapshot, name: str = checkpoint.FILE) -> None:
         """Replaces a checkpoint."""
-        files.write_atomically(self.path / name, checkpoint.encode(snapshot))
+        files.write_atomically(
+            self.path / name, checkpoint.encode(snapshot, equations=self._equations)
+        )
 
     def append(self, row: log.Row) -> None:
         """Adds a row to the log."""

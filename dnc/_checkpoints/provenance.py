@@ -87,21 +87,24 @@ def _runtime_hash() -> str:
 
 def _signature(config: ModelConfig) -> dict[str, Any]:
     """Returns the digest of a model's trace, what else that depends on, and some outputs."""
-    steps = [jax.ShapeDtypeStruct((1, _STEPS, config.input_size), np.float32)]
-    steps += [jax.ShapeDtypeStruct((config.output_size, 2), np.float32)]
 
     def outputs(params: Any, inputs: Any, key: Any = None) -> Any:
         return running.apply(config, params, inputs * _STEPS**0.5, kernel="jax", key=key)
 
-    def in_both_modes(params: Any, inputs: Any) -> Any:
-        return outputs(params, inputs), outputs(params, inputs, jax.random.key(0))
+    def in_use_and_in_training(params: Any, inputs: Any) -> Any:
+        train = jax.value_and_grad(
+            lambda p: outputs(p, inputs, jax.random.key(0)).sum(), allow_int=True
+        )
+        return outputs(params, inputs), train(params)
 
     with jax.enable_x64(False), jax.default_device("cpu"), jax.default_matmul_precision("highest"):
-        arrays = shapes.of_params(config), steps[0]
-        digest = fingerprint.digest(jax.make_jaxpr(in_both_modes)(*arrays))
+        params = shapes.of_params(config)
+        inputs = jax.ShapeDtypeStruct((1, _STEPS, config.input_size), np.float32)
+        digest = fingerprint.digest(jax.make_jaxpr(in_use_and_in_training)(params, inputs))
         if digest not in _outputs_by_digest:
-            params, inputs, projection = fingerprint.fixed_values((*arrays, steps[1]))
-            found = np.asarray(jax.jit(outputs)(params, inputs), np.float32) @ projection
+            mixing = jax.ShapeDtypeStruct((config.output_size, 2), np.float32)  # to keep them few
+            params, inputs, mixing = fingerprint.fixed_values((params, inputs, mixing))
+            found = np.asarray(jax.jit(outputs)(params, inputs), np.float32) @ mixing
             _outputs_by_digest[digest] = found.ravel().tolist()
     software = f"{jax.__version__} {jax.default_backend()} {_runtime_hash()}"
     return {"software": software, "digest": digest, "outputs": _outputs_by_digest[digest]}

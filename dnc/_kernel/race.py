@@ -148,7 +148,7 @@ def loop(
     read = jax.ffi.ffi_call(
         build.target("read"), [calls.float32((size,)), calls.float32(batch.shape)]
     )
-    apply = jax.ffi.ffi_call(build.target("land"), jax.ShapeDtypeStruct((), np.int32))
+    apply = jax.ffi.ffi_call(build.target("apply"), jax.ShapeDtypeStruct((), np.int32))
 
     def one(state: tuple[Any, Any]) -> tuple[Any, Any]:
         number, carry = state

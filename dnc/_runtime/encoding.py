@@ -15,7 +15,6 @@ from dnc._models import LSTMConfig
 from dnc._models.base import ModelConfig, Params
 from dnc._runtime import scan
 from dnc._runtime.scan import Sequences
-from dnc._util import machine
 from dnc._util.checks import UserError
 
 
@@ -28,9 +27,6 @@ def for_model(config: ModelConfig, batch: Any) -> Any:
     """Returns a task's inputs as a model takes them: tokens are one-hot if it has no embedding."""
     if batch.ndim != 2 or config.takes_tokens:
         return batch
-    if not isinstance(batch, jax.core.Tracer):
-        needed = 8.0 * batch.size * config.input_size
-        machine.require_memory(needed, "Making tokens one-hot", "set @token_embedding_size")
     return jax.nn.one_hot(batch, config.input_size)
 
 
@@ -101,12 +97,3 @@ def encode(
     return jnp.concatenate(
         [inputs, flip(run(lstm, _part(config, params, "backward"), flipped), lengths)], -1
     )
-
-
-# To be deleted when they have no user.
-def takes_tokens(config: Any) -> bool:
-    return config.takes_tokens
-
-
-def step_size(config: Any) -> int:
-    return config.step_input_size

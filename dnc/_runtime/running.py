@@ -309,8 +309,3 @@ def apply_with_state(
     given = arguments.given(config, batch, state, lengths, resets, key)
     state, outputs = run(config, params, given, kernel, keep_state=True)
     return flax_state.savable(state), outputs
-
-
-# To be deleted when they have no user.
-def is_composite(config: Any) -> bool:
-    return config.runs_whole_batches

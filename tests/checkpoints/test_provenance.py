@@ -71,6 +71,32 @@ def test_any_change_to_what_a_users_model_computes_is_noticed(edit):
     assert difference(provenance.record(define()), define(**edit)) == "Mine computes something else"
 
 
+def test_a_change_to_a_custom_derivative_is_noticed():
+    def with_slope(slope):
+        passed = jax.custom_jvp(lambda x: x)
+        passed.defjvps(lambda tangent, y, x: slope * tangent)
+        kind = type("Sloped", (dnc.NTMConfig,), {"shift": lambda self, weights, _: passed(weights)})
+        return kind(**dataclasses.asdict(SMALL))
+
+    kept = provenance.record(with_slope(2))
+    assert difference(kept, with_slope(2)) is None
+    assert difference(kept, with_slope(3))
+
+
+@pytest.mark.slow
+def test_a_run_records_the_code_that_it_started_with():
+    config = define()
+    scope = type(config).read_out.__globals__
+
+    def edit(run):
+        scope["GAIN"] = 3
+
+    dnc.train(config, TINY_TASK, short(2, kernel="jax"), "run", quiet=True, callbacks=[edit])
+    assert scope["GAIN"] == 3
+    with pytest.raises(ValueError, match="other equations"):
+        dnc.load("run")
+
+
 def test_a_change_of_spelling_is_not():
     assert difference(provenance.record(define()), define(more="\n    def unused(self): 1")) is None
 

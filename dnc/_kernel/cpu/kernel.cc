@@ -220,7 +220,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_read, dnc::read_turn,
                                   .Ret<dnc::Floats>()
                                   .Ret<dnc::Floats>());
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_land, dnc::land_turn,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_apply, dnc::apply_turn,
                               dnc::ffi::Ffi::Bind()
                                   .Arg<dnc::Pointer>()
                                   .Arg<dnc::Floats>()

@@ -263,8 +263,3 @@ class BlockConfig(network.NetworkConfig):
             return self._sequence(params, None, xs, _span(len(xs), length, None))[1]
 
         return jax.vmap(run)(batch, lengths)
-
-
-# To be deleted when they have no user.
-def ends_in_read_out(config: Any) -> bool:
-    return config.defers_read_out

@@ -185,14 +185,3 @@ class TransformerConfig(blocks.BlockConfig):
         outputs = jax.vmap(layers.dense, (None, 0))(params["output"], attended)
         is_nan_out = blocks.sees_a_nan(is_nan, earliest) | (earliest < then[0])
         return cache, blocks.with_nans(outputs, is_nan_out)
-
-
-# To be deleted when they have no user.
-def with_room_for(config: Any, steps: int) -> Any:
-    return config.with_room_for(steps)
-
-
-def refuse_overflow(state: Any) -> None:
-    for cache in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Cache)):
-        if isinstance(cache, Cache):
-            cache.refuse_overflow(True)

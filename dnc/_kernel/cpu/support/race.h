@@ -17,46 +17,46 @@ using Number = ffi::Buffer<ffi::S32>;
 using Counter = std::atomic<int64_t>;
 static_assert(Counter::is_always_lock_free && sizeof(Counter) == sizeof(int64_t));
 
-struct Landed {
+struct LogEntry {
   Counter step;  // written last
   int64_t sequences, staleness;
   double loss;
 };
 
-struct Board {
+struct SharedState {
   Counter claimed, finished, limit, stage;
   int64_t intervals[3];
   float* parameters;
   int64_t size;
-  Landed* log;
+  LogEntry* log;
   int64_t log_size;
 };
 
 struct Turn {
-  Board* board;
+  SharedState* shared;
   const float* batches;
-  int64_t count, sequences, stage, done, seen, step;
+  int64_t count, sequences, stage, done, read_step, step;
 
   bool claim() {
-    if (done == count || stage != board->stage) return false;
-    for (int64_t claimed = board->claimed; claimed < board->limit;)
-      if (board->claimed.compare_exchange_weak(claimed, claimed + 1)) return true;
+    if (done == count || stage != shared->stage) return false;
+    for (int64_t claimed = shared->claimed; claimed < shared->limit;)
+      if (shared->claimed.compare_exchange_weak(claimed, claimed + 1)) return true;
     return false;
   }
 
   void read(float* parameters) {
-    seen = board->finished;
-    std::memcpy(parameters, board->parameters, board->size * sizeof(float));
+    read_step = shared->finished;
+    std::memcpy(parameters, shared->parameters, shared->size * sizeof(float));
   }
 
   // Returns whether the worker has claimed another update.
-  bool land(const float* change, float loss) {
-    add(board->parameters, change, board->size);
-    step = ++board->finished, ++done;
-    Landed& entry = board->log[step % board->log_size];
-    entry.sequences = sequences, entry.staleness = step - 1 - seen, entry.loss = loss;
+  bool apply_update(const float* change, float loss) {
+    add(shared->parameters, change, shared->size);
+    step = ++shared->finished, ++done;
+    LogEntry& entry = shared->log[step % shared->log_size];
+    entry.sequences = sequences, entry.staleness = step - 1 - read_step, entry.loss = loss;
     entry.step = step;
-    for (int64_t interval : board->intervals)
+    for (int64_t interval : shared->intervals)
       if (interval > 0 && step % interval == 0) return false;
     return claim();
   }
@@ -76,18 +76,18 @@ inline ffi::Error read_turn(Pointer address, Number number, ffi::Result<Floats> 
     const Index floats = batch->element_count(), at = *checked(number, 1, "the batch's number");
     require(at == turn.done && at < turn.count, "an update was run out of turn");
     std::memcpy(batch->typed_data(), turn.batches + at * floats, floats * sizeof(float));
-    turn.read(checked(*parameters, turn.board->size, "the parameters"));
+    turn.read(checked(*parameters, turn.shared->size, "the parameters"));
   });
 }
 
 // Gives the number of the next batch, or -1 if the turn is over.
-inline ffi::Error land_turn(Pointer address, Floats change, Floats loss,
-                            ffi::Result<Number> number) {
+inline ffi::Error apply_turn(Pointer address, Floats change, Floats loss,
+                             ffi::Result<Number> number) {
   return guarded([&] {
     Turn& turn = turn_at(address);
-    const float* values = checked(change, turn.board->size, "the change");
-    const bool goes_on = turn.land(values, *checked(loss, 1, "the loss"));
-    *checked(*number, 1, "the batch's number") = goes_on ? int32_t(turn.done) : -1;
+    const float* values = checked(change, turn.shared->size, "the change");
+    const bool continues = turn.apply_update(values, *checked(loss, 1, "the loss"));
+    *checked(*number, 1, "the batch's number") = continues ? int32_t(turn.done) : -1;
   });
 }
 
