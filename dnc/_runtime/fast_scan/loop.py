@@ -122,7 +122,7 @@ def _active_results(jaxpr: Any, primals: list[Arrays], tangents: list[Arrays]) -
     return active
 
 
-def _jvp(jaxpr: Any, packs: bool, primals: Any, tangents: Any) -> tuple[Arrays, Arrays]:
+def _jvp(jaxpr: Any, packs: bool, primals: Any, tangents: Any) -> tuple[Arrays, Any]:
     """Runs the steps, and then their linear maps. Reverse mode transposes that second loop."""
     constants, start, inputs = primals
     d_constants, d_start, d_inputs = tangents = list(map(_nonzero, tangents))
