@@ -76,7 +76,7 @@ def training() -> str:
 
 def _is_training(stack: str) -> bool:
     """Tells whether a sampled stack is of training, and not of compiling."""
-    functions = {frame.partition(" (")[0] for frame in stack.split(";")}
+    functions = {frame.partition(" (")[0].rpartition(".")[2] for frame in stack.split(";")}
     return functions.isdisjoint(_COMPILING) and not functions.isdisjoint(_TRAINING)
 
 
