@@ -11,8 +11,6 @@ import itertools
 import time
 from pathlib import Path
 
-import jax
-
 from dnc._checkpoints import checkpoint, files
 from dnc._checkpoints.run import Run
 from dnc._cli import command, display, startup, stored_runs, terminal
@@ -147,10 +145,7 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
         if request.seeds:
             result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds, params=params))
         else:
-            run = train(*recipe, folder, params=params)
-            with jax.default_device(devices.find(run.train_config.device)[0]):
-                sample = display.sample(run, run.task or recipe[1])
-            result = f"{sample}\n{display.ending(run)}".lstrip("\n")
+            result = display.ending(train(*recipe, folder, params=params))
     finally:
         if is_new and not any(folder.iterdir()):  # the run was refused before it began
             folder.rmdir()
