@@ -1,4 +1,4 @@
-"""What a command keeps of a stored run's settings: to resume or evaluate it, or to fine-tune it."""
+"""A command's recipe, and what it keeps of a run that it resumes, evaluates or fine-tunes."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ from dnc._checkpoints.checkpoint import Stored
 from dnc._cli.command import Settings
 from dnc._models import MODELS
 from dnc._recipes import recipes
-from dnc._recipes.fields import among, name_of, settable
+from dnc._recipes.fields import among, settable
 from dnc._recipes.recipes import Recipe, Resolved
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
@@ -32,30 +32,33 @@ def continued(
     )
 
 
-def fine_tuned(
-    source: Stored,
+def started(
+    source: Stored | None,
     given: Settings,
     task_name: str | None,
     model_name: str | None,
     preset: str | None,
 ) -> tuple[Resolved, Recipe]:
-    """Returns a new run's recipe. The source's model and task keep their settings, if used."""
-    if source.model["name"] not in MODELS:
+    """Returns a new run's recipe. A source's model and task keep their settings, if used."""
+    old_task = source.task["name"] if source else recipes.DEFAULT_TASK
+    old_model = source.model["name"] if source else recipes.DEFAULT_MODEL
+    if source and old_model not in MODELS:
         raise UserError(
             f"{source.path} has a model of your own; fine-tune it with dnc.train(params=...)."
         )
-    if not task_name and source.task["name"] not in TASKS:
+    if source and not task_name and old_task not in TASKS:
         raise SettingError(f"{source.path} has a task of your own; name a @task.")
-    task = recipes.named("task", task_name or source.task["name"], TASKS)
-    model = recipes.named("model", model_name or source.model["name"], MODELS)
+    task = recipes.named("task", task_name or old_task, TASKS)
+    model = recipes.named("model", model_name or old_model, MODELS)
     kept, learned = {}, {}
-    if name_of(task) == source.task["name"]:
+    if source and task is TASKS.get(old_task):
         stored = _capabilities.settings_kept(task, source.task["settings"], given)
         learned = {name: value for name, value in stored.items() if name not in settable(task)}
-        kept = among(task, stored)
-        if preset:  # it says what to train on, but not where the data is
-            kept = {name: value for name, value in kept.items() if name == "data"}
-    if name_of(model) == source.model["name"]:
+        reader = _capabilities.file_declaration(task)
+        of_file = (reader.path_setting, *reader.per_file_settings) if reader else ()
+        # A preset replaces the task's settings, but cannot know about the user's file.
+        kept = {n: value for n, value in among(task, stored).items() if not preset or n in of_file}
+    if source and model is MODELS[old_model]:
         kept |= among(model, source.model["settings"])
     resolved = recipes.resolve(task, model, given, preset, kept=kept)
     return resolved, resolved.build(**learned)

@@ -6,8 +6,8 @@ A flag that is left out takes its value from the checkpoint on a resume, or else
 preset. The defaults shown are for what no preset sets; --print_recipe shows what a run would get.
 """
 
+import contextlib
 import dataclasses
-import itertools
 import time
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from dnc._runtime import devices
 from dnc._training import hosts, start
 from dnc._training.train import MOST_SEEDS, train, train_seeds
 from dnc._util import checks
+from dnc._util.checks import SettingError, UserError
 from dnc.tasks import TASKS
 
 _MAIN_FLAGS = (
@@ -82,59 +83,32 @@ def _checkpoint_to_resume(request: Request) -> checkpoint.Stored | None:
         return None
     folder = checks.path(request.checkpoint_dir)
     single = list(folder.glob(checkpoint.FILE))
-    several = list(folder.glob(f"seed_*/{checkpoint.FILE}"))
-    if single and request.seeds:
-        raise checks.SettingError(
-            f"{folder} holds a single run; drop @seeds, or use another folder."
-        )
-    if several and not single and not request.seeds:
-        raise checks.SettingError(
-            f"{folder} holds several seeds; pass @seeds={len(several)} to resume."
-        )
-    if not single + several:
+    if not (found := single or list(folder.glob(f"seed_*/{checkpoint.FILE}"))):
         return None
+    if single and request.seeds:
+        raise SettingError(f"{folder} holds a single run; drop @seeds, or use another folder.")
+    if not single and not request.seeds:
+        raise SettingError(f"{folder} holds several seeds; pass @seeds={len(found)} to resume.")
     terminal.say(f"Opening {folder}.")
-    return files.read(min(single or several, key=lambda path: (len(str(path)), path)))
-
-
-def _recipe(
-    request: Request,
-    given: command.Settings,
-    resumed: checkpoint.Stored | None,
-    source: checkpoint.Stored | None,
-) -> tuple[recipes.Resolved, recipes.Recipe]:
-    """Returns the recipe of a run that is resumed, or fine-tuned from a source, or new."""
-    if resumed:
-        task, model = resumed.task["name"], resumed.model["name"]
-        resumed.refuse_change("task", request.task or task, task)
-        resumed.refuse_change("model", request.model or model, model)
-        if task not in TASKS or model not in MODELS:
-            raise checks.UserError(
-                f"{resumed.path} has a task or model of your own; resume it in Python."
-            )
-        return stored_runs.continued(resumed, given, request.preset)
-    if source:
-        return stored_runs.fine_tuned(source, given, request.task, request.model, request.preset)
-    resolved = recipes.resolve(
-        recipes.named("task", request.task or recipes.DEFAULT_TASK, TASKS),
-        recipes.named("model", request.model or recipes.DEFAULT_MODEL, MODELS),
-        given,
-        request.preset,
-    )
-    return resolved, resolved.build()
+    stored = files.read(min(found, key=lambda path: (len(str(path)), path)))
+    task, model = stored.task["name"], stored.model["name"]
+    stored.refuse_change("task", request.task or task, task)
+    stored.refuse_change("model", request.model or model, model)
+    if task not in TASKS or model not in MODELS:
+        raise UserError(f"{stored.path} has a task or model of your own; resume it in Python.")
+    return stored
 
 
 def _new_folder(name: str) -> Path:
     """Returns a new folder under runs/, which no run started in the same second also gets."""
-    for count in itertools.count(1):
-        suffix = f"-{count}" if count > 1 else ""
-        folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
-        try:
+    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder, count = Path(stem), 1
+    while True:
+        with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
+            return folder
+        count += 1
+        folder = Path(f"{stem}-{count}")
 
 
 def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) -> None:
@@ -167,7 +141,11 @@ def _main(given: command.Settings) -> None:
         terminal.say("The run resumes, so --init_from is not used.")
     elif request.init_from is not None:  # a resume may add seeds, which start from the source
         source = files.read(request.init_from)
-    resolved, recipe = _recipe(request, given, stored, source)
+    resolved, recipe = (
+        stored_runs.continued(stored, given, request.preset)
+        if stored
+        else stored_runs.started(source, given, request.task, request.model, request.preset)
+    )
     if resolved.note:
         terminal.say(resolved.note)
     config, task, settings = recipe

@@ -66,6 +66,15 @@ def test_fine_tuning_keeps_the_model_and_the_task_but_not_the_trainer(printed, s
     assert printed("--init_from=run", "--preset=paper")["max_length"] == ("20", "default")
 
 
+def test_a_preset_replaces_a_fine_tuned_tasks_settings_but_not_its_file(printed):
+    Path("g.csv").write_text("source,target\na,b\n")
+    task = dnc.tasks.Traversal(graph="g.csv", undirected=True, max_length=3)
+    dnc.save(dataclasses.replace(dnc.load(SHIPPED / "dnc_traversal.npz"), task=task), "model.npz")
+    rows = printed("--init_from=model.npz", "--preset=default")
+    assert rows["graph"][1] == rows["undirected"][1] == "kept from the run"
+    assert rows["max_length"] == ("12", "preset default, for all")
+
+
 def test_a_new_task_and_a_new_model_need_only_a_line_in_a_registry(printed, monkeypatch):
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Count(dnc.tasks.BaseTask):
