@@ -8,12 +8,13 @@ import textwrap
 import types
 import typing
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from absl import flags
 
 from dnc._cli import terminal
+from dnc._models import MODELS
 from dnc._recipes import presets
 from dnc._recipes.fields import among, name_of, settable
 from dnc._util.checks import SettingError, SettingWarning, UserError
@@ -26,6 +27,7 @@ _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
     frozenset([float]): flags.DEFINE_float,
     frozenset([int, float]): flags.DEFINE_float,
 }
+_CHOICES = {"task": TASKS, "model": MODELS}  # listed after the help of these flags
 # The flags that take one of a few words. Paths and free text are left as they are typed.
 _WORDS = {
     *("task", "model", "preset", "lessons", "target_kind", "controller", "split"),
@@ -42,9 +44,7 @@ def _normalised(word: str) -> str:
 def as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
     names = [*TASKS, *(preset for kind in TASKS.values() for preset in presets.of(kind))]
-    return next(
-        (name for name in names if _normalised(name) == _normalised(word)), _normalised(word)
-    )
+    return {_normalised(name): name for name in names}.get(_normalised(word), _normalised(word))
 
 
 def _definer(hint: Any) -> Callable[..., Any]:
@@ -71,17 +71,10 @@ class Command:
     Args:
         usage: The opening of `--help`.
         main_flags: The flags that `--help` describes first.
-        choices: For some flags, the names to list after their help.
     """
 
-    def __init__(
-        self,
-        usage: str,
-        main_flags: Sequence[str] = (),
-        choices: Mapping[str, Iterable[str]] | None = None,
-    ) -> None:
-        self.flags, self._usage = flags.FlagValues(), usage
-        self._main_flags, self._choices = main_flags, choices or {}
+    def __init__(self, usage: str, main_flags: Sequence[str] = ()) -> None:
+        self.flags, self._usage, self._main_flags = flags.FlagValues(), usage, main_flags
         self._sections: dict[str, dict[str, str]] = {}  # heading -> flag -> description
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
 
@@ -96,8 +89,8 @@ class Command:
             hints = typing.get_type_hints(kind)
             for name in settable(kind):
                 text, default = _help(kind, name), getattr(kind, name, None)
-                if name in self._choices:
-                    text += f" One of: {', '.join(self._choices[name])}."
+                if name in _CHOICES:
+                    text += f" One of: {', '.join(_CHOICES[name])}."
                 if defaults and len(kinds) == 1 and default:
                     text += f" Default: {default}."
                 if name not in self.flags:
@@ -143,8 +136,16 @@ class Command:
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""
+        note_once, show_other = functools.cache(terminal.note), warnings.showwarning
+
+        def show_warning(message: Any, *more: Any) -> None:
+            if isinstance(message, SettingWarning):
+                note_once(f"Warning: {message.for_flags}")
+            else:
+                show_other(message, *more)
+
         with terminal.in_use(), warnings.catch_warnings():
-            warnings.showwarning = functools.partial(_show_warning, warnings.showwarning, set())
+            warnings.showwarning = show_warning  # type: ignore[assignment]
             warnings.simplefilter("always", SettingWarning)
             try:
                 settings = self.parse(sys.argv[1:])
@@ -157,17 +158,6 @@ class Command:
             except (UserError, OSError, FloatingPointError, MemoryError) as error:
                 complain(error)
                 sys.exit(2 if isinstance(error, UserError) else 1)
-
-
-def _show_warning(
-    show_other: Callable[..., None], shown: set[str], message: Any, *more: Any
-) -> None:
-    """Shows each warning about settings once, with flags for their names."""
-    if not isinstance(message, SettingWarning):
-        show_other(message, *more)
-    elif message.for_flags not in shown:
-        shown.add(message.for_flags)
-        terminal.note(f"Warning: {message.for_flags}")
 
 
 def take(kind: type, settings: Settings) -> Any:

@@ -16,7 +16,6 @@ from dnc._cli import command, startup, terminal
 from dnc._compare import compare
 from dnc._models import MODELS
 from dnc._recipes.train_config import TrainConfig
-from dnc._runtime.devices import check_device
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import TASKS
@@ -129,7 +128,7 @@ def _main(given: command.Settings) -> None:
         given["learning_rates"] = _numbers("learning_rates", request.learning_rates, float)
     if request.lengths is not None:
         given["lengths"] = _numbers("lengths", request.lengths.lower().replace("none", ""), int)
-    check_device(device := given.get("device", "auto"))
+    device = given.get("device", "auto")
     startup.start(device, given.get("workers", 1) if given.get("strategy") == "sync" else 1)
     models, tasks = _named("models", request.models), _named("tasks", request.tasks)
     try:

@@ -7,27 +7,26 @@ Task flags and --memory_size override the stored settings, but cannot change the
 
 import dataclasses
 import json
+import os
 import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from dnc._checkpoints import checkpoint, files, log
-from dnc._checkpoints.run import Run
-from dnc._cli import actions, command, startup, stored_runs, terminal
+from dnc._checkpoints.run import Run, Snapshot
+from dnc._cli import command, display, startup, stored_runs, terminal
 from dnc._cli.pictures import Pictures
+from dnc._evaluation import evaluation, generation
 from dnc._evaluation.trained import Trained
 from dnc._runtime import devices
-from dnc._util import checks
-from dnc.tasks import TASKS
-from dnc.tasks._adapter import offered
-from dnc.tasks._capabilities import (
-    AnswersQuestions,
-    AnswersStories,
-    Reply,
-    file_declaration,
-    input_files,
-)
+from dnc._util.checks import SettingError, UserError, literal
+from dnc.tasks import TASKS, _capabilities
+from dnc.tasks._adapter import Adapted, adapt, offered
+from dnc.tasks._capabilities import Reply, file_declaration, input_files
+from dnc.tasks.data import text_files
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
 _MAIN_FLAGS = (
@@ -100,32 +99,25 @@ class Request:
 
     def __post_init__(self) -> None:
         if not self.checkpoint_dir:
-            raise checks.SettingError(
-                "@checkpoint_dir is needed: a run's folder or a checkpoint file."
-            )
-        devices.check_device(self.device)
+            raise SettingError("@checkpoint_dir is needed: a run's folder or a checkpoint file.")
         if self.plot_format and not self.plots:
-            raise checks.SettingError("@plot_format needs @plots, a folder to write into.")
+            raise SettingError("@plot_format needs @plots, a folder to write into.")
         for action in _ACTION_OPTIONS:
             if getattr(self, action) is None and (unused := list(self.options_of(action))):
-                raise checks.SettingError(f"@{unused[0]} needs @{action}.")
+                raise SettingError(f"@{unused[0]} needs @{action}.")
         names = "lengths", "story", "question", "predict", "generate", "export"
         asked = [name for name in names if getattr(self, name) is not None]
         if self.plots and (self.predict or self.export or self.generate is not None):
             asked.append("plots")
         if len(asked) > 1:
-            raise checks.SettingError(
-                f"@{asked[0]} does not go with @{asked[1]}; run them in turn."
-            )
+            raise SettingError(f"@{asked[0]} does not go with @{asked[1]}; run them in turn.")
         if self.lengths is not None and not re.fullmatch(_NUMBERS, self.lengths):
-            raise checks.SettingError(f"@lengths={self.lengths} must be numbers, such as 20,40,80.")
+            raise SettingError(f"@lengths={self.lengths} must be numbers, such as 20,40,80.")
 
     def options_of(self, action: str) -> dict[str, Any]:
         """Returns those of an action's own flags that were given."""
         values = {name: getattr(self, name) for name in _ACTION_OPTIONS[action]}
-        return {
-            name: value for name, value in values.items() if value is not getattr(Request, name)
-        }
+        return {n: value for n, value in values.items() if value is not getattr(Request, n)}
 
 
 def make_command() -> command.Command:
@@ -142,31 +134,106 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
     if not request.other_equations:
         stored.check_equations(config, files.OTHER_EQUATIONS)
     if name not in TASKS:
-        raise checks.UserError(
+        raise UserError(
             f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
         )
     if request.task not in (None, name):
-        raise checks.SettingError(
-            f"@task={request.task} contradicts the checkpoint, which is for {name}."
-        )
+        raise SettingError(f"@task={request.task} contradicts the checkpoint, which is for {name}.")
     if reader := file_declaration(TASKS[name]):
         path, unused = reader.path_setting, sorted(given.keys() & reader.unused_with_file)
         if given.get(path) and unused:
-            raise checks.SettingError(f"@{unused[0]} has no effect with @{path}; drop one of them.")
+            raise SettingError(f"@{unused[0]} has no effect with @{path}; drop one of them.")
     if request.memory_size is not None:
         given = given | {"memory_size": request.memory_size}
     _, (config, task, _) = stored_runs.continued(stored, given)
     return stored.logged_run(config, task)
 
 
-def _answer(request: Request, model: Trained, pictures: Pictures | None) -> Reply:
-    """Has the task answer a story or a question."""
-    task, plot = model.run.task, pictures.plot if pictures else None
-    if request.story is not None:
-        reader = offered(task, AnswersStories, "story")
-        return reader.answer_story(model, actions.story_text(request.story), plot)
-    graph = offered(task, AnswersQuestions, "question")
-    return graph.answer_question(model, request.question or "", request.seed, plot)
+def _export(run: Run, stored: checkpoint.Stored, path: Path) -> Reply:
+    """Writes the model without the optimizer's state and the path of its data."""
+    task: Any = run.task
+    if reader := file_declaration(type(task)):
+        no_file = {reader.path_setting: ""}
+        if adapt(task).dataset:  # its record is still of that data, so the settings about it stay
+            task = dataclasses.replace(task, **no_file)
+        elif getattr(task, reader.path_setting):
+            task = stored.changed_task(no_file)
+    files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
+    return Reply({"export": str(path)}, f"Wrote {path}")
+
+
+def _story_text(story: str) -> str:
+    """Returns the text that `--story` stands for: a file's, standard input, or itself."""
+    if story == "-":
+        if sys.stdin.isatty():
+            terminal.note("Type a story with questions, then Ctrl-D (Ctrl-Z on Windows).")
+        return text_files.decode(sys.stdin.buffer.read(), "The story")
+    if os.path.isfile(story):  # noqa: PTH113 (Path.is_file raises for text as long as a story)
+        return text_files.read(Path(story))
+    if "?" not in story:
+        said = literal(repr(story))
+        raise SettingError(f"@story={said} is neither a file nor a story with a question mark.")
+    return story
+
+
+def _note_too_few_slots(model: Trained, scored: list[tuple[Adapted, dict[str, Any]]]) -> None:
+    """Suggests `--memory_size` if a generator's sequences outgrow the memory, and some fail."""
+    most = 0
+    for task, scores in scored if model.slots else ():
+        if task.length_fields and not task.dataset and scores.get("sequence_accuracy", 1) < 1:
+            batch = next(task.scored("test", 64))
+            most = max(most, int((batch.mask != 0).argmax(1).max()))
+    if most > model.slots:
+        terminal.note(
+            f"Some sequences have {most} steps before their first answer, and the memory has "
+            f"{model.slots} slots; try --memory_size={most}."
+        )
+
+
+def _at_length(task: Adapted, length: int) -> Adapted:
+    """Returns the task with all its sequences of one length."""
+    if not task.length_fields:
+        raise SettingError("@lengths does not apply to a data set.")
+    try:
+        return adapt(dataclasses.replace(task.task, **dict.fromkeys(task.length_fields, length)))
+    except SettingError as error:
+        raise SettingError(f"@lengths has one that the task refuses: {error.for_flags}") from None
+
+
+def _score(
+    request: Request, model: Trained, stored: checkpoint.Stored, pictures: Pictures | None
+) -> Reply:
+    """Scores a run from a checkpoint, and again at each of the lengths."""
+    if "loss" in stored.own:
+        terminal.note("The run had a loss of your own; `loss` here is the default one.")
+    run = model.run
+    task = adapt(run.task)  # type: ignore[arg-type]
+    split = request.split or task.default_split()
+    lengths = sorted(map(int, request.lengths.split(","))) if request.lengths else []
+    swept = {length: _at_length(task, length) for length in lengths}
+    if pictures:  # before scoring, since it may be refused
+        pictures.of_run(model, task, next(task.scored(split, 8, request.seed)))
+
+    def scores(each: Adapted) -> dict[str, Any]:
+        options = {n: getattr(request, n) for n in ("num_sequences", "seed", "device", "kernel")}
+        return evaluation.evaluate(run.config, run.params, each.task, split=split, **options)
+
+    by_length = {length: scores(each) for length, each in swept.items()}
+    result = scores(task) | {"checkpoint": str(stored.path), "step": run.step}
+    _note_too_few_slots(
+        model, [(task, result), *zip(swept.values(), by_length.values(), strict=True)]
+    )
+    lines = [display.scores(result)]
+    if (reader := file_declaration(type(task.task))) and (description := task.describe()):
+        lines.insert(0, description)
+        if reader.description_key:
+            result[reader.description_key] = description
+    if by_length:
+        result["lengths"] = by_length
+        lines += ["", display.sweep(by_length)]
+        if pictures and task.goal:
+            pictures.of_sweep(by_length, stored.task["settings"][task.length_fields[-1]])
+    return Reply(result, "\n".join(lines))
 
 
 def _perform(request: Request, given: command.Settings) -> Reply:
@@ -174,27 +241,30 @@ def _perform(request: Request, given: command.Settings) -> Reply:
     stored = files.read(request.checkpoint_dir, request.best)
     run = _open(request, stored, given)
     model = Trained(run, request.kernel, keep_slots=request.memory_size is not None)
-    if request.generate is not None:
+    if (prompt := request.generate) is not None:
         options = request.options_of("generate")
-        return actions.generate(
-            run, request.generate, seed=request.seed, kernel=request.kernel, **options
-        )
+        text = generation.generate(run, prompt, seed=request.seed, kernel=request.kernel, **options)
+        return Reply({"prompt": prompt, "text": text}, prompt + text)
     if output := request.export or request.predict:
         inputs = [stored.path, *input_files(stored.changed_task({})), *input_files(run.task)]
-        if request.predict:
-            return actions.predict(model, output, inputs, **request.options_of("predict"))
-        return actions.export(run, stored, files.writable(output, files.MODEL, *inputs))
+        if request.export:
+            return _export(run, stored, files.writable(output, files.MODEL, *inputs))
+        task = offered(run.task, _capabilities.Predicts, "predict")
+        path = files.writable(output, task.prediction_names, *inputs)
+        data, reply = task.predict_file(model, path, **request.options_of("predict"))
+        files.write_atomically(path, data)
+        return reply
 
     pictures = Pictures(request.plots, request.plot_format or "png") if request.plots else None
-    if request.story is not None or request.question is not None:
-        reply = _answer(request, model, pictures)
+    plot = pictures.plot if pictures else None
+    if request.story is not None:
+        reader = offered(run.task, _capabilities.AnswersStories, "story")
+        reply = reader.answer_story(model, _story_text(request.story), plot)
+    elif request.question is not None:
+        graph = offered(run.task, _capabilities.AnswersQuestions, "question")
+        reply = graph.answer_question(model, request.question, request.seed, plot)
     else:
-        if "loss" in stored.own:
-            terminal.note("The run had a loss of your own; `loss` here is the default one.")
-        lengths = sorted({int(n) for n in request.lengths.split(",")}) if request.lengths else []
-        names = "num_sequences", "split", "seed", "device", "kernel"
-        options = {name: getattr(request, name) for name in names}
-        reply = actions.score(model, lengths, stored, pictures, **options)
+        reply = _score(request, model, stored, pictures)
     if not pictures:
         return reply
     pictures.figures |= reply.figures

@@ -68,7 +68,7 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of train.py."""
-    made = command.Command(__doc__ or "", _MAIN_FLAGS, choices={"task": TASKS, "model": MODELS})
+    made = command.Command(__doc__ or "", _MAIN_FLAGS)
     made.add("Run", [Request])
     made.add("Training", [TrainConfig])
     made.add("Several hosts", [Cluster])

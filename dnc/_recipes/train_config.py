@@ -110,8 +110,7 @@ class TrainConfig:
                 checks.number(self, name)
         for name in "target_accuracy", "curriculum_accuracy":
             checks.number(self, name)
-            if getattr(self, name) > 1:
-                raise checks.SettingError(f"@{name}={getattr(self, name)} must be at most 1.")
+            checks.chances(self, name)
         checks.number(self, "curriculum_review", zero=True, below=1)
         checks.switches(self, "grow_memory", "stretch_decay", "shrink_batch")
         checks.choice("optimizer", self.optimizer, BASE_RATES)
