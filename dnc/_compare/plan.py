@@ -104,6 +104,7 @@ def _config(label: str, model: Any, task: Task) -> ModelConfig:
 
 
 def _with_lengths(task: Adapted, shortest: int, longest: int) -> Adapted:
+    """Returns the task with a range of lengths. One with a single length gets the longest."""
     names = task.length_fields
     return adapt(dataclasses.replace(task.task, **{names[0]: shortest, names[-1]: longest}))  # type: ignore[type-var]
 
@@ -121,7 +122,7 @@ def most_steps(task: Adapted) -> int:
     return task.longest_length() or int(_base.lengths_of(batch.mask).max())
 
 
-def _band(config: Any, trained: Adapted, task: Adapted, shortest: int | None) -> Band:
+def _band(config: Any, trained: Adapted, task: Adapted) -> Band:
     """Returns the band of `task`, with a model whose memory has grown since the `trained` task."""
     longest = longest_length(task)
     if config.has_slots and longest:
@@ -138,6 +139,7 @@ def _band(config: Any, trained: Adapted, task: Adapted, shortest: int | None) ->
             config = dataclasses.replace(config, memory_size=max(config.memory_size, 2 * steps))
         in_use = dataclasses.replace(config, memory_size=min(config.memory_size or steps, steps))
     evaluation.fitted(config, task.task)
+    shortest = getattr(task.task, task.length_fields[0]) if task.length_fields else None
     return Band(shortest, longest, task.task, config, shapes.state_bytes(in_use) // 4)
 
 
@@ -148,7 +150,7 @@ def _bands(
     if not (names := task.length_fields):
         if lengths:
             raise SettingError(f"@lengths does not apply to the task {label}.")
-        return [_band(config, task, task, None)]
+        return [_band(config, task, task)]
     trained = longest_length(task)
     if lengths is None:
         lengths = [math.ceil(trained * factor) for factor in task.length_factors]
@@ -157,14 +159,13 @@ def _bands(
             f"@lengths has {min(lengths)}, but {label} is trained up to @{names[-1]}={trained}, "
             "and is always scored there too; name only longer ones."
         )
-    bands = [_band(config, task, task, getattr(task.task, names[0]))]
+    bands = [_band(config, task, task)]
     for last, longest in itertools.pairwise([trained, *sorted(set(lengths))]):
-        shortest = last + 1 if len(names) > 1 else longest
         try:
-            longer = _with_lengths(task, shortest, longest)
+            longer = _with_lengths(task, last + 1, longest)
         except SettingError as error:
             raise SettingError(f"{label} refuses @lengths={longest}: {error.template}") from None
-        bands.append(_band(config, task, longer, shortest))
+        bands.append(_band(config, task, longer))
     return bands
 
 

@@ -1,5 +1,6 @@
 """Trains and scores one pairing, in a folder from which it can resume."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -46,26 +47,21 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     files.write_atomically(path, json.dumps(record, indent=1).encode())
 
 
+@dataclasses.dataclass(eq=False)
 class Runs:
     """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""
 
-    def __init__(
-        self,
-        pairing: Pairing,
-        root: Path,
-        data: terms.Data,
-        as_is: bool,
-        say: Callable[[str], None],
-    ) -> None:
+    pairing: Pairing
+    root: Path
+    data: terms.Data
+    as_is: bool
+    say: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         """Refuses a folder whose results were made on other terms."""
-        self.pairing, self._data, self._as_is, self._say = pairing, data, as_is, say
-        self.folder = root / pairing.task_name / pairing.model_name
-        self._scoring = {
-            "lengths": [band.longest for band in pairing.bands[1:]],
-            "num_sequences": data.num_sequences,
-        }
+        self.folder = self.root / self.pairing.task_name / self.pairing.model_name
         self._checked_terms()
-        if not as_is:
+        if not self.as_is:
             self._refuse_other_scores()
 
     def _refusal(
@@ -81,20 +77,22 @@ class Runs:
 
     def _checked_terms(self) -> dict[str, Any]:
         """Returns what terms.json is to hold, or refuses runs that were made on other terms."""
-        pairing, new = self.pairing, self._scoring | {"data": self._data.checksum}
+        pairing, lengths = self.pairing, [band.longest for band in self.pairing.bands[1:]]
+        scoring = {"lengths": lengths, "num_sequences": self.data.num_sequences}
+        new = scoring | {"data": self.data.checksum}
         if not self._files(checkpoint.FILE, _RESULT):
             return new
         old = _read(self.folder / "terms.json")
-        others = [(n, old.get(n), now) for n, now in self._scoring.items() if old.get(n) != now]
+        others = [(n, old.get(n), now) for n, now in scoring.items() if old.get(n) != now]
         stored = list(map(files.read, self._files(checkpoint.FILE)))
         others += [other for run in stored for other in terms.other_settings(pairing, run, old)]
         if others:
             raise self._refusal("{}: they have {}, not {}".format(*others[0]), way_out="")
-        if self._as_is:
+        if self.as_is:
             return old
         if not stored:
             raise self._refusal("ways that cannot be checked, as their checkpoints are gone")
-        if terms.has_other_data(pairing.task, stored[0], old, self._data):
+        if terms.has_other_data(pairing.task, stored[0], old, self.data):
             raise self._refusal("the task's data, which has changed since")
         if any(run.has_other_equations(pairing.config) for run in stored):
             raise self._refusal("the model's code")
@@ -110,7 +108,7 @@ class Runs:
         place, record = max(scored, key=lambda each: "test" in each[1])
         band, split, kept = self._tuning_band, "validation", record["validation"]
         if "test" in record:  # the shortest sequences, on which rounding has the least effect
-            band, split, kept = self.pairing.bands[0], self._data.split, record["test"][0]
+            band, split, kept = self.pairing.bands[0], self.data.split, record["test"][0]
         try:
             now = self._score(place, band, split)
         except UserError as error:
@@ -145,7 +143,7 @@ class Runs:
             band.config,
             stored.run(self.pairing.config, None).params,
             history.as_split_by(band.task, stored.task["settings"]),
-            num_sequences=self._data.num_sequences,
+            num_sequences=self.data.num_sequences,
             split=split,
             device=settings.device,
             kernel=settings.kernel,
@@ -161,7 +159,7 @@ class Runs:
         record = _read(place / _RESULT)
         if "validation" in record:
             return record
-        if not (self._as_is or (place / checkpoint.FILE).exists()):
+        if not (self.as_is or (place / checkpoint.FILE).exists()):
             self._refuse_other_split()
         began = time.process_time() - record.get("cpu_seconds", 0)
 
@@ -170,45 +168,22 @@ class Runs:
             _write(place / _RESULT, record)
 
         settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
-        try:
-            run = train(
-                pairing.config,
-                pairing.task.task,
-                settings,
-                place,
-                quiet=True,
-                callbacks=[note_time],
-            )
-        except FloatingPointError:
-            note_time()
-            record["validation"] = None
-        else:
-            note_time()
-            record["validation"] = self._score(place, self._tuning_band, "validation")
-            record["trained_length"] = pairing.bands[0].longest
-            if settings.curriculum:
-                record["trained_length"] = longest_length(
-                    adapt(pairing.task.curriculum()[run.stage])
-                )
+        config, task, run = pairing.config, pairing.task, None
+        with contextlib.suppress(FloatingPointError):  # a run that diverges has no scores
+            run = train(config, task.task, settings, place, quiet=True, callbacks=[note_time])
+        note_time()
+        record["validation"] = self._score(place, self._tuning_band, "validation") if run else None
+        if run:
+            reached = adapt(task.curriculum()[run.stage]) if settings.curriculum else task
+            record["trained_length"] = longest_length(reached)
         _write(place / _RESULT, record)
         ending = "diverged"
         if scores := record["validation"]:
             ending = f"validation {_metric_of(scores)} {scores[_metric_of(scores)]:.4g}"
-        self._say(
+        self.say(
             f"{pairing.task_name}, {pairing.model_name}, rate {rate:g}, seed {seed}: {ending}, "
             f"{record['cpu_seconds']:.0f} s"
         )
-        return record
-
-    def _tested(self, rate: float, seed: int) -> dict[str, Any]:
-        """Returns a run's record, with the scores to report in each band unless it diverged."""
-        record, place = self._trained(rate, seed), self._place(rate, seed)
-        bands = self.pairing.bands
-        if "test" not in record:
-            record["test"] = [{} for _ in bands]
-            if record["validation"]:
-                record["test"] = [self._score(place, band, self._data.split) for band in bands]
-            _write(place / _RESULT, record)
         return record
 
     def complete(self, rates: Sequence[float], seeds: Sequence[int]) -> list[Row]:
@@ -219,7 +194,14 @@ class Runs:
         return [row for seed in seeds for row in self._rows(rate, seed)]
 
     def _rows(self, rate: float, seed: int) -> Iterator[Row]:
-        pairing, record = self.pairing, self._tested(rate, seed)
+        """Yields a run's row for each band, having scored it there unless it diverged."""
+        pairing, record, place = self.pairing, self._trained(rate, seed), self._place(rate, seed)
+        if "test" not in record:
+            record["test"] = [
+                self._score(place, band, self.data.split) if record["validation"] else {}
+                for band in pairing.bands
+            ]
+            _write(place / _RESULT, record)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.of_params(pairing.config)))
         for band, scores in zip(pairing.bands, record["test"], strict=True):
             metric = _metric_of(scores) if scores else None
@@ -231,7 +213,7 @@ class Runs:
                 "min_length": band.shortest,
                 "max_length": band.longest,
                 "trained_length": record.get("trained_length"),
-                "split": self._data.split,
+                "split": self.data.split,
                 "metric": metric,
                 "value": scores[metric] if metric else math.nan,
                 "sequence_accuracy": scores.get("sequence_accuracy"),
