@@ -1,31 +1,25 @@
 """The context-sensitive tasks of the Chomsky-hierarchy suite. They need a tape, or counters."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from dnc.tasks.chomsky.base import BITS, DIGITS, END, FormalTask, random_string
 
 
-def _operands(rng: np.random.Generator, length: int) -> list[str]:
-    """Returns two binary numbers above zero, which with a sign between them have this length."""
-
-    def above_zero(size: int) -> str:
+def _arithmetic(
+    rng: np.random.Generator, length: int, sign: str, combine: Callable[[list[int]], int]
+) -> tuple[str, str]:
+    """Returns two numbers above zero around a sign, and the result, all with the low bit first."""
+    left, operands = int(rng.integers(1, length - 1)), []
+    for size in left, length - 1 - left:
         bits = ""
         while "1" not in bits:
             bits = random_string(rng, BITS, size)
-        return bits
-
-    left = int(rng.integers(1, length - 1))
-    return [above_zero(left), above_zero(length - 1 - left)]
-
-
-def _from_low_bit(bits: str) -> int:
-    return int(bits[::-1], 2)
-
-
-def _to_low_bit(number: int) -> str:
-    return f"{number:b}"[::-1]
+        operands.append(bits)
+    result = combine([int(bits[::-1], 2) for bits in operands])
+    return sign.join(operands), f"{result:b}"[::-1] + END
 
 
 class DuplicateString(FormalTask):
@@ -66,8 +60,7 @@ class BinaryAddition(FormalTask):
     shortest = len("1+1")
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
-        operands = _operands(rng, length)
-        return "+".join(operands), _to_low_bit(sum(map(_from_low_bit, operands))) + END
+        return _arithmetic(rng, length, "+", sum)
 
 
 class BinaryMultiplication(FormalTask):
@@ -77,8 +70,7 @@ class BinaryMultiplication(FormalTask):
     shortest = len("1*1")
 
     def example(self, rng: np.random.Generator, length: int) -> tuple[str, str]:
-        operands = _operands(rng, length)
-        return "*".join(operands), _to_low_bit(math.prod(map(_from_low_bit, operands))) + END
+        return _arithmetic(rng, length, "*", math.prod)
 
 
 class SquareRoot(FormalTask):

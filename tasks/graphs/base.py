@@ -8,7 +8,7 @@ import itertools
 import operator
 import types
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -21,29 +21,27 @@ from dnc.tasks.graphs import arrays, episodes
 from dnc.tasks.graphs.arrays import Graphs
 from dnc.tasks.graphs.edge_list import EdgeList
 from dnc.tasks.graphs.episodes import LABELS
-from dnc.tasks.graphs.lessons import Lesson, Ranges, leading_to
+from dnc.tasks.graphs.lessons import Lessons
 from dnc.tasks.graphs.names import NamedGraph
 from dnc.tasks.graphs.questions import Question, arrow
 
 # A query counts as impossible once so many graphs in a row lack it. Large graphs get fewer tries.
 _MAX_DRAWS, _MAX_LARGE_DRAWS = 5000, 500
 _MAX_NODE_PAIRS = 2**20  # in the graphs that are drawn at once
-_LONGEST = 1000
+LONGEST = 1000  # of a query, and of the time to plan
 _MAX_ADDED_SLOTS = 1024  # with temporal links, a question's time grows as the cube of its steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
+class GraphTask(EdgeList, Lessons, _base.BaseTask, ReadsFile, AnswersQuestions):
     """Shows each edge of a new graph once, in random order, and then asks about the graph.
 
     Attributes:
-        lessons: The curriculum: quick, or paper.
         loop_share: The chance that an edge of a random graph leads back to its own source.
         rewired_share: The chance that an edge of a random graph leads to any other node, in place
             of a near one.
     """
 
-    lessons: str = "quick"
     loop_share: float = 0.0
     rewired_share: float = 0.0
 
@@ -52,7 +50,6 @@ class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
     per_file_settings = "graph_as_is", "graph_columns", "undirected"
     unused_with_file = "min_nodes", "max_nodes", "min_degree", "max_degree"
     _noun: ClassVar[str]  # what a query asks for, in messages
-    curricula: ClassVar[dict[str, list[Lesson]]]  # the choices for `lessons`
     _edge_labels: ClassVar[int] = LABELS
     _queries: ClassVar[int] = 1
     # How many draws from a file's graph must fail before it counts as having no such query.
@@ -64,7 +61,7 @@ class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
         checks.span(self, "length")
         checks.integers(self, "max_nodes", most=LABELS)
         checks.integers(self, "max_degree", most=self._edge_labels)
-        checks.integers(self, "max_length", most=_LONGEST)
+        checks.integers(self, "max_length", most=LONGEST)
         checks.chances(self, "loop_share", "rewired_share")
         checks.choice("lessons", self.lessons, self.curricula)
         super().__post_init__()
@@ -199,10 +196,6 @@ class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
         """A slot for each edge of a file's graph. A query needs a few more."""
         return len(self._file.edges) if self.graph else 0
 
-    def curriculum(self) -> list[Self]:
-        """Returns the lessons on graphs within this task's maxima, and then this task."""
-        return leading_to(self, self.curricula[self.lessons])
-
     def describe(self) -> str:
         """Says what the file's graph holds."""
         if not self.graph:
@@ -243,24 +236,11 @@ class GraphTask(EdgeList, Ranges, _base.BaseTask, ReadsFile, AnswersQuestions):
             figures["edges_read"] = plot.edges_read(model.trace(played.inputs[0]), question, played)
         return Reply(answer._asdict(), answer.describe(), figures)
 
-    def _make_question(
-        self, rng: np.random.Generator, graphs: Graphs, drawn: Any, expected: np.ndarray
-    ) -> Question:
+    def _make_question(self, batch: _base.Batch, graphs: Graphs, expected: np.ndarray) -> Question:
         """Returns a batch of one episode as a `Question`, with the file's names for its labels."""
         nodes = dict(zip(graphs.node_labels[0, :-1].tolist(), self._file.nodes, strict=True))
         edges = dict(zip(graphs.edge_labels[0, :-1].tolist(), self._file.edge_names, strict=True))
-        return Question(
-            self, self._encode(rng, drawn), nodes, edges, expected[0], self._read_answer
-        )
-
-    def _named_walk(self, names: Sequence[str]) -> np.ndarray:
-        """Returns the edges of the walk that a start and some edges' names ask for."""
-        file = self._file
-        if not 2 <= len(names) <= _LONGEST + 1:
-            raise UserError(
-                f"A question is a node to start from, and then 1 to {_LONGEST:,} edges."
-            )
-        return file.follow(file.node(names[0]), list(map(file.edge_name, names[1:])))
+        return Question(self, batch, nodes, edges, expected[0], self._read_answer)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -275,7 +255,7 @@ class PlanningTask(GraphTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.integers(self, "planning_steps", least=0, most=_LONGEST)
+        checks.integers(self, "planning_steps", least=0, most=LONGEST)
 
     def _planning(self, count: int) -> np.ndarray:
         """Returns the blank planning phase of so many episodes."""

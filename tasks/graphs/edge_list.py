@@ -49,7 +49,7 @@ class EdgeList:
         graph_columns: The graph file's source, edge and target, or its two ends alone: by name or,
             if it has no header, by number, as in 1,2,3. By default, its header tells them apart.
         undirected: Whether each row of the graph file is an edge in both directions. By default,
-            only a row that is_direction so is.
+            only a row that says so is.
         graph_as_is: Take the graph file as it is, even if names look alike or rows look damaged.
         separator: The delimiter between the file's cells, or tab. By default, it is detected.
         encoding: The file's encoding, such as cp1252. By default, Unicode.
@@ -211,15 +211,12 @@ def _layout(path: Path, rows: list[_Row], options: EdgeList) -> tuple[int, list,
         directions = []
     names, wanted = list(map(str.lower, header)), given or ["source", "edge", "target"]
     if all(names.count(name) == 1 for name in wanted):
-        return first, header, list(map(names.index, wanted)), directions
-    if given:
+        places = list(map(names.index, wanted))
+    elif given:
         raise _refusal(path, f"line {line}: expected each of {given} once, but found {header}")
-    return (
-        first,
-        header,
-        _columns(path, rows[first - 1], below, directions, options.graph_as_is),
-        directions,
-    )
+    else:
+        places = _columns(path, rows[first - 1], below, directions, options.graph_as_is)
+    return first, header, places, directions
 
 
 def _edges(path: Path, options: EdgeList) -> Iterator[Edge]:

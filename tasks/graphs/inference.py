@@ -124,14 +124,13 @@ class Inference(PlanningTask):
             _label(lengths, relation),
             gather(graphs.node_labels, reached),
         )
-        return self._make_episodes(graphs, np.stack(answers, -1)), is_relation & (
-            chosen != NOTHING
-        ).all(1)
+        found = is_relation & (chosen != NOTHING).all(1)
+        return self._make_episodes(graphs, np.stack(answers, -1)), found
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
         if not _SHORTEST <= (count := len(names[1:])) <= _LONGEST:
             raise UserError(f"A relation has {_SHORTEST} to {_LONGEST} edges, not {count}.")
-        walk, graphs = self._named_walk(names), self._graphs(rng, 1)
+        walk, graphs = self._file.follow(names[0], names[1:]), self._graphs(rng, 1)
         if (label := _relabel(rng, walk[:, 1], graphs.edge_labels[0, :-1])) is None:
             raise UserError(
                 f"None of the {_PER_LENGTH} relations of {len(walk)} edges repeats its edges "
@@ -139,7 +138,8 @@ class Inference(PlanningTask):
             )
         start, end = graphs.node_labels[0, [walk[0, 0], walk[-1, 2]]]
         expected = np.array([[[start, label, end]]])
-        question = self._make_question(rng, graphs, self._make_episodes(graphs, expected), expected)
+        batch = self._encode(rng, self._make_episodes(graphs, expected))
+        question = self._make_question(batch, graphs, expected)
         question.edges[label] = ", ".join(self._file.edge_names[name] for name in walk[:, 1])
         return question
 

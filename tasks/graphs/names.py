@@ -5,6 +5,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -38,15 +39,9 @@ class NamedGraph:
     edge_names: list[str]
     edges: np.ndarray
 
-    def node(self, name: str) -> int:
-        """Returns the number of a node that a user named."""
-        return self._find(name, "node", self.nodes)
-
-    def edge_name(self, name: str) -> int:
-        """Returns the number of an edge's name."""
-        return self._find(name, "edge", self.edge_names)
-
-    def _find(self, given: str, noun: str, names: list[str]) -> int:
+    def find(self, given: str, noun: Literal["node", "edge"] = "node") -> int:
+        """Returns the number of a node, or of an edge's name, that a user typed."""
+        names = self.nodes if noun == "node" else self.edge_names
         name = clean(str(given))
         alike = [each for each in names if each.casefold() == name.casefold()]
         if name in alike or len(alike) == 1:
@@ -55,10 +50,10 @@ class NamedGraph:
         near = alike or difflib.get_close_matches(name[:_MAX_COMPARED], starts, _MAX_SUGGESTIONS, 0)
         raise UserError(f"{self.name} has no {noun} {name!r}; the nearest are: {', '.join(near)}.")
 
-    def follow(self, start: int, edge_names: Sequence[int]) -> np.ndarray:
+    def follow(self, start: str, edge_names: Sequence[str]) -> np.ndarray:
         """Returns the edges of the walk that takes these from a node, or says where it is stuck."""
-        walk, node = [], start
-        for edge_name in edge_names:
+        walk, node = [], self.find(start)
+        for edge_name in [self.find(name, "edge") for name in edge_names]:
             leaving = self.edges[self.edges[:, 0] == node]
             if edge_name not in leaving[:, 1]:
                 others = ", ".join(self.edge_names[i] for i in leaving[:, 1]) or "none"

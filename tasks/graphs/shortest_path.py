@@ -136,7 +136,7 @@ class ShortestPath(PlanningTask):
 
     Attributes:
         teacher_share: The share of moves in training that are made to keep to a shortest path.
-        hint_weight: The weight of a loss that teaches a search from the goal, while it solved.
+        hint_weight: The weight of a loss that teaches a search from the goal, while it plans.
     """
 
     max_nodes: int = 25
@@ -276,7 +276,7 @@ class ShortestPath(PlanningTask):
             raise UserError(
                 f"A question is two nodes, a start and a goal, but this has {len(names)}."
             )
-        start, goal = map(file.node, names)
+        start, goal = map(file.find, names)
         graphs, distances = self._graphs(rng, 1), self._file_distances
         if start == goal:
             raise UserError(f"The start and the goal are both {file.nodes[goal]}.")
@@ -292,7 +292,8 @@ class ShortestPath(PlanningTask):
         while node != goal:
             path.append(best[best[:, 0] == node][0])
             node = path[-1][2]
-        return task._make_question(rng, graphs, solved, graphs.triples(np.array([path])))
+        expected = graphs.triples(np.array([path]))
+        return task._make_question(task._encode(rng, solved), graphs, expected)
 
     def _read_answer(
         self, played: Any, outputs: np.ndarray, expected: np.ndarray

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from dnc._util.checks import UserError
 from dnc.tasks.graphs import arrays, episodes
 from dnc.tasks.graphs.arrays import NOTHING, Graphs
-from dnc.tasks.graphs.base import GraphTask
+from dnc.tasks.graphs.base import LONGEST, GraphTask
 from dnc.tasks.graphs.lessons import lesson
 from dnc.tasks.graphs.questions import Question
 
@@ -49,10 +50,11 @@ class Traversal(GraphTask):
         return _make_episodes(graphs, walks), walks[:, 0, 0] != NOTHING
 
     def _question(self, rng: np.random.Generator, names: Sequence[str]) -> Question:
-        walks, graphs = self._named_walk(names)[None], self._graphs(rng, 1)
-        return self._make_question(
-            rng, graphs, _make_episodes(graphs, walks), graphs.triples(walks)
-        )
+        if not 2 <= len(names) <= LONGEST + 1:
+            raise UserError(f"A question is a node to start from, and then 1 to {LONGEST:,} edges.")
+        walks, graphs = self._file.follow(names[0], names[1:])[None], self._graphs(rng, 1)
+        batch = self._encode(rng, _make_episodes(graphs, walks))
+        return self._make_question(batch, graphs, graphs.triples(walks))
 
 
 def _make_episodes(graphs: Graphs, walks: np.ndarray) -> np.ndarray:
