@@ -232,7 +232,9 @@ def _score(
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]
         if pictures and task.goal:
-            pictures.of_sweep(by_length, stored.task["settings"][task.length_fields[-1]])
+            trained = stored.task["settings"][task.length_fields[-1]]
+            figure = pictures.plot.accuracy_by_length({"model": by_length}, trained)
+            pictures.figures["lengths"] = figure
     return Reply(result, "\n".join(lines))
 
 

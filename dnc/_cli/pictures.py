@@ -51,11 +51,6 @@ class Pictures:
             scores = [name for name in names if name and run.metrics[-1].get(name) is not None]
             figures["learning"] = plot.learning_curves({"training": run}, ["loss", *scores[:1]])
 
-    def of_sweep(self, by_length: dict[int, Any], trained_length: int) -> None:
-        """Draws accuracy against length."""
-        sweeps = {"model": by_length}
-        self.figures["lengths"] = self.plot.accuracy_by_length(sweeps, trained_length)
-
     def write(self) -> str:
         """Writes the figures, and returns a line that names the files."""
         import matplotlib

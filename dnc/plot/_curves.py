@@ -4,7 +4,6 @@ import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -43,35 +42,25 @@ def _curve(label: str, rows: list[Row], x: str, y: str) -> np.ndarray:
     return np.transpose(points)
 
 
-def _spread(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a common axis, and the least, the median and the most of the curves along it.
+def _spread(curves: list[np.ndarray]) -> np.ndarray:
+    """Returns four rows: a common axis, and the curves' median, least and most along it.
 
     A run that has ended keeps its last value. Dropping it would leave only the slow seeds.
     """
     xs = np.unique(np.concatenate([curve[0] for curve in curves]))
     values = [np.interp(xs, x, y, left=np.nan) for x, y in curves]
-    return xs, np.nanquantile(values, [0, 0.5, 1], axis=0)
+    return np.vstack([xs, np.nanquantile(values, [0.5, 0, 1], axis=0)])
 
 
 def _draw_seeds(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> Line2D:
     """Draws the runs of one label, and returns the first line for the legend."""
     if len(curves) > 1:
-        xs, (least, middle, most) = _spread(curves)
+        xs, middle, least, most = _spread(curves)
         axes.fill_between(xs, least, most, color=colour, alpha=0.15, linewidth=0)
         curves = [np.stack([xs, middle])] if median else curves
-    style: dict[str, Any] = (
-        {"linewidth": 1.2} if len(curves) == 1 else {"linewidth": 0.8, "alpha": 0.7}
-    )
-    lines = [axes.plot(*curve, color=colour, **style) for curve in curves]
+    width, alpha = (1.2, None) if len(curves) == 1 else (0.8, 0.7)
+    lines = [axes.plot(*curve, color=colour, linewidth=width, alpha=alpha) for curve in curves]
     return lines[0][0]
-
-
-def _draw_held_out(axes: Axes, curves: list[np.ndarray], median: bool, colour: str) -> None:
-    if median and len(curves) > 1:
-        xs, (_, middle, _) = _spread(curves)
-        curves = [np.stack([xs, middle])]
-    x, y = np.concatenate(curves, 1)
-    axes.scatter(x, y, s=7, color=colour, linewidths=0, zorder=3)
 
 
 def _heading(column: str) -> str:
@@ -117,7 +106,8 @@ def learning_curves(
             scored = [rows for rows in logs[label] if any(r.get("held_out_loss") for r in rows)]
             if held_out and column == "loss" and scored:
                 dots = [_curve(label, rows, x, "held_out_loss") for rows in scored]
-                _draw_held_out(axes, dots, median, colour)
+                xs, ys = _spread(dots)[:2] if median else np.concatenate(dots, 1)
+                axes.scatter(xs, ys, s=7, color=colour, linewidths=0, zorder=3)
                 dotted = True
         values = np.concatenate([curve[1] for label in logs for curve in curves[column, label]])
         logarithmic = ("loss" in column or column == "mse") and values.min() >= 0 < values.max()

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from scipy import special
 
 from dnc._util import checks
 from dnc._util.checks import UserError
@@ -10,20 +11,6 @@ from dnc.plot import _panels
 from dnc.tasks import _base
 
 _MAX_ROWS = 256
-
-
-def _as_chances(labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the labels one-hot, and the logits through their softmaxes, as [time, output]."""
-    parts = _base.softmaxes(logits, labels[None].shape)
-    powers = np.exp(parts - parts.max(-1, keepdims=True))
-    chances = powers / powers.sum(-1, keepdims=True)
-    one_hot = labels.reshape(len(labels), -1, 1) == np.arange(parts.shape[-1])
-    return one_hot.reshape(logits.shape), chances.reshape(logits.shape)
-
-
-def _classes_that_occur(wanted: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Returns the classes that are some step's target or likeliest output."""
-    return np.union1d(np.flatnonzero(wanted.any(0)), chances.argmax(1))
 
 
 def sequence(
@@ -47,9 +34,8 @@ def sequence(
         target_kind: "binary", "class" or "real".
         ax: Where to draw the four panels.
     """
-    seen, wanted, given = (
-        np.asarray(a, float) for a in (_panels.channels(inputs), targets, outputs)
-    )
+    seen = _panels.channels(inputs)
+    wanted, given = np.asarray(targets, float), np.asarray(outputs, float)
     if seen.ndim != 2 or given.ndim != 2:
         raise UserError("Draw one sequence at a time: inputs and outputs must be [time, channels].")
     shown = np.zeros(0, int)
@@ -57,16 +43,15 @@ def sequence(
     if target_kind != "class" and wanted.shape != given.shape:
         raise UserError('Targets need the shape of the outputs, unless target_kind is "class".')
     if target_kind == "class":
-        wanted, given = _as_chances(wanted, given)
+        chances = special.softmax(_base.softmaxes(given, wanted[None].shape), -1)
+        one_hot = wanted.reshape(len(wanted), -1, 1) == np.arange(chances.shape[-1])
+        wanted, given = one_hot.reshape(given.shape).astype(float), chances.reshape(given.shape)
         if given.shape[1] > _MAX_ROWS:
-            shown = _classes_that_occur(wanted, given)
+            shown = np.union1d(np.flatnonzero(wanted.any(0)), given.argmax(1))
             wanted, given = wanted[:, shown], given[:, shown]
-        wanted = wanted.astype(float)
     elif target_kind == "binary":
-        given = (1 + np.tanh(given / 2)) / 2
-    hidden = np.zeros(given.shape, bool) | (
-        False if mask is None else np.asarray(mask)[:, None] == 0
-    )
+        given = special.expit(given)
+    hidden = np.broadcast_to(mask is not None and np.asarray(mask)[:, None] == 0, given.shape)
     wanted, given = np.ma.array(wanted, mask=hidden), np.ma.array(given, mask=hidden)
     figure, axes = _panels.make(ax, [1.15] * 4)
     scale = _panels.colour_scale(np.ma.concatenate([wanted, given]))

@@ -12,10 +12,6 @@ from dnc._util.checks import UserError
 from dnc.plot import _memory, _panels
 
 
-def _answer(history: History, step: int, vocabulary: Sequence[str]) -> str:
-    return vocabulary[int(history.output[step].argmax())]
-
-
 def reading(
     history: History, symbols: Sequence[str], vocabulary: Sequence[str], *, ax: _panels.Place = None
 ) -> Figure:
@@ -29,7 +25,7 @@ def reading(
         if symbol == "-":
             rows.append(shares.mean(0)[: len(symbols)])
             question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
-            labels.append(f"{question.replace(' ?', '?')} {_answer(history, t, vocabulary)}")
+            labels.append(f"{question.replace(' ?', '?')} {vocabulary[history.output[t].argmax()]}")
     figure, (axes,) = _panels.make(ax, [1.1 + 0.28 * len(rows)], min(2.8 + 0.14 * len(symbols), 40))
     _panels.image(
         axes, np.transpose(rows), "When the memory that is read was written", "", vmax=None
@@ -66,7 +62,7 @@ def sentences(
     for line in questions:
         words = [symbols[t] for t in line if symbols[t] not in ("?", "-")]
         columns.append(read[line.start + max(len(words) - 1, 0) : line.stop].max(0))
-        answer = ",".join(_answer(history, t, vocabulary) for t in line if symbols[t] == "-")
+        answer = ",".join(vocabulary[history.output[t].argmax()] for t in line if symbols[t] == "-")
         labels.append(textwrap.fill(" ".join(words), 14) + f"?\n{answer.upper()}")
     height, width = min(1.2 + 0.2 * len(facts), 80), min(4 + 1.1 * len(questions), 40)
     figure, (axes,) = _panels.make(ax, [height], width)
