@@ -6,7 +6,7 @@ from dnc._checkpoints.checkpoint import Stored
 from dnc._cli.command import Settings
 from dnc._models import MODELS
 from dnc._recipes import recipes
-from dnc._recipes.fields import among, settable
+from dnc._recipes.fields import among, name_of, settable
 from dnc._recipes.recipes import Recipe, Resolved
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
@@ -51,14 +51,14 @@ def started(
     task = recipes.named("task", task_name or old_task, TASKS)
     model = recipes.named("model", model_name or old_model, MODELS)
     kept, learned = {}, {}
-    if source and task is TASKS.get(old_task):
+    if source and name_of(task) == old_task:
         stored = _capabilities.settings_kept(task, source.task["settings"], given)
         learned = {name: value for name, value in stored.items() if name not in settable(task)}
         reader = _capabilities.file_declaration(task)
         of_file = (reader.path_setting, *reader.per_file_settings) if reader else ()
         # A preset replaces the task's settings, but cannot know about the user's file.
         kept = {n: value for n, value in among(task, stored).items() if not preset or n in of_file}
-    if source and model is MODELS[old_model]:
+    if source and name_of(model) == old_model:
         kept |= among(model, source.model["settings"])
     resolved = recipes.resolve(task, model, given, preset, kept=kept)
     return resolved, resolved.build(**learned)

@@ -20,12 +20,12 @@ def reading(
     A word's share is the read weight on each slot, times how much of that slot's contents was
     written at the word and not erased since. It is averaged over heads, at the answer's step.
     """
-    rows, labels = [], []
+    rows, labels, likeliest = [], [], history.output.argmax(-1).tolist()
     for t, (symbol, shares) in enumerate(zip(symbols, _memory.read_origins(history), strict=False)):
         if symbol == "-":
             rows.append(shares.mean(0)[: len(symbols)])
             question = re.split(r"[.-] ", " ".join(symbols[:t]).rstrip("- "))[-1]
-            labels.append(f"{question.replace(' ?', '?')} {vocabulary[history.output[t].argmax()]}")
+            labels.append(f"{question.replace(' ?', '?')} {vocabulary[likeliest[t]]}")
     figure, (axes,) = _panels.make(ax, [1.1 + 0.28 * len(rows)], min(2.8 + 0.14 * len(symbols), 40))
     _panels.image(
         axes, np.transpose(rows), "When the memory that is read was written", "", vmax=None
@@ -58,11 +58,11 @@ def sentences(
         raise UserError("To draw what is read, a story needs a sentence and a question.")
     members = np.array([np.isin(range(len(history.output)), fact) for fact in facts])
     read = np.array([(shares @ members.T).max(0) for shares in _memory.read_origins(history)])
-    columns, labels = [], []
+    columns, labels, likeliest = [], [], history.output.argmax(-1).tolist()
     for line in questions:
         words = [symbols[t] for t in line if symbols[t] not in ("?", "-")]
         columns.append(read[line.start + max(len(words) - 1, 0) : line.stop].max(0))
-        answer = ",".join(vocabulary[history.output[t].argmax()] for t in line if symbols[t] == "-")
+        answer = ",".join(vocabulary[likeliest[t]] for t in line if symbols[t] == "-")
         labels.append(textwrap.fill(" ".join(words), 14) + f"?\n{answer.upper()}")
     height, width = min(1.2 + 0.2 * len(facts), 80), min(4 + 1.1 * len(questions), 40)
     figure, (axes,) = _panels.make(ax, [height], width)
