@@ -4,9 +4,58 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dnc._checkpoints.run import Run
+from dnc._evaluation.trained import Trained
 from dnc._training import callbacks
+from dnc._util.machine import NoRoomError
+from dnc.tasks import Task, _base
 from dnc.tasks._adapter import adapt
+
+_MOST_STEPS = 36
+_MOST_CHANNELS = 12
+
+
+def _bits_side_by_side(targets: np.ndarray, outputs: np.ndarray) -> str:
+    """Draws two arrays of bits, [steps, channels], with a line for each channel."""
+    width, rows = max(len(targets), len("target")), [["target", "output"]]
+    for pair in zip(targets.T[:_MOST_CHANNELS], outputs.T, strict=False):
+        rows.append(["".join(np.where(bits, "1", ".")) for bits in pair])
+    return "\n".join(f"  {left:{width}}  {right}" for left, right in rows)
+
+
+def sample(run: Run, task: Task) -> str:
+    """Returns one held-out sequence's targets beside the model's outputs."""
+    adapted = adapt(task)
+    if adapted.target_kind == "custom":
+        return ""
+    batch = next(adapted.scored("validation", 8))
+    row = int(batch.mask.sum(1).argmax())
+    inputs = batch.inputs[row, None, : _base.lengths_of(batch.mask)[row]]
+    try:
+        outputs = Trained(run, run.train_config.kernel).outputs(inputs)
+    except NoRoomError:  # the run has ended well, and must not fail over a sample
+        return ""
+    steps = np.flatnonzero(batch.mask[row])[:_MOST_STEPS]
+    targets, outputs = batch.targets[row, steps], outputs[0, steps]
+    kind = adapted.target_kind
+    if kind == "binary":
+        return _bits_side_by_side(targets > 0.5, outputs > 0)
+    if kind == "class":
+        targets = targets.ravel()
+        outputs = _base.softmaxes(outputs, batch.targets.shape).argmax(-1).ravel()
+    if data := adapted.dataset:
+        targets, outputs = (data.as_given(batch, row, each) for each in (targets, outputs))
+    shown = [
+        list(map(str, each)) if kind == "class" else [f"{value:.5g}" for value in each[:, 0]]
+        for each in (targets, outputs)
+    ]
+    widths = [max(map(len, pair)) for pair in zip(*shown, strict=True)][:_MOST_CHANNELS]
+    return "\n".join(
+        f"  {title}  " + " ".join(map(str.ljust, words, widths))
+        for title, words in zip(("target", "output"), shown, strict=True)
+    )
 
 
 def ending(run: Run) -> str:

@@ -11,6 +11,8 @@ import dataclasses
 import time
 from pathlib import Path
 
+import jax
+
 from dnc._checkpoints import checkpoint, files
 from dnc._checkpoints.run import Run
 from dnc._cli import command, display, startup, stored_runs, terminal
@@ -119,7 +121,10 @@ def _train(request: Request, recipe: recipes.Recipe, params: Params, name: str) 
         if request.seeds:
             result = display.seeds(train_seeds(*recipe, folder, seeds=request.seeds, params=params))
         else:
-            result = display.ending(train(*recipe, folder, params=params))
+            run = train(*recipe, folder, params=params)
+            with jax.default_device(devices.find(run.train_config.device)[0]):
+                sample = display.sample(run, run.task or recipe[1])
+            result = f"{sample}\n{display.ending(run)}".lstrip("\n")
     finally:
         if is_new and not any(folder.iterdir()):  # the run was refused before it began
             folder.rmdir()

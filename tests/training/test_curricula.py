@@ -7,6 +7,7 @@ import pytest
 from helpers import MODELS, TINY_LSTM, TINY_TASK, assert_same, random_params, short
 
 import dnc
+from dnc._cli import display
 from dnc._training import batches
 from dnc.tasks import Batch
 from dnc.tasks._adapter import Adapted
@@ -88,6 +89,7 @@ def test_a_graph_task_resumes_at_its_lesson():
     parts, whole = until(4, "run"), until(4, None)
     assert [row["stage"] for row in parts.metrics] == [1, 2]
     assert_same(parts.params, whole.params)
+    assert display.sample(parts, parts.task) == ""
 
 
 def test_a_doubling_curriculum_doubles_up_to_the_tasks_own_size():
