@@ -23,7 +23,6 @@ from dnc.tasks._capabilities import AnswersStories, Draws, Figures, Model, Reply
 from dnc.tasks.babi import files, typed
 from dnc.tasks.babi.stories import BLANK, Story
 from dnc.tasks.data import dataset
-from dnc.tasks.data.dataset import DataSet, Stored
 from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, SplitRecord
 
 _ALL = tuple(range(1, 21))
@@ -98,7 +97,7 @@ def _parse_weights(text: str) -> dict[int, float]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Babi(DataSet, AnswersStories, Draws):
+class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
     """Stories, one word a step. After each question comes a `-` for each word of the answer.
 
     A task's valid file is its validation split or, if it has none, a tenth of its training file.
@@ -121,11 +120,10 @@ class Babi(DataSet, AnswersStories, Draws):
     vocabulary: tuple[str, ...] = _base.learned(())
     trained_on: SplitRecord = _base.learned(compare=False)  # noqa: RUF009
 
-    target_kind = "class"
     goal = "question_accuracy"
     batches_by_length = True
     _gives_tokens = False
-    _kept = "_source", "_parts", "_training", "_gives_tokens"
+    _kept = "_source", "_parts", "_training"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "babi_tasks", _parse_tasks(self.babi_tasks))
@@ -139,14 +137,6 @@ class Babi(DataSet, AnswersStories, Draws):
             stories = (story for parts in self._parts.values() for part in parts for story in part)
             symbols = {symbol for story in stories for symbol in story.tokens + story.answers}
             object.__setattr__(self, "vocabulary", tuple(sorted(symbols)))
-
-    @property
-    def input_size(self) -> int:
-        return len(self.vocabulary)
-
-    @property
-    def output_size(self) -> int:
-        return len(self.vocabulary)
 
     @functools.cached_property
     def _source(self) -> files.Source:
@@ -232,10 +222,6 @@ class Babi(DataSet, AnswersStories, Draws):
             if checksums.get(task, now) != now:
                 raise dataset.unknown_split(f"The training file of task {task}")
 
-    def resuming(self, stored: Stored) -> Self:
-        kept = stored["vocabulary"]
-        return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
-
     def for_training(self, earlier: SplitRecord) -> Self:
         task = self.with_record(earlier)
         record, validation = dataclasses.replace(earlier, format_1=None), task._validation
@@ -280,7 +266,7 @@ class Babi(DataSet, AnswersStories, Draws):
 
     def as_tokens(self) -> "Babi":
         """Returns the same task, with each word as its number in the vocabulary."""
-        return self._with(_gives_tokens=True)
+        return self._with(**vars(self) | {"_gives_tokens": True})
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
         """Returns stories of similar length. A story's chance follows its task's weight."""

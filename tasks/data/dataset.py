@@ -1,7 +1,7 @@
 """The base class of the tasks that are made from a user's data."""
 
 import copy
-import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -46,8 +46,7 @@ class DataSet(_base.BaseTask, ReadsFile):
 
     def with_record(self, record: SplitRecord) -> Self:
         """Returns a copy with another record. It shares the data that has been read."""
-        task: Any = dataclasses.replace(self, trained_on=record)  # type: ignore[type-var]
-        return task._with(**{name: vars(self)[name] for name in self._kept if name in vars(self)})
+        return self._with(trained_on=record)
 
     def adopt_split(self, trained: Self) -> None:
         """Turns this task, in place, into the result of its `for_training`. No record is lost."""
@@ -57,8 +56,11 @@ class DataSet(_base.BaseTask, ReadsFile):
             vars(self).update(members)
 
     def _with(self, **members: Any) -> Self:
-        """Returns a copy with these attributes replaced. It shares every cached property."""
+        """Returns a copy with these attributes replaced. Of the caches, only `_kept` remain."""
         changed = copy.copy(self)
+        for name in vars(self).keys() - self._kept:
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                del vars(changed)[name]
         vars(changed).update(members)
         return changed
 
@@ -85,6 +87,23 @@ class DataSet(_base.BaseTask, ReadsFile):
                 "copies or only of that period, set @split_as_is."
             )
         return held
+
+
+class VocabularyDataSet(DataSet):
+    """A data set with one channel for each symbol of its vocabulary, in and out."""
+
+    vocabulary: tuple[str, ...]
+    target_kind = "class"
+
+    @property
+    def input_size(self) -> int:
+        return len(self.vocabulary)
+
+    output_size = input_size
+
+    def resuming(self, stored: Stored) -> Self:
+        kept = stored["vocabulary"]
+        return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
 
 def unknown_split(what: object) -> SettingError:

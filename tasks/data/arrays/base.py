@@ -42,6 +42,8 @@ class ArrayTask(DataSet, Predicts):
     split_as_is: bool = False
     causal: bool | None = None
 
+    _kept = ("_examples",)
+
     @functools.cached_property
     def _examples(self) -> Examples:
         raise NotImplementedError
@@ -68,8 +70,8 @@ class ArrayTask(DataSet, Predicts):
         if isinstance(self.encoding, Mapping):
             vars(self)["encoding"] = Encoding(**self.encoding)
         elif not self.encoding:
-            order = self._examples.splitter.order(SplitRecord(), self.split_in_order)
-            vars(self).update(_parts=self._split(SplitRecord()), _order=order)
+            splitter, empty = self._examples.splitter, SplitRecord()
+            vars(self).update(_parts=splitter.split(empty), _order=splitter.order(empty))
             vars(self)["encoding"] = self._examples.learn_encoding(self, self._parts, self._train)
             self._steps  # noqa: B018 (refuses bad values now)
         known = self.encoding
@@ -122,9 +124,6 @@ class ArrayTask(DataSet, Predicts):
     def as_given(self, batch: Any, row: int, values: np.ndarray) -> np.ndarray:
         return self.encoding.as_given(values)
 
-    def _split(self, earlier: SplitRecord) -> np.ndarray:
-        return self._examples.splitter.split(earlier, self.validation_share, self.split_in_order)
-
     @functools.cached_property
     def _parts(self) -> np.ndarray:
         """Each sequence's part. One that the encoding's model has not seen is in the test."""
@@ -132,7 +131,7 @@ class ArrayTask(DataSet, Predicts):
 
     @functools.cached_property
     def _order(self) -> np.ndarray:
-        return self._examples.splitter.order(self.trained_on, self.split_in_order)
+        return self._examples.splitter.order(self.trained_on)
 
     @functools.cached_property
     def _steps(self) -> dict[str, np.ndarray]:
@@ -145,18 +144,13 @@ class ArrayTask(DataSet, Predicts):
     @functools.cached_property
     def _train(self) -> np.ndarray:
         """The training part, without windows that overlap held-out ones."""
-        train = self._in_part(TRAIN)
-        if not len(train):
-            return train
-        return self._examples.splitter.without_overlaps(
-            train, self._in_part(VALIDATION), self.split_in_order
-        )
+        train, validation = self._in_part(TRAIN), self._in_part(VALIDATION)
+        return self._examples.splitter.without_overlaps(train, validation)
 
     def _in_part(self, part: Any) -> np.ndarray:
         return self._order[self._parts[self._order] == part]
 
     def _scored(self, split: str) -> np.ndarray:
-        """Returns the sequences of a split."""
         if len(chosen := self._in_part(PARTS[split])):
             if split == "validation":
                 self._train  # noqa: B018 (refuses windows that overlap those trained on)
@@ -174,16 +168,9 @@ class ArrayTask(DataSet, Predicts):
     def default_split(self) -> str:
         return "test" if len(self._in_part(TEST)) else "validation"
 
-    def _with_encoding(self, encoding: Encoding, **members: Any) -> Self:
-        """Returns a copy that shares the data, and none of the cached split."""
-        task = self._with(_examples=self._examples, encoding=encoding)
-        for name in "_parts", "_order", "_steps", "_train":
-            vars(task).pop(name, None)
-        return task._with(**members)
-
     def with_record(self, record: SplitRecord) -> Self:
         encoding = dataclasses.replace(self.encoding, trained_on=record)
-        return self._with_encoding(encoding, _steps=self._steps)
+        return self._with(encoding=encoding, _steps=self._steps)
 
     def resuming(self, stored: Stored) -> Self:
         now, kept = self.encoding, Encoding(**stored["encoding"])
@@ -193,11 +180,13 @@ class ArrayTask(DataSet, Predicts):
                 "encoding=dnc.load(...).task.encoding, or use a new @checkpoint_dir."
             )
         kept = dataclasses.replace(kept, padding=now.padding, pad_value=now.pad_value)
-        return self._with_encoding(kept, causal=self.causal and kept.causal)
+        return self._with(
+            encoding=kept, causal=self.causal and kept.causal, _examples=self._examples
+        )
 
     def for_training(self, earlier: SplitRecord) -> Self:
-        splitter, parts = self._examples.splitter, self._split(earlier)
-        is_own, has_rare = splitter.checksum == self.encoding.checksum, self._examples.is_rare.any()
+        splitter, has_rare = self._examples.splitter, self._examples.is_rare.any()
+        parts, is_own = splitter.split(earlier), splitter.checksum == self.encoding.checksum
         encoding = dataclasses.replace(
             self.encoding,
             has_rare_answers=self.encoding.has_rare_answers if is_own else bool(has_rare),
@@ -205,8 +194,8 @@ class ArrayTask(DataSet, Predicts):
             trained_on=splitter.record(earlier, parts),
             target_shape=self._examples.targets.shape,
         )
-        order = splitter.order(earlier, self.split_in_order)
-        task = self._with_encoding(encoding, _parts=parts, _order=order, _steps=self._steps)
+        order = splitter.order(earlier)
+        task = self._with(encoding=encoding, _parts=parts, _order=order, _steps=self._steps)
         task._scored("validation")  # refuses an empty part now, and not at the first report
         return task
 

@@ -63,7 +63,7 @@ class Examples:
             guesses.check_step_targets(layout.padded, np.asarray(raw_targets), targets)
         self.is_rare = targets.rare_sequences()
         classes = targets.classes(self.is_rare)
-        self.splitter = Splitter(layout.inputs, self.lengths > 0, classes, path, task.split_as_is)
+        self.splitter = Splitter(task, layout.inputs, self.lengths > 0, classes, path)
 
     def _steps_in(self, rows: np.ndarray, steps: Steps) -> np.ndarray:
         """Tells for each step whether it belongs to one of these sequences."""

@@ -33,11 +33,7 @@ class Windows:
     """
 
     def __init__(
-        self,
-        hashes: RollingHash,
-        starts: np.ndarray,
-        lengths: np.ndarray,
-        rows: np.ndarray,
+        self, hashes: RollingHash, starts: np.ndarray, lengths: np.ndarray, rows: np.ndarray
     ) -> None:
         """`rows` are the sequences to judge by. None may be a copy of another."""
         self._hashes, self._starts, self._lengths, self.steps = hashes, starts, lengths, 0

@@ -1,6 +1,7 @@
 """Splitting a user's sequences so that no copy and no overlap is on both sides."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -32,29 +33,24 @@ class Splitter:
     """Assigns sequences to training and validation.
 
     Args:
-        inputs: The steps of all sequences.
+        task: Has the settings of the split.
         has_target: Whether each sequence has a target that counts.
         labels: Each pair of a sequence and a class that it has a target of, as [pairs, 2].
         path: The file that they came from, if any.
-        as_is: Whether to take copies for different sequences, and make no check of the split.
     """
 
     def __init__(
-        self,
-        inputs: Steps,
-        has_target: np.ndarray,
-        labels: np.ndarray,
-        path: str,
-        as_is: bool,
+        self, task: Any, inputs: Steps, has_target: np.ndarray, labels: np.ndarray, path: str
     ) -> None:
-        self._inputs, self._labels, self._as_is = inputs, labels, as_is
+        self._share, self._in_order = task.validation_share, task.split_in_order
+        self._inputs, self._labels, self._as_is = inputs, labels, task.split_as_is
         self._path, self._source = path, held_out.path_checksum(path)
         self.has_target, self.checksum = has_target, inputs.checksum
         self._hashes = held_out.RollingHash(_step_digests(inputs.values))
         self._contents = self._hashes.of(inputs.starts, inputs.starts + inputs.lengths)
         self.digests = self._contents
         # Copies are told apart on request, or if all inputs are alike and so cannot be memorised.
-        if as_is or len(np.unique(self.digests[has_target])) == 1:
+        if self._as_is or len(np.unique(self.digests[has_target])) == 1:
             order = np.argsort(self.digests, stable=True)
             copies = np.argsort(order) - np.searchsorted(self.digests[order], self.digests)
             self.digests = self.digests + copies.astype(np.uint64)
@@ -92,25 +88,26 @@ class Splitter:
             parts[new] = TRAIN
         return parts
 
-    def split(self, earlier: SplitRecord, share: float, in_order: bool) -> np.ndarray:
+    def split(self, earlier: SplitRecord) -> np.ndarray:
         """Returns each sequence's part. Only those that the model has not seen are assigned."""
         parts = self.seen(earlier)
         order = self._distinct[parts[self._distinct] == TEST]
-        if not in_order:
+        if not self._in_order:
             order = np.random.default_rng(0).permutation(order)
         fewest = 0 if (parts[self._distinct] == VALIDATION).any() else 1
-        kept = max(0, len(order) - max(fewest, min(round(len(order) * share), len(order) - 1)))
+        held = max(fewest, min(round(len(order) * self._share), len(order) - 1))
+        kept = max(0, len(order) - held)
         parts[order[:kept]], parts[order[kept:]] = TRAIN, VALIDATION
         if len(order) > 1 and not self._as_is:
-            self._stratify(parts, order, in_order)
+            self._stratify(parts, order)
         return parts[self._first]
 
-    def order(self, record: SplitRecord, in_order: bool) -> np.ndarray:
+    def order(self, record: SplitRecord) -> np.ndarray:
         """Returns the sequences that have a target, in the order in which a run draws from them."""
         order = np.flatnonzero(self.has_target)
         if (old := self._old_split(record)) and old.order:
             return np.append(old.order, np.setdiff1d(order, old.order))
-        return order if in_order else np.random.default_rng(0).permutation(order)
+        return order if self._in_order else np.random.default_rng(0).permutation(order)
 
     def record(self, earlier: SplitRecord, parts: np.ndarray) -> SplitRecord:
         """Returns the record of a run with this split."""
@@ -123,23 +120,23 @@ class Splitter:
             format_1=earlier.format_1 if old and old.has_others else None,
         )
 
-    def _stratify(self, parts: np.ndarray, new: np.ndarray, in_order: bool) -> None:
+    def _stratify(self, parts: np.ndarray, new: np.ndarray) -> None:
         """Moves new sequences until both parts have each class that at least two sequences have."""
         sequences, labels = self._first[self._labels[:, 0]], self._labels[:, 1]
         order = np.append(np.setdiff1d(self._distinct, new), new)
         classes, held = np.unique(labels), (parts[order] == VALIDATION).sum()
-        is_few = len(classes) <= max(_FEW_CLASSES, 0 if in_order else held)
+        is_few = len(classes) <= max(_FEW_CLASSES, 0 if self._in_order else held)
         holders = [order[np.isin(order, sequences[labels == c])] for c in classes if is_few]
         is_free, is_fresh = np.isin(np.arange(len(parts)), new), len(new) == len(order)
         for members in sorted((each for each in holders if len(each) > 1), key=len):
             for part in TRAIN, VALIDATION:
                 there, free = members[parts[members] == part], members[is_free[members]]
-                if in_order and is_fresh and not len(there):
+                if self._in_order and is_fresh and not len(there):
                     raise SettingError(
                         "With @split_in_order, a class is only in the training part or only in "
                         f"the held-out part. Drop it, change @validation_share, {_AS_IS}."
                     )
-                chosen = (there if len(there) or in_order else free)[:1]
+                chosen = (there if len(there) or self._in_order else free)[:1]
                 parts[chosen], is_free[chosen] = part, False
         trained, validated = (np.unique(labels[parts[sequences] == p]) for p in (TRAIN, VALIDATION))
         is_constant = len(trained) == 1 or (len(validated) == 1 and validated[0] in trained)
@@ -158,14 +155,12 @@ class Splitter:
         hashes = held_out.RollingHash(overlap.scale_free_digests(self._inputs.values))
         return overlap.Windows(hashes, starts, (lengths - 2).clip(0), rows)
 
-    def without_overlaps(
-        self, train: np.ndarray, validation: np.ndarray, in_order: bool
-    ) -> np.ndarray:
+    def without_overlaps(self, train: np.ndarray, validation: np.ndarray) -> np.ndarray:
         """Returns the training sequences, without windows that overlap a held-out one."""
-        if self._as_is or not self._windows.steps:
+        if self._as_is or not len(train) or not self._windows.steps:
             return train
         is_near = np.isin(train, self._windows.overlapping(train, validation))
-        if is_near.mean() > (0.5 if in_order else 0):
+        if is_near.mean() > (0.5 if self._in_order else 0):
             raise SettingError(
                 "The sequences overlap, as windows of a series do, so the held-out ones share "
                 "steps with those trained on. Start a new run with enough of them, in the order "

@@ -16,7 +16,6 @@ from dnc._util.checks import SettingError, UserError, literal
 from dnc.tasks import _base
 from dnc.tasks._capabilities import Draws, Generates
 from dnc.tasks.data import dataset, text_files
-from dnc.tasks.data.dataset import DataSet, Stored
 from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, Cuts, Fingerprints, SplitRecord
 from dnc.tasks.data.text import cleaning, copies
 
@@ -27,7 +26,7 @@ _HELD_OUT_BATCH = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Text(DataSet, Generates, Draws):
+class Text(dataset.VocabularyDataSet, Generates, Draws):
     """Passages of a text, one character a step, with the next character as each step's target.
 
     The start of the file is trained on, what follows is for validation, and the end for the test.
@@ -56,7 +55,6 @@ class Text(DataSet, Generates, Draws):
     vocabulary: tuple[str, ...] = _base.learned(())
     trained_on: SplitRecord = _base.learned()  # noqa: RUF009
 
-    target_kind = "class"
     goal = None
     causal = True
     length_settings = ("passage_length",)
@@ -76,14 +74,6 @@ class Text(DataSet, Generates, Draws):
             object.__setattr__(self, "_tokens", self._known_tokens(text))
         record = self.trained_on or self._recorded(SplitRecord())
         object.__setattr__(self, "trained_on", SplitRecord.of(record))
-
-    @property
-    def input_size(self) -> int:
-        return len(self.vocabulary)
-
-    @property
-    def output_size(self) -> int:
-        return len(self.vocabulary)
 
     def _read(self) -> str:
         if not self.data:
@@ -173,10 +163,6 @@ class Text(DataSet, Generates, Draws):
         cuts = Cuts(0, validation_from, test_from, self._checksum(test_from))
         prints = Fingerprints.joined(*self._fingerprints(earlier))
         return earlier.cut_at(cuts, prints.digests, prints.lasts, count)
-
-    def resuming(self, stored: Stored) -> Self:
-        kept = stored["vocabulary"]
-        return self._resuming_with_same("vocabulary", tuple(self.vocabulary), kept, stored)
 
     def for_training(self, earlier: SplitRecord) -> Self:
         task = self.with_record(self._recorded(earlier))
