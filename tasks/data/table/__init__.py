@@ -1,6 +1,5 @@
 """Forecasting from a table. Each module imports only those above it in this list.
 
-options       the settings that say how to read the file
 formats       SQL that parses a cell as a number or a date
 columns       the cells as text in DuckDB, and what a column's first cells look like
 files         a CSV or Parquet file -> columns
@@ -13,5 +12,5 @@ split         which rows are for training, validation and the test
 scales        the columns' statistics, which a checkpoint stores
 windows       rows -> batches
 forecasts     a model's outputs -> a table of forecasts
-task          `Table`
+task          `Table`, whose fields the others read as `options`
 """

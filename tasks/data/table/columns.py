@@ -12,7 +12,6 @@ import numpy as np
 from dnc._util.checks import SettingError, literal
 from dnc.tasks.data.table import formats
 from dnc.tasks.data.table.formats import DATE_FORMATS, date_sql, quoted
-from dnc.tasks.data.table.options import ReadOptions
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "?"]
 _SAMPLE_SIZE = 200
@@ -35,7 +34,7 @@ class Categorical(NamedTuple):
 class TextTable:
     """The rows below a header: DuckDB's table `cells`, with columns of text c0, c1 and so on."""
 
-    def __init__(self, database: Any, options: ReadOptions, header: list[str], separator: str = ""):
+    def __init__(self, database: Any, options: Any, header: list[str], separator: str = ""):
         self._database, self.options, self.separator = database, options, separator
         self.columns = [
             Column(self, (name or f"column {place + 1}",), f"c{place}", has_name=bool(name))

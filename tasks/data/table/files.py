@@ -18,7 +18,6 @@ from dnc._util import machine
 from dnc._util.checks import SettingError, UserError, literal
 from dnc.tasks.data.table.columns import TextTable, normalise
 from dnc.tasks.data.table.formats import quoted
-from dnc.tasks.data.table.options import ReadOptions
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 1000
@@ -34,7 +33,7 @@ _SHRINK = "use fewer rows or columns"
 
 
 @contextlib.contextmanager
-def open_table(options: ReadOptions) -> Iterator[TextTable]:
+def open_table(options: Any) -> Iterator[TextTable]:
     """Loads a file, and turns DuckDB's errors inside the block into errors for the user."""
     try:
         import duckdb
@@ -69,7 +68,7 @@ def open_table(options: ReadOptions) -> Iterator[TextTable]:
         ) from error
 
 
-def _load_parquet(database: Any, options: ReadOptions) -> TextTable:
+def _load_parquet(database: Any, options: Any) -> TextTable:
     source = database.read_parquet(glob.escape(str(options.data)))
     table = TextTable(database, options, source.columns)
     for column, parquet_type in zip(table.columns, source.types, strict=True):
@@ -78,7 +77,7 @@ def _load_parquet(database: Any, options: ReadOptions) -> TextTable:
     return table
 
 
-def _load_csv(database: Any, options: ReadOptions) -> TextTable:
+def _load_csv(database: Any, options: Any) -> TextTable:
     """Has DuckDB read a UTF-8 copy of the data rows, as it knows few encodings and no titles."""
     quote = '"' if options.quote is None else options.quote
     opener: Any = gzip.open if str(options.data).lower().endswith(".gz") else open
@@ -104,7 +103,7 @@ def _load_csv(database: Any, options: ReadOptions) -> TextTable:
     return table
 
 
-def _find_header(head: str, options: ReadOptions, quote: str) -> tuple[str, list[str], int]:
+def _find_header(head: str, options: Any, quote: str) -> tuple[str, list[str], int]:
     """Returns the separator, the columns' names, and the number of lines above the data."""
     target, candidates = normalise(options.target), []
     for mark in options.separator or _SEPARATORS:

@@ -1,6 +1,6 @@
 """Reading a table's file as series in the order of time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from dnc.tasks.data.table.calendar import Calendar, iso_dates
 from dnc.tasks.data.table.columns import Categorical
 from dnc.tasks.data.table.files import open_table
 from dnc.tasks.data.table.numbers import parse_measurements, refuse_totals
-from dnc.tasks.data.table.options import ReadOptions
 from dnc.tasks.data.table.roles import Roles, choose_columns
 from dnc.tasks.data.table.times import parse_test_from, read_times
 
@@ -43,7 +42,7 @@ class Rows(NamedTuple):
         return f"{time:.15g}" if self.roles.time else f"row {time:.15g}"
 
 
-def read_rows(options: ReadOptions, roles: Roles | None) -> Rows:
+def read_rows(options: Any, roles: Roles | None) -> Rows:
     """Reads a file. Its columns get the roles that they had in training, or else inferred ones."""
     with open_table(options) as table:
         group_columns = table.listed_in("group_column")

@@ -12,9 +12,7 @@ from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, Cuts, Finger
 from dnc.tasks.data.table.rows import Rows
 
 _FINGERPRINT_LENGTH = 8
-_CHANCE_MATCHES = (
-    0.05  # the share of fingerprints that two tables of small counts may have in common
-)
+_CHANCE_MATCHES = 0.05  # the share of fingerprints that unrelated tables of small counts may share
 
 
 class Split:
@@ -97,7 +95,7 @@ class Split:
         return self.record.cut_at(cuts, prints.digests, rows.times[prints.lasts], len(times))
 
     def part(self, name: str) -> np.ndarray:
-        """Fingerprints the rows that the present split puts in "train", "validation" or "test"."""
+        """Marks the rows that the present split puts in "train", "validation" or "test"."""
         rows = self.rows
         if name == "test" and rows.test_from is not None:
             return rows.times >= rows.test_from

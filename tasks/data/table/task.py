@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -17,7 +19,6 @@ from dnc.tasks.data.dataset import DataSet, Stored, note_left_out
 from dnc.tasks.data.held_out import SplitRecord
 from dnc.tasks.data.table import forecasts, scales
 from dnc.tasks.data.table.columns import normalise
-from dnc.tasks.data.table.options import COLUMN_LISTS, ReadOptions
 from dnc.tasks.data.table.rows import Rows, read_rows
 from dnc.tasks.data.table.scales import Schema
 from dnc.tasks.data.table.split import Split
@@ -25,12 +26,13 @@ from dnc.tasks.data.table.windows import WindowBatch, Windows
 
 _MAX_STEPS = 100_000
 _HELD_OUT_BATCH_SIZE = 128
+_COLUMN_LISTS = ("time_column", "group_column", "input_columns", "categorical_columns")
 # The settings that give the channels their meaning, and so cannot change after training.
-_FIXED = ("target", "horizon", *COLUMN_LISTS)
+_FIXED = ("target", "horizon", *_COLUMN_LISTS)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Table(ReadOptions, DataSet, Predicts):
+class Table(DataSet, Predicts):
     """Forecasts of one column of a CSV, TSV or Parquet file, from windows of the rows before.
 
     The earliest rows are trained on, the next are for validation, and the latest for the test.
@@ -61,6 +63,19 @@ class Table(ReadOptions, DataSet, Predicts):
         trained_on: Which rows that run was trained on.
     """
 
+    data: str | os.PathLike[str] = ""
+    target: str = ""
+    time_column: str | None = None
+    group_column: str | None = None
+    input_columns: str | None = None
+    categorical_columns: str | None = None
+    date_format: str | None = None
+    decimal_mark: str | None = None
+    missing_value: str | float | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    quote: str | None = None
+    test_from: str | None = None
     window: int = 32
     horizon: int = 1
     validation_share: float = 0.1
@@ -81,7 +96,7 @@ class Table(ReadOptions, DataSet, Predicts):
         checks.number(self, "validation_share", below=1)
         checks.number(self, "test_share", zero=True, below=1 - self.validation_share)
         checks.switches(self, "split_as_is")
-        super().__post_init__()
+        self._check_file_settings()
         if isinstance(self.columns, Mapping):
             object.__setattr__(self, "columns", Schema.from_stored(self.columns))
         record = self.trained_on or self._cut_afresh(SplitRecord())
@@ -97,6 +112,22 @@ class Table(ReadOptions, DataSet, Predicts):
             if given != kept:
                 found = literal(f"{given} contradicts the stored run, which has {kept}")
                 raise SettingError(f"@{name}={found}.")
+
+    def _check_file_settings(self) -> None:
+        object.__setattr__(self, "data", _base.absolute(self.data))
+        if self.decimal_mark is not None:
+            checks.choice("decimal_mark", self.decimal_mark, ("point", "comma"))
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        for name in "separator", "quote":
+            if not re.fullmatch(r"[^\r\n]?", str(mark := getattr(self, name) or "")):
+                raise SettingError(f"@{name}={literal(mark)!r} must be one character.")
+        if self.target == "":
+            raise SettingError("The table task needs @data, and a @target: the column to forecast.")
+        for name in "target", "test_from", "date_format", "missing_value", *_COLUMN_LISTS:
+            if (value := getattr(self, name)) is not None:
+                parts = value if isinstance(value, list | tuple) else [value]
+                object.__setattr__(self, name, ",".join(map(str, parts)).strip())
 
     @property
     def input_size(self) -> int:
@@ -126,7 +157,7 @@ class Table(ReadOptions, DataSet, Predicts):
         if self.columns != kept:  # the run's own table is read as the run read it
             own = dataclasses.replace(self, columns=kept, trained_on=record)
             task = own if own._split.is_own_table else self
-        return task._resuming_with_same("columns", task.columns, kept, stored).with_record(record)
+        return task._resuming_with_same("columns", task.columns, kept, stored)
 
     def for_training(self, earlier: SplitRecord) -> Self:
         record, rows, kept = self._cut_afresh(earlier), self._rows, self.columns.series
@@ -141,7 +172,7 @@ class Table(ReadOptions, DataSet, Predicts):
         found = scales.series_scales(rows, rows.times < cuts.validation_from)
         is_own = Split(rows, earlier, self.split_as_is).is_own_table
         columns = dataclasses.replace(self.columns, series=found | kept if is_own else kept | found)
-        return self._with(columns=columns).with_record(record)
+        return self._with(columns=columns, trained_on=record)
 
     @functools.cached_property
     def _training(self) -> tuple[np.ndarray, np.ndarray]:
@@ -163,9 +194,8 @@ class Table(ReadOptions, DataSet, Predicts):
                 "choose another @split or other shares."
             )
         note_left_out(asked, is_scored, "rows")
-        origins = origins[_base.spread(len(origins), limit)]
-        for start in range(0, len(origins), _HELD_OUT_BATCH_SIZE):
-            yield self._windows.batch(origins[start : start + _HELD_OUT_BATCH_SIZE], is_scored)
+        for some in _base.batched(origins[_base.spread(len(origins), limit)], _HELD_OUT_BATCH_SIZE):
+            yield self._windows.batch(some, is_scored)
 
     def default_split(self) -> str:
         return "test" if self.test_share or self._split.part("test").any() else "validation"
