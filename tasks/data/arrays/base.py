@@ -136,10 +136,8 @@ class ArrayTask(DataSet, Predicts):
     @functools.cached_property
     def _steps(self) -> dict[str, np.ndarray]:
         """The encoded inputs, targets and mask of all sequences, end to end."""
-        steps = self._examples.encoded(self.encoding)
-        if self.class_weights:
-            self._examples.weigh(steps["mask"], self.class_weights, self.encoding, self._train)
-        return steps
+        train = self._train if self.class_weights else None
+        return self._examples.encoded(self.encoding, self.class_weights, train)
 
     @functools.cached_property
     def _train(self) -> np.ndarray:
@@ -230,11 +228,7 @@ class ArrayTask(DataSet, Predicts):
         return int(self._examples.lengths.max())
 
     def predict(self, model: Model, inputs: Any, lengths: Any = None, **options: Any) -> Any:
-        side, value = options.pop("padding", None), options.pop("pad_value", None)
-        if side is None and value is None:
-            side, value = self.padding, self.pad_value
-        arrays, value = {"inputs": inputs, "lengths": lengths}, check_pad_value(side, value)
-        return prediction.predict(model, self.encoding, arrays, side, value, **options)
+        return prediction.predict(model, self, {"inputs": inputs, "lengths": lengths}, **options)
 
     def describe(self) -> str:
         """Says how the arrays were understood."""

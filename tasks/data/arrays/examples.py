@@ -111,17 +111,15 @@ class Examples:
             trained_on=self.splitter.record(SplitRecord(), parts),
         )
 
-    def encoded(self, encoding: Encoding) -> dict[str, np.ndarray]:
-        """Returns the inputs, targets and mask of all steps, as a model takes them."""
+    def encoded(self, encoding: Encoding, weights: str | None, train: Any) -> dict[str, np.ndarray]:
+        """Returns the inputs, targets and mask of all steps. Balanced `weights` follow `train`."""
         targets, inputs = self.targets, encoding.inputs(self.layout, self._used[:, None])
         values = np.zeros((len(inputs), targets.steps.values.shape[1]), np.float32)
         values[self._due] = encoding.targets(targets.steps.values) * targets.counted[:, None]
         mask = np.zeros(len(inputs), np.float32)
         mask[self._due] = targets.weights
+        if weights:
+            is_trained = targets.counted & self._steps_in(train, targets.steps)
+            mask[self._due] *= targets.class_weights(weights, encoding, is_trained)
         values = values[:, 0] if targets.kind == "class" else values
         return dict(inputs=inputs, targets=values, mask=mask)
-
-    def weigh(self, mask: np.ndarray, weights: str, encoding: Encoding, train: np.ndarray) -> None:
-        """Multiplies a mask by the weights of the classes. Balanced ones follow the split."""
-        is_trained = self.targets.counted & self._steps_in(train, self.targets.steps)
-        mask[self._due] *= self.targets.class_weights(weights, encoding, is_trained)

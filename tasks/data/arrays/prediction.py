@@ -9,16 +9,16 @@ import numpy as np
 from dnc._util import machine
 from dnc.tasks import _base
 from dnc.tasks._capabilities import Model
-from dnc.tasks.data.arrays import padding, sequences, targets
-from dnc.tasks.data.arrays.encoding import Encoding
+from dnc.tasks.data.arrays import sequences, targets
+from dnc.tasks.data.arrays.padding import check_pad_value, strip
 
 
 def predict(
     model: Model,
-    encoding: Encoding,
+    task: Any,
     arrays: dict[str, Any],
-    side: str | None,
-    pad_value: float | None,
+    padding: str | None = None,
+    pad_value: float | None = None,
     probabilities: bool = False,
     like_targets: bool = True,
 ) -> Any:
@@ -26,10 +26,13 @@ def predict(
 
     `arrays` has the inputs, and may have lengths, a mask and targets to mark where sequences end.
     """
+    if padding is None and pad_value is None:
+        padding, pad_value = task.padding, task.pad_value
+    encoding, pad_value = task.encoding, check_pad_value(padding, pad_value)
     counted = targets.counted_by(arrays.get("targets"), arrays.get("mask"))
     marks_steps = counted.ndim > encoding.per_sequence
     reads_end = encoding.per_sequence or model.reads_ahead
-    layout = padding.strip(arrays, side, pad_value, encoding, reads_end and not marks_steps)
+    layout = strip(arrays, padding, pad_value, encoding, reads_end and not marks_steps)
     used = np.ones(layout.lengths.sum(), bool)
     if reads_end and marks_steps:  # as in training, a sequence ends at its last target
         used = layout.inputs.up_to_last(layout.steps("mask", counted).values[:, 0])

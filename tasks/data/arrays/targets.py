@@ -165,15 +165,11 @@ def counted_by(targets: Any, mask: Any) -> np.ndarray:
     return np.array(True) if (values != 0).all() else values != 0
 
 
-def weights_as_text(class_weights: Any) -> str | None:
+def weights_as_text(weights: Any) -> str | None:
     """Returns weights as a flag gives them, from text, a mapping, or a weight for each class."""
-    if class_weights is None or isinstance(class_weights, str):
-        return class_weights
-    pairs = (
-        class_weights.items()
-        if hasattr(class_weights, "items")
-        else enumerate(np.ravel(class_weights))
-    )
+    if weights is None or isinstance(weights, str):
+        return weights
+    pairs = weights.items() if hasattr(weights, "items") else enumerate(np.ravel(weights))
     return ",".join(f"{_label(label)}:{weight}" for label, weight in pairs)
 
 

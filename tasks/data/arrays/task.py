@@ -100,9 +100,7 @@ class ArrayFile(ArrayTask):
 
     def predict_file(self, model: Model, path: Path, **options: Any) -> tuple[bytes, Reply]:
         arrays = self._read("inputs")
-        values = prediction.predict(
-            model, self.encoding, arrays, self.padding, self.pad_value, **options
-        )
+        values = prediction.predict(model, self, arrays, **options)
         written: dict[str, Any] = {"predictions": values}
         if "lengths" in arrays:
             written["lengths"] = arrays["lengths"]
