@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 import tokenize
-import typing
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from dnc._util.checks import UserError
 # Preset -> "all", a model or an optimizer -> settings. See `dnc.recipe`.
 Presets = dict[str, dict[str, dict[str, Any]]]
 TARGET_KINDS = ("binary", "class", "real")
-_LEARNED = {"flag": False}  # the metadata of a `learned` field
+LEARNED = {"flag": False}  # the metadata of a `learned` field
 # Reading a damaged .npz file can raise any of these, depending on where the damage is.
 NPZ_ERRORS = (
     *(OSError, EOFError, KeyError, ValueError, TypeError, SyntaxError, RuntimeError),
@@ -151,13 +150,7 @@ def learned(default: Any = None, *, compare: bool = True) -> Any:
 
     It is no flag. When a checkpoint is opened, the stored value must fit the field's annotation.
     """
-    return dataclasses.field(default=default, metadata=_LEARNED, repr=False, compare=compare)
-
-
-def learned_types(kind: type) -> dict[str, Any]:
-    """Returns the annotation of each `learned` field of a class of tasks."""
-    hints = typing.get_type_hints(kind)
-    return {f.name: hints[f.name] for f in dataclasses.fields(kind) if f.metadata == _LEARNED}
+    return dataclasses.field(default=default, metadata=LEARNED, repr=False, compare=compare)
 
 
 def unchecked(kind: type[Batch], fields: Mapping[str, Any]) -> Batch:

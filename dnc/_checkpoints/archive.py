@@ -73,7 +73,8 @@ def _task_mismatches(task: dict[str, Any]) -> Iterator[str]:
     if not (kind := TASKS.get(task["name"])):
         return
     settings = migrations.complete(task["name"], task.get("settings", {}))
-    layout = _base.learned_types(kind)
+    hints, fields = typing.get_type_hints(kind), dataclasses.fields(kind)
+    layout = {f.name: hints[f.name] for f in fields if f.metadata == _base.LEARNED}
     if reader := _capabilities.file_declaration(kind):
         layout[reader.path_setting] = str | None
     for name, expected in layout.items():

@@ -22,31 +22,23 @@ class Busy(Exception):
         self.advice = advice
 
 
-def _acquire(folder: Path, wait: bool) -> filelock.BaseFileLock:
-    """Takes an OS lock, which ends with its process. Without `flock`, it takes a lock file."""
-    lock: filelock.BaseFileLock
+@contextlib.contextmanager
+def holding(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Locks a folder. If another process holds it, this waits or raises `Busy`.
+
+    It takes an OS lock, which ends with its process. Without `flock`, it takes a lock file.
+    """
     try:
-        lock = filelock.FileLock(folder / ".lock", blocking=wait, fallback_to_soft=False)
-        lock.acquire()
-        return lock
+        held = filelock.FileLock(folder / ".lock", blocking=wait, fallback_to_soft=False).acquire()
     except filelock.Timeout:
         raise Busy from None
     except OSError as error:
         if error.errno not in _NO_FLOCK:
             raise
-    lock = filelock.SoftFileLock(folder / ".in_use")
-    try:  # one second lets filelock break the lock of a dead process on this host
-        lock.acquire(timeout=-1 if wait else 1)
-    except filelock.Timeout:
-        raise Busy(f" If it was killed on another host, delete {lock.lock_file}.") from None
-    return lock
-
-
-@contextlib.contextmanager
-def holding(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Locks a folder. If another process holds it, this waits or raises `Busy`."""
-    lock = _acquire(folder, wait)
-    try:
+        file = folder / ".in_use"
+        try:  # one second lets filelock break the lock of a dead process on this host
+            held = filelock.SoftFileLock(file).acquire(timeout=-1 if wait else 1)
+        except filelock.Timeout:
+            raise Busy(f" If it was killed on another host, delete {file}.") from None
+    with held:
         yield
-    finally:
-        lock.release()
