@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import re
 import tarfile
@@ -46,7 +45,8 @@ class Source:
                 f"{self.path} does not exist. Looked for {wanted}; "
                 f"{parent} holds {_listing([entry.name for entry in parent.iterdir()])}."
             )
-        self._is_one_file = self.path.is_file() and self.path.suffix.lower() == ".txt"
+        is_one_file = self.path.is_file() and self.path.suffix.lower() == ".txt"
+        self._root = self.path.parent if is_one_file else self.path  # what the names are under
         names = sorted(name for name, _ in self._members())
         self.files: dict[tuple[str, int, str], str] = {}
         for name in map(PurePosixPath, names):
@@ -66,13 +66,10 @@ class Source:
 
     def _members(self) -> Iterator[tuple[str, Callable[[], Any]]]:
         """Yields each file's name, and a function that opens it, valid until the next yield."""
-        if self._is_one_file:
-            for path in self._siblings():
-                yield path.name, functools.partial(path.open, "rb")
-        elif self.path.is_dir():
-            levels = (self.path.glob("*/" * depth + "*") for depth in range(4))
-            for path in itertools.chain.from_iterable(levels):
-                yield path.relative_to(self.path).as_posix(), functools.partial(path.open, "rb")
+        if self._root.is_dir():
+            below = (path for depth in range(4) for path in self.path.glob("*/" * depth + "*"))
+            for path in below if self.path.is_dir() else self._siblings():
+                yield path.relative_to(self._root).as_posix(), functools.partial(path.open, "rb")
         elif zipfile.is_zipfile(self.path):
             with self._reading(), zipfile.ZipFile(self.path) as archive:
                 for entry in archive.infolist():
@@ -96,7 +93,7 @@ class Source:
         try:
             yield
         except _READ_ERRORS as error:
-            if self._is_one_file or self.path.is_dir():
+            if self._root.is_dir():
                 raise
             cause = str(error).partition(":\n")[0]
             raise UserError(
@@ -132,7 +129,7 @@ class Source:
             if (number := names.get(name := str(PurePosixPath(name)))) is not None:
                 with self._reading(), open_it() as file:
                     data = file.read(text_files.MOST_BYTES + 1)
-                where = str((self.path.parent if self._is_one_file else self.path) / name)
+                where = str(self._root / name)
                 stories[number] = parse(text_files.decode(data, where), where)
         return dict(sorted(stories.items()))
 
