@@ -15,6 +15,15 @@ def _unused_name(path: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
+def refuse_file(path: Path) -> None:
+    """Refuses a file where a run's folder is wanted."""
+    if path.is_file():
+        raise SettingError(
+            f"@checkpoint_dir={path} is a file. To go on from a checkpoint, copy it into a "
+            f"folder as {checkpoint.FILE}; to fine-tune it, use --init_from or params=."
+        )
+
+
 class Folder:
     """Locks a folder until `stack` closes."""
 
@@ -25,11 +34,7 @@ class Folder:
     def open(self) -> bytes:
         """Takes the lock. Returns the checkpoint's bytes, or b"" if there is no checkpoint."""
         path, file = self.path, self.path / checkpoint.FILE
-        if path.is_file():
-            raise SettingError(
-                f"@checkpoint_dir={path} is a file. To go on from a checkpoint, copy it into a "
-                f"folder as {checkpoint.FILE}; to fine-tune it, use --init_from or params=."
-            )
+        refuse_file(path)
         path.mkdir(parents=True, exist_ok=True)
         try:
             self._stack.enter_context(locks.holding(path))

@@ -7,6 +7,7 @@ equations may have been changed. So a checkpoint also holds the model's results 
 import dataclasses
 import functools
 import hashlib
+import numbers
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -36,19 +37,15 @@ def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, ModelConfig]]:
             yield from _models_in(item, f"{path}/{index}")
 
 
-def _with_slots_of(value: Any, settings: Any) -> Any:
-    """Returns a model with each part's stored `memory_size`, which a run is free to change."""
-    if isinstance(value, tuple) and isinstance(settings, tuple) and any(_models_in(value)):
-        return (*map(_with_slots_of, value, settings), *value[len(settings) :])
-    if not (isinstance(value, ModelConfig) and isinstance(settings, dict)):
-        return value
-    names = [
-        field.name for field in dataclasses.fields(value) if field.init and field.name in settings
-    ]
-    fields = {name: _with_slots_of(getattr(value, name), settings[name]) for name in names}
-    if "memory_size" in names:
-        fields["memory_size"] = settings["memory_size"]
-    return dataclasses.replace(value, **fields)
+def _with_settings(value: Any, stored: Any) -> Any:
+    """Returns a model and its parts with their stored numbers, so that only code can differ."""
+    if isinstance(value, ModelConfig) and isinstance(stored, dict):
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        kept = {n: _with_settings(getattr(value, n), stored[n]) for n in names if n in stored}
+        return dataclasses.replace(value, **kept)
+    if isinstance(value, tuple) and isinstance(stored, tuple) and any(_models_in(value)):
+        return (*map(_with_settings, value, stored), *value[len(stored) :])
+    return stored if isinstance(value, numbers.Real) and isinstance(stored, int | float) else value
 
 
 def _describe_class(kind: Any) -> dict[str, str]:
@@ -112,7 +109,7 @@ def _signature(config: ModelConfig) -> dict[str, Any]:
 
 def _try_signature(config: ModelConfig, settings: Any = None) -> dict[str, Any] | None:
     try:
-        return _signature(_with_slots_of(config, settings))
+        return _signature(_with_settings(config, settings))
     except Exception:  # a user's model may refuse these steps, and must be saved all the same
         return None
 

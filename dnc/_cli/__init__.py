@@ -1,1 +1,1 @@
-"""The command line: the only code that prints to a terminal or sets JAX options."""
+"""The command line: the only code that reads flags or sets JAX's options."""

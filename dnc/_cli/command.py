@@ -43,7 +43,8 @@ def _normalised(word: str) -> str:
 
 def as_spelt(word: str) -> str:
     """Returns a word as the package spells it: `Repeat-Copy` is `repeat_copy`."""
-    names = [*TASKS, *(preset for kind in TASKS.values() for preset in presets.of(kind))]
+    tables = *presets.PRESETS.values(), *(getattr(kind, "presets", ()) for kind in TASKS.values())
+    names = [*TASKS, *(preset for table in tables for preset in table)]
     return {_normalised(name): name for name in names}.get(_normalised(word), _normalised(word))
 
 
@@ -76,9 +77,16 @@ class Command:
     def __init__(self, usage: str, main_flags: Sequence[str] = ()) -> None:
         self.flags, self._usage, self._main_flags = flags.FlagValues(), usage, main_flags
         self._sections: dict[str, dict[str, str]] = {}  # heading -> flag -> description
+        self._defined: dict[str, tuple[Any, str, type]] = {}
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
 
-    def add(self, section: str, kinds: Collection[type], defaults: bool = True) -> None:
+    def add(
+        self,
+        section: str,
+        kinds: Collection[type],
+        defaults: bool = True,
+        hidden: Collection[str] = (),
+    ) -> None:
         """Adds a flag for each field of some dataclasses. A lone one may show its defaults.
 
         Each class describes its own fields. With several, `--help` puts each description under a
@@ -93,12 +101,23 @@ class Command:
                     text += f" One of: {', '.join(_CHOICES[name])}."
                 if defaults and len(kinds) == 1 and default:
                     text += f" Default: {default}."
-                if name not in self.flags:
-                    _definer(hints[name])(name, None, text, flag_values=self.flags)
-                owners.setdefault((name, text), []).append(name_of(kind))
+                self._define(name, _definer(hints[name]), section, kind)
+                if name not in hidden:
+                    owners.setdefault((name, text), []).append(name_of(kind))
         for (name, text), names in owners.items():
             heading = section if len(names) == len(kinds) else f"{section} ({', '.join(names)})"
             self._sections.setdefault(heading, {})[name] = text
+
+    def _define(self, name: str, define: Callable[..., Any], section: str, kind: type) -> None:
+        """Makes a flag. Classes of one section may share it, if they give it one type."""
+        if name not in self._defined:
+            define(name, None, "", flag_values=self.flags)
+        *meaning, first = self._defined.setdefault(name, (define, section, kind))
+        if meaning != [define, section]:
+            raise TypeError(
+                f"{first.__name__} and {kind.__name__} cannot share the flag --{name}; "
+                "rename one field."
+            )
 
     def _whole_description(self, name: str) -> str:
         """Returns a flag's description or, if it has several, each after its heading."""

@@ -15,6 +15,7 @@ from typing import Any
 from dnc._cli import command, startup, terminal
 from dnc._compare import compare
 from dnc._models import MODELS
+from dnc._recipes.recipes import NOT_IN_A_COMPARISON
 from dnc._recipes.train_config import TrainConfig
 from dnc._util import checks
 from dnc._util.checks import SettingError
@@ -66,7 +67,7 @@ def make_command() -> command.Command:
     """Returns the flags of compare.py."""
     made = command.Command(__doc__ or "", _MAIN_FLAGS)
     made.add("Comparison", [Request])
-    made.add("Training", [TrainConfig], defaults=False)
+    made.add("Training", [TrainConfig], defaults=False, hidden=NOT_IN_A_COMPARISON)
     made.add("Models", MODELS.values())
     made.add("Tasks", TASKS.values())
     return made

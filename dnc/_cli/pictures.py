@@ -40,11 +40,17 @@ class Pictures:
         history = model.trace(inputs)
         if (kind := task.target_kind) != "custom":
             figures["sequence"] = plot.sequence(inputs, targets, history.output, mask, kind)
-        if model.slots:
+
+        def has(name: str) -> bool:  # a user's memory gets the figures that its state allows
+            return getattr(history.state, name, None) is not None
+
+        if has("read_weights") and has("write_weights"):
             figures["memory"] = plot.memory(history, inputs)
-            figures["contents"] = plot.contents(history)
-            figures |= task.drawing.figures(plot, history, inputs)
-        if any(getattr(history.state, name, None) is not None for name in ("link", "links")):
+            if has("memory"):
+                figures["contents"] = plot.contents(history)
+            if has("memory") and "write_vectors" in history.gates:
+                figures |= task.drawing.figures(plot, history, inputs)
+        if "memory" in figures and (has("link") or has("links")):
             figures["link"] = plot.link(history)
         if len(run.metrics) > 1:
             names = task.goal, "mse", "bits_per_character", "excess_bits_per_sequence"

@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 
 from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints.folder import refuse_file
 from dnc._checkpoints.run import Run
 from dnc._cli import command, display, startup, stored_runs, terminal
 from dnc._cli.cluster import Cluster, joined
@@ -84,6 +85,7 @@ def _checkpoint_to_resume(request: Request) -> checkpoint.Stored | None:
     if not request.checkpoint_dir:
         return None
     folder = checks.path(request.checkpoint_dir)
+    refuse_file(folder)
     single = list(folder.glob(checkpoint.FILE))
     if not (found := single or list(folder.glob(f"seed_*/{checkpoint.FILE}"))):
         return None
@@ -169,7 +171,8 @@ def _main(given: command.Settings) -> None:
     with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
         devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:
-            source.check_equations(config, "or fine-tune dnc.load(..., other_equations=True)")
+            way_out = "or fine-tune dnc.load(..., other_equations=True)"
+            source.check_equations(source.config(), way_out)
         params = source.run(config, task).params if source else None
         _train(request, recipe, params, f"{task_name}-{model_name}")
 

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 from dnc._models import MODELS, ModelConfig
 from dnc._recipes import presets
 from dnc._recipes.fields import among, name_of, settable
-from dnc._recipes.train_config import TrainConfig
+from dnc._recipes.train_config import BASE_RATES, TrainConfig
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks import TASKS, Task
@@ -28,7 +28,7 @@ _KEPT = "kept from the run"
 # What a comparison trains with, unless the task's preset or the user says otherwise.
 _COMPARISON = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
 # The settings that a comparison does not take, each with the reason or the way out.
-_NOT_IN_A_COMPARISON = {
+NOT_IN_A_COMPARISON = {
     "learning_rate": "give @learning_rates",
     "base_learning_rate": "give @learning_rates",
     "max_seconds": "all models make the same updates, so give @num_training_iterations",
@@ -86,7 +86,9 @@ class Resolved:
             lines.append(f"{heading}:")
             for name in settable(type(part)):
                 source = self.settings[name].source if name in self.settings else "default"
-                lines.append(f"  {name:<24} {getattr(part, name)!r:<14} {source}")
+                if (value := getattr(part, name)) is None and name == "base_learning_rate":
+                    value, source = BASE_RATES[train.optimizer], f"default for {train.optimizer}"
+                lines.append(f"  {name:<24} {value!r:<14} {source}")
         return "\n".join(lines)
 
 
@@ -115,13 +117,13 @@ def resolve(
         _refuse_unused(given, task, model)
     kept, note = kept or {}, ""
     if purpose == "start":
-        chosen = _tuned(task, model, preset or "default", given.get("optimizer"))
-        if not given.get("workers"):  # or a later resume with workers would change the batch size
-            chosen.pop("shrink_batch", None)
+        chosen = _tuned(task, model, preset or "default", given)
         decays = "decay_iterations" in chosen and chosen["decay_iterations"].value > 0
         chosen |= _layer(kept, _KEPT)
     elif purpose == "continue":
-        changes, note = _preset_for_stored_run(task, model, preset, kept) if preset else ({}, "")
+        changes, note = (
+            _preset_for_stored_run(task, model, preset, given, kept) if preset else ({}, "")
+        )
         decays = kept["decay_iterations"] == kept["num_training_iterations"] > 0
         chosen = _layer(kept, _KEPT) | changes
     else:
@@ -160,29 +162,35 @@ def _group(task: type, model: type[ModelConfig], preset: str, group: str) -> _La
     return layer
 
 
-def _tuned(task: type, model: type[ModelConfig], preset: str, optimizer: str | None) -> _Layer:
+def _tuned(task: type, model: type[ModelConfig], preset: str, given: Mapping[str, Any]) -> _Layer:
     """Returns what was tuned for a model on a task, and for the optimizer that it will use."""
     chosen = _layer(model.training_defaults, "the model's own")
     for name in "default", preset:
         chosen |= _group(task, model, name, "all")
         chosen |= _group(task, model, name, presets.group_of(model))
     usual = chosen["optimizer"].value if "optimizer" in chosen else TrainConfig.optimizer
-    if optimizer not in (None, usual):
+    if (optimizer := given.get("optimizer") or usual) != usual:
         chosen.pop("base_learning_rate", None)  # it was tuned for the usual optimizer
     for name in "default", preset:
-        chosen |= _group(task, model, name, optimizer or usual)
+        chosen |= _group(task, model, name, optimizer)
+    if not given.get("workers"):  # or a later resume with workers would change the batch size
+        chosen.pop("shrink_batch", None)
     return chosen
 
 
 def _preset_for_stored_run(
-    task: type, model: type[ModelConfig], preset: str, kept: Mapping[str, Any]
+    task: type,
+    model: type[ModelConfig],
+    preset: str,
+    given: Mapping[str, Any],
+    kept: Mapping[str, Any],
 ) -> tuple[_Layer, str]:
     """Returns what a preset changes in a stored run, and a note if that is not all that it sets.
 
     A run cannot change its optimizer. If the preset has another, as one that was tuned again since
     may have, it changes no setting of the trainer and turns on no option that is off.
     """
-    chosen, optimizer = _tuned(task, model, preset, None), kept["optimizer"]
+    chosen, optimizer = _tuned(task, model, preset, {**given, "optimizer": None}), kept["optimizer"]
     if "optimizer" not in chosen or chosen["optimizer"].value == optimizer:
         return chosen, ""
     names = [name for name in chosen if kept.get(name) and name not in settable(TrainConfig)]
@@ -200,7 +208,7 @@ def _on_equal_terms(
         # More slots for one model are room that it needs for the task, and do not count as tuning.
         if slots := _group(task, model, name, presets.group_of(model)).get("memory_size"):
             chosen["memory_size"] = max(slots, chosen.get("memory_size", slots))
-    for name, advice in _NOT_IN_A_COMPARISON.items():
+    for name, advice in NOT_IN_A_COMPARISON.items():
         if name in given:
             raise SettingError(f"@{name} does not apply to a comparison; {advice}.")
         chosen.pop(name, None)

@@ -20,7 +20,7 @@ def head_weights(history: History) -> tuple[np.ndarray, np.ndarray]:
     """Returns the write and the read weights, [time, heads, slots]."""
     state = history.state
     if not hasattr(state, "read_weights"):
-        raise UserError("This model has no memory to draw.")
+        raise UserError("This model has no memory to draw: its state has no read_weights.")
     writes, reads = state.write_weights, state.read_weights
     if isinstance(reads, SparseWeights):
         slots = state.memory.shape[1]
@@ -66,11 +66,13 @@ def _ntm_gates(gates: dict[str, np.ndarray], kind: str) -> dict[str, np.ndarray]
 
 def _gates(history: History) -> dict[str, dict[str, np.ndarray]]:
     """Returns the curves to draw for writing and for reading, averaged over heads."""
-    gates = {name: np.asarray(value).mean(1) for name, value in history.gates.items()}
-    if "write_gate" not in gates:
+    gates = {
+        name: np.asarray(value).mean(1) for name, value in history.gates.items() if value.ndim > 1
+    }
+    if "write_shifts" in gates:
         return {f"{kind.capitalize()} gates": _ntm_gates(gates, kind) for kind in ("write", "read")}
-    names = (name for name in ("write", "allocation", "free") if f"{name}_gate" in gates)
-    curves = {"Gates": {name: gates[f"{name}_gate"] for name in names}}
+    names = [name for name in ("write", "allocation", "free") if f"{name}_gate" in gates]
+    curves = {"Gates": {name: gates[f"{name}_gate"] for name in names}} if names else {}
     if "read_mode" in gates:
         backward, forward = np.split(gates["read_mode"][:, :-1], 2, 1)
         modes = {"forward": forward.sum(1), "backward": backward.sum(1)}

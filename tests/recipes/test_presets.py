@@ -35,6 +35,16 @@ def test_a_users_presets_get_the_same_check(named):
         presets.of(mine)
 
 
+@pytest.mark.parametrize(
+    "own, message",
+    [({"defualt": {}}, "misspelling of default"), ({"default": {"all": 4}}, "groups of settings")],
+)
+def test_presets_of_another_shape_are_refused_and_spare_other_tasks(own, message, cli, monkeypatch):
+    monkeypatch.setitem(tasks.TASKS, "mine", type("Mine", (tasks.Copy,), {"presets": own}))
+    assert message in cli("train", "--task=mine", "--print_recipe")[2]
+    assert cli("train", "--task=copy", "--print_recipe")[0] == 0
+
+
 def test_a_users_preset_may_set_the_fields_of_a_users_model():
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Leaky(dnc.DNCConfig):

@@ -53,6 +53,22 @@ def test_a_resume_keeps_the_runs_settings_unless_a_preset_is_named(printed, stor
     assert rows["batch_size"] == ("4", "preset default, for all")
 
 
+def test_a_preset_shrinks_batches_only_for_a_run_with_workers(printed, stored):
+    resume = "--checkpoint_dir=run", "--preset=default"
+    assert printed(*resume)["shrink_batch"] == ("False", "kept from the run")
+    assert printed(*resume, "--workers=4")["shrink_batch"][0] == "True"
+
+
+def test_the_optimizers_own_rate_is_shown(printed):
+    rows = printed("--task=copy", "--model=gru", "--optimizer=rmsprop")
+    assert rows["base_learning_rate"] == ("0.02", "default for rmsprop")
+
+
+def test_a_file_in_place_of_a_folder_has_no_recipe(cli, stored):
+    code, _, error = cli("train", "--print_recipe", "--checkpoint_dir=run/checkpoint.npz")
+    assert code == 2 and "is a file" in error
+
+
 def test_a_recipe_that_a_resume_would_refuse_is_not_printed(cli, stored):
     code, _, error = cli("train", "--print_recipe", "--checkpoint_dir=run", "--hidden_size=9")
     assert code == 2 and "--hidden_size=9 contradicts" in error

@@ -9,6 +9,7 @@ A task needs no entry here: it then has the presets of its base class, if that h
 task may bring its own, as the class attribute `presets`.
 """
 
+import difflib
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,6 +47,12 @@ def _check(task: type, presets: dict[str, Preset]) -> None:
     shared = {*settable(task), *settable(TrainConfig)}
     for name, preset in presets.items():
         where = f"The preset {name} of the task {name_of(task)}"
+        if name != "default" and difflib.get_close_matches(name, ["default"], cutoff=0.85):
+            raise UserError(f"{where} looks like a misspelling of default; rename it.")
+        if not (isinstance(preset, dict) and all(isinstance(x, dict) for x in preset.values())):
+            raise UserError(
+                f'{where} must be groups of settings, as in {{"all": {{"batch_size": 4}}}}.'
+            )
         for group, settings in preset.items():
             if group not in groups:
                 raise UserError(

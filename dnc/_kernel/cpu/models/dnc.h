@@ -1,4 +1,4 @@
-// The memory of _models/dnc.py. Its contents are the words, then each write head's link matrix.
+// The memory of memory/dnc.py. Its contents are the words, then each write head's link matrix.
 #pragma once
 
 #include "link.h"

@@ -1,4 +1,4 @@
-// The memory of _models/ntm.py. Its contents are the words.
+// The memory of memory/ntm.py. Its contents are the words.
 #pragma once
 
 #include "addressing.h"

@@ -1,4 +1,4 @@
-// The memory of _models/sam.py.
+// The memory of memory/sam.py.
 //
 // The words are changed in place, and the rows that a step reads go on the tape. A write is linear,
 // so the backward pass needs no more of them: where the words were, it has their gradient.

@@ -1,4 +1,4 @@
-// The memory of _models/sdnc.py. No gradient passes through the links, so the backward pass has
+// The memory of memory/sdnc.py. No gradient passes through the links, so the backward pass has
 // none.
 #pragma once
 

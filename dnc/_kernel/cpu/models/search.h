@@ -1,4 +1,4 @@
-// The two passes of _models/sam.py over all slots in use. The rest of a step touches only a few.
+// The two passes of memory/sam.py over all slots in use. The rest of a step touches only a few.
 #pragma once
 
 #include "addressing.h"

@@ -1,4 +1,4 @@
-// _models/sparse.py: weights on a few of many slots, and tables with a row for each slot.
+// memory/sparse.py: weights on a few of many slots, and tables with a row for each slot.
 #pragma once
 
 #include "state.h"
