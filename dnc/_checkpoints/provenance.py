@@ -4,6 +4,7 @@ Settings alone do not say what a model computes: its class may be a user's, and 
 equations may have been changed. So a checkpoint also holds the model's results on fixed steps.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -76,35 +77,66 @@ def find_classes(described: dict[str, Any]) -> list[type[ModelConfig]]:
 
 
 @functools.cache
-def _runtime_hash() -> str:
-    folder = Path(running.__file__).parent
-    files = sorted([*folder.rglob("*.py"), reference.FILE])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+def _package_hash() -> str:
+    """Returns a hash of all the package's code that a model's trace may pass through."""
+    runtime = (file.read_bytes() for file in sorted(Path(running.__file__).parent.rglob("*.py")))
+    models = str(sorted(reference.FILE_HASHES.items())).encode()
+    return hashlib.sha256(b"".join([models, *runtime])).hexdigest()[:16]
+
+
+def _outputs(config: ModelConfig, params: Any, inputs: Any, key: Any = None) -> Any:
+    lengths = np.array([_STEPS - 3], np.int32)
+    return running.apply(config, params, inputs * _STEPS**0.5, lengths, "jax", key=key)
+
+
+def _digest(config: ModelConfig, *types: Any) -> str:
+    """Returns a digest of each way in which the package calls a model, if the model allows it."""
+
+    def training(params: Any, inputs: Any) -> Any:
+        loss = jax.value_and_grad(lambda p: _outputs(config, p, inputs, jax.random.key(0)).sum())
+        return loss(params)
+
+    def carrying(params: Any, inputs: Any) -> Any:
+        state = running.initial_state(config, params, batch_size=1)
+        resets = inputs[..., 0] > 0
+        return running.apply_with_state(
+            config, params, inputs, state=state, resets=resets, kernel="jax"
+        )
+
+    def stepping(params: Any, inputs: Any) -> Any:
+        return running.step(config, params, running.initial_state(config, params), inputs[0, 0])
+
+    digests = [fingerprint.digest(jax.make_jaxpr(functools.partial(_outputs, config))(*types))]
+    for call in training, carrying, stepping:
+        with contextlib.suppress(Exception):
+            digests.append(fingerprint.digest(jax.make_jaxpr(call)(*types)))
+    return " ".join(digests)
+
+
+def _few_outputs(config: ModelConfig, *types: Any) -> list[float]:
+    mixing = jax.ShapeDtypeStruct((config.output_size, 2), np.float32)
+    params, inputs, mixing = fingerprint.fixed_values((*types, mixing))
+    outputs = jax.jit(functools.partial(_outputs, config))
+    if not np.isfinite(
+        found := np.asarray(outputs(params, inputs), np.float32)
+    ).all():  # as for a variance
+        found = np.asarray(outputs(*jax.tree.map(np.abs, (params, inputs))), np.float32)
+    return (found @ mixing).ravel().tolist()
 
 
 def _signature(config: ModelConfig) -> dict[str, Any]:
     """Returns the digest of a model's trace, what else that depends on, and some outputs."""
-
-    def outputs(params: Any, inputs: Any, key: Any = None) -> Any:
-        return running.apply(config, params, inputs * _STEPS**0.5, kernel="jax", key=key)
-
-    def in_use_and_in_training(params: Any, inputs: Any) -> Any:
-        train = jax.value_and_grad(
-            lambda p: outputs(p, inputs, jax.random.key(0)).sum(), allow_int=True
-        )
-        return outputs(params, inputs), train(params)
-
+    software = jax.__version__, jax.default_backend(), jax.dtypes.canonicalize_dtype(float)
     with jax.enable_x64(False), jax.default_device("cpu"), jax.default_matmul_precision("highest"):
-        params = shapes.of_params(config)
         inputs = jax.ShapeDtypeStruct((1, _STEPS, config.input_size), np.float32)
-        digest = fingerprint.digest(jax.make_jaxpr(in_use_and_in_training)(params, inputs))
+        digest = _digest(config, params := shapes.of_params(config), inputs)
         if digest not in _outputs_by_digest:
-            mixing = jax.ShapeDtypeStruct((config.output_size, 2), np.float32)  # to keep them few
-            params, inputs, mixing = fingerprint.fixed_values((params, inputs, mixing))
-            found = np.asarray(jax.jit(outputs)(params, inputs), np.float32) @ mixing
-            _outputs_by_digest[digest] = found.ravel().tolist()
-    software = f"{jax.__version__} {jax.default_backend()} {_runtime_hash()}"
-    return {"software": software, "digest": digest, "outputs": _outputs_by_digest[digest]}
+            _outputs_by_digest[digest] = _few_outputs(config, params, inputs)
+    return {
+        "software": " ".join(map(str, (*software, _package_hash()))),
+        "digest": digest,
+        "outputs": _outputs_by_digest[digest],
+    }
 
 
 def _try_signature(config: ModelConfig, settings: Any = None) -> dict[str, Any] | None:
@@ -116,7 +148,7 @@ def _try_signature(config: ModelConfig, settings: Any = None) -> dict[str, Any] 
 
 def _changes(config: ModelConfig) -> list[str]:
     """Says how the package's equations were changed, for each that the model may use."""
-    bases = filter(None, (stock.base_of(part) for _, part in _models_in(config)))
+    bases = (base for _, part in _models_in(config) for base in stock.used_by(part))
     changes = {reference.change_to(base) for base in bases if reference.results(base)}
     if type(config) not in stock.MODULES:  # it may call any of the package's functions
         changes |= {f"{name} was replaced" for name in stock.replaced()}
@@ -140,13 +172,9 @@ def record(config: ModelConfig) -> Provenance:
     return found
 
 
-def _same_signature(kept: dict[str, Any], now: dict[str, Any] | None) -> bool:
-    if now is None:
-        return False
-    if kept["software"] == now["software"]:
-        return kept["digest"] == now["digest"]
-    scale = np.abs(np.nan_to_num(kept["outputs"])).max()
-    return np.allclose(now["outputs"], kept["outputs"], 0, _TOLERANCE * scale, equal_nan=True)
+def _same_outputs(kept: list[float], now: list[float]) -> bool:
+    scale = np.abs(np.nan_to_num(kept)).max()
+    return np.allclose(now, kept, 0, _TOLERANCE * scale, equal_nan=True)
 
 
 def difference(kept: Provenance, config: ModelConfig, settings: Any, classes: bool) -> str | None:
@@ -171,6 +199,13 @@ def difference(kept: Provenance, config: ModelConfig, settings: Any, classes: bo
         return None if kept_changes == changes else there or here
     if not (classes or here or there):
         return None
-    if _same_signature(kept["signature"], _try_signature(config, settings)):
+    old, new = kept["signature"], _try_signature(config, settings)
+    if new is None:
+        return f"{type(config).__name__} fails on the steps that it ran in training"
+    if new["digest"] == old["digest"]:
+        return None
+    # Other software traces the same equations differently, so there the outputs decide.
+    outputs_decide = new["software"] != old["software"] and kept_changes == changes
+    if outputs_decide and _same_outputs(old["outputs"], new["outputs"]):
         return None
     return there or here or f"{type(config).__name__} computes something else"

@@ -69,6 +69,8 @@ def difference(kept: dict[str, Any], parts: dict[str, Any], change: str | None) 
         for entry, digest in methods.items():
             if not _matches(getattr(type(model), entry.split("'s ")[0], None), entry, digest):
                 return f"{type(model).__name__}.{entry} has changed"
-        if stock.base_of(model) and (added := set(stock.overridden(model)) - set(methods)):
-            return f"{type(model).__name__}.{min(added)} is new"
+        for name in set(stock.overridden(model) if stock.base_of(model) else ()) - set(methods):
+            # A library's function was not recorded, and the user's own would have been.
+            if getattr(getattr(model, name), "__module__", None) == type(model).__module__:
+                return f"{type(model).__name__}.{name} is new"
     return None if kept["replaced"] else change

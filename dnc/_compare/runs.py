@@ -218,7 +218,7 @@ class Runs:
                 "value": scores[metric] if metric else math.nan,
                 "sequence_accuracy": scores.get("sequence_accuracy"),
                 "parameters": parameters,
-                "slots": band.config.num_slots or None,
+                "slots": band.config.slots_in_memory or None,
                 "state_size": band.state_size,
                 "cpu_seconds": round(record["cpu_seconds"], 1),
                 "checkpoint": "last",

@@ -29,7 +29,7 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
             f"The model must be a config, such as dnc.DNCConfig(), not {config!r}."
         )
     adapted = adapt(task)
-    if config.takes_tokens and adapted.has_real_inputs:
+    if config.has_token_embedding and adapted.has_real_inputs:
         raise checks.SettingError(
             "This task reads its inputs as numbers, not as tokens. Drop @token_embedding_size or, "
             "for arrays of ids, set @input_kind=token."
@@ -40,10 +40,10 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
                 f"The model has {name}={getattr(config, name)}, "
                 f"but the task has {name}={getattr(task, name)}."
             )
-    if config.has_slots and config.num_slots < adapted.least_slots:
+    if config.has_slots and config.slots_in_memory < adapted.least_slots:
         raise checks.SettingError(
             f"This task has {adapted.least_slots:,} things to store, such as a graph's edges, and "
-            f"the model has {config.num_slots:,} slots; raise @memory_size."
+            f"the model has {config.slots_in_memory:,} slots; raise @memory_size."
         )
     if adapted.feedback_steps:
         encoding.refuse_streaming(config)
@@ -53,7 +53,7 @@ def fitted(config: ModelConfig, task: Task) -> Adapted:
             f"{type(config).__name__} reads ahead. Use a model that takes its steps in order, with "
             "@backward_size=0. Arrays and a task of your own can be declared causal=False."
         )
-    twin = adapted.as_tokens() if config.takes_tokens else None
+    twin = adapted.as_tokens() if config.has_token_embedding else None
     return adapted if twin is None else adapt(twin)
 
 

@@ -48,7 +48,7 @@ class Trained:
 
     @property
     def slots(self) -> int:
-        return self.run.config.num_slots
+        return self.run.config.slots_in_memory
 
     @property
     def may_grow(self) -> bool:
@@ -98,7 +98,7 @@ class Trained:
     def trace(self, inputs: np.ndarray) -> running.History:
         config, steps = self.run.config, len(inputs)
         if config.has_sparse_memory and stock.is_stock(config):  # it fills at most a slot a step
-            config = config.with_slots(min(config.num_slots, steps))
+            config = config.with_slots(min(config.slots_in_memory, steps))
 
         def history_of(params: Params, inputs: jax.Array) -> running.History:
             return running.trace(config, params, encoding.for_model(config, inputs[None])[0])
@@ -113,6 +113,6 @@ class Trained:
             part.size for name, part in parts.items() if not re.search("link|memory$", name)
         )
         if config.has_sparse_memory:  # its weights are drawn over all slots
-            drawn += steps * config.num_slots * (1 + config.num_read_heads)  # type: ignore[attr-defined]
+            drawn += steps * config.slots_in_memory * (1 + config.num_read_heads)  # type: ignore[attr-defined]
         machine.require_data(8 * (drawn + steps * config.input_size), check.what, check.advice)
         return history

@@ -116,12 +116,12 @@ class ModelConfig(abc.ABC):
         return type(self).apply_with_state is not ModelConfig.apply_with_state
 
     @property
-    def takes_tokens(self) -> bool:
+    def has_token_embedding(self) -> bool:
         """Whether it has an embedding, and so reads integers as tokens."""
         return False
 
     @property
-    def reads_ahead(self) -> bool:
+    def has_backward_lstm(self) -> bool:
         """Whether a backward LSTM shows each step the inputs that come after it."""
         return False
 
@@ -131,7 +131,7 @@ class ModelConfig(abc.ABC):
         return self.input_size
 
     @property
-    def output_bound(self) -> float:
+    def largest_output(self) -> float:
         """The largest magnitude that an output can have."""
         return math.inf
 
@@ -141,7 +141,7 @@ class ModelConfig(abc.ABC):
         return False
 
     @property
-    def num_slots(self) -> int:
+    def slots_in_memory(self) -> int:
         """The slots of its memory, or 0."""
         return 0
 

@@ -22,7 +22,7 @@ class NetworkConfig(ModelConfig):
 
     Attributes:
         hidden_size: Units in each layer: of the controller, or of a baseline.
-        num_layers: Layers.
+        num_layers: Layers, each of which sees the input and the layer below.
         clip_value: Bound on the controller's state and on the output. 0, or None in Python: none.
         token_embedding_size: Width of a learned vector for each of input_size tokens. With it, the
             model takes integer tokens. 0: none.
@@ -46,16 +46,16 @@ class NetworkConfig(ModelConfig):
         checks.integers(self, "token_embedding_size", "backward_size", least=0)
 
     @property
-    def takes_tokens(self) -> bool:
+    def has_token_embedding(self) -> bool:
         return bool(self.token_embedding_size)
 
     @property
-    def reads_ahead(self) -> bool:
+    def has_backward_lstm(self) -> bool:
         return bool(self.backward_size)
 
     @property
-    def output_bound(self) -> float:
-        return self.clip_value or super().output_bound
+    def largest_output(self) -> float:
+        return self.clip_value or super().largest_output
 
     @property
     def step_input_size(self) -> int:

@@ -12,7 +12,7 @@ _STEPS = 8
 
 def reads_ahead(config: ModelConfig) -> bool:
     """Tells whether changing the later half of a sequence changes a model's earlier outputs."""
-    if config.reads_ahead:
+    if config.has_backward_lstm:
         return True
     stock = {kind.apply_with_state for kind in MODELS.values()}
     if type(config).apply_with_state in stock:  # only a user's own method could look ahead

@@ -51,7 +51,9 @@ class Objective:
         if not self.grow_memory:
             return self.model
         config = self.model.config
-        return self.model.resized(config.with_slots(min(config.num_slots, batch.mask.shape[1])))
+        return self.model.resized(
+            config.with_slots(min(config.slots_in_memory, batch.mask.shape[1]))
+        )
 
     def batch(self, params: Params, packed: Array, training: bool) -> Batch:
         """Returns a batch unpacked and, if the task has feedback, played by the model."""

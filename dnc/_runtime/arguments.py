@@ -55,7 +55,7 @@ def inputs(config: ModelConfig, parameters: Params, values: Array, *axes: str) -
     if values.ndim != len(axes) + 1 or values.shape[-1] != config.input_size:
         layout = ", ".join([*axes, f"input_size={config.input_size}"])
         message = f"Inputs must have shape [{layout}], but have shape {list(values.shape)}."
-        if config.takes_tokens:
+        if config.has_token_embedding:
             message += f" Tokens must be integers, not {values.dtype}."
         elif values.ndim == len(axes) and jnp.issubdtype(values.dtype, jnp.integer):
             message += " Only a model that itself has a token_embedding_size takes integer tokens."
@@ -153,7 +153,7 @@ def require_room(config: ModelConfig, count: Any, what: str) -> None:
     if not config.has_sparse_memory or jax.default_backend() != "cpu":
         return
     count = 1 if jax.export.is_symbolic_dim(count) else max(count, 1)
-    subject = f"A memory of {config.num_slots:,} slots"
+    subject = f"A memory of {config.slots_in_memory:,} slots"
     subject += f" for each of {count:,} {what}" if count > 1 else ""
     machine.require_memory(count * shapes.state_bytes(config), subject, "lower @memory_size")
 

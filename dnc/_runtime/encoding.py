@@ -20,12 +20,12 @@ from dnc._util.checks import UserError
 
 def are_tokens(config: ModelConfig, inputs: Any) -> bool:
     """Tells whether a model reads these inputs as tokens, which have no axis of channels."""
-    return config.takes_tokens and jnp.issubdtype(inputs.dtype, jnp.integer)
+    return config.has_token_embedding and jnp.issubdtype(inputs.dtype, jnp.integer)
 
 
 def for_model(config: ModelConfig, batch: Any) -> Any:
     """Returns a task's inputs as a model takes them: tokens are one-hot if it has no embedding."""
-    if batch.ndim != 2 or config.takes_tokens:
+    if batch.ndim != 2 or config.has_token_embedding:
         return batch
     return jax.nn.one_hot(batch, config.input_size)
 
@@ -45,7 +45,7 @@ def _part(config: ModelConfig, params: Params, name: str) -> Params:
 
 def embed(config: ModelConfig, params: Params, inputs: Array) -> Array:
     """Returns each token's vector. One-hot inputs give the same, and an unknown token gives NaN."""
-    if not config.takes_tokens:
+    if not config.has_token_embedding:
         return inputs
     table = jnp.asarray(_part(config, params, "embedding"))
     if are_tokens(config, inputs):
@@ -68,7 +68,7 @@ def flip(steps: Array, lengths: Array | None) -> Array:
 
 def refuse_streaming(config: Any) -> None:
     """Refuses to run a part of a sequence through a model that reads all of it first."""
-    if config.reads_ahead:
+    if config.has_backward_lstm:
         raise UserError(
             f"With backward_size={config.backward_size}, the model reads each sequence from its "
             "end, so it cannot take one step or go on from a state. Give it whole sequences."
@@ -83,9 +83,11 @@ def encode(
 ) -> Float[Array, "batch time channels"]:
     """Returns what a model's steps are given. `run` gives the outputs of the backward LSTM."""
     inputs = batch.inputs
-    if config.takes_tokens:  # padding may hold anything, and must not reach the table's gradient
+    if (
+        config.has_token_embedding
+    ):  # padding may hold anything, and must not reach the table's gradient
         inputs = embed(config, params, _without_padding(inputs, batch.lengths))
-    if not config.reads_ahead:
+    if not config.has_backward_lstm:
         return inputs
     if batch.state is not None:
         refuse_streaming(config)

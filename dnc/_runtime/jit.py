@@ -36,6 +36,13 @@ def _is_being_compiled() -> bool:
     return isinstance(jax.lax.add(0, 0), jax.core.Tracer)
 
 
+def _key(jaxpr: Any) -> tuple[Hashable, ...]:
+    """Returns a jaxpr's digest, and what that leaves out: its side effects and its callbacks."""
+    callbacks = (each.params.get("callback") for each in fingerprint.equations(jaxpr.jaxpr))
+    effects = str(jaxpr) if jaxpr.effects else ""
+    return fingerprint.digest(jaxpr), effects, *filter(None, callbacks)
+
+
 def _traced(function: Callable[..., Any], arguments: Any) -> tuple[_Program, Any]:
     """Returns a call as a program of its arguments' leaves, and the pytree of its results."""
     jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
@@ -45,13 +52,10 @@ def _traced(function: Callable[..., Any], arguments: Any) -> tuple[_Program, Any
         floats = (x for x in flat(*leaves) if jnp.issubdtype(x.dtype, jnp.floating))
         return sum((x.astype(jnp.float32).sum() for x in floats), 0.0)
 
-    # A jaxpr shows neither what a callback does, nor a custom rule for a derivative.
-    callbacks = [e.params.get("callback") for e in fingerprint.equations(jaxpr.jaxpr)]
-    key = [fingerprint.digest(jaxpr), *filter(None, callbacks)]
-    if trees.is_traced(arguments):
-        gradient = jax.make_jaxpr(jax.grad(total, allow_int=True))(jax.tree.leaves(arguments))
-        key.append(fingerprint.digest(gradient))
-    return _Program(tuple(key), flat), jax.tree.structure(results)
+    key = _key(jaxpr)
+    if trees.is_traced(arguments):  # only its gradient shows a function's custom derivatives
+        key += _key(jax.make_jaxpr(jax.grad(total, allow_int=True))(jax.tree.leaves(arguments)))
+    return _Program(key, flat), jax.tree.structure(results)
 
 
 class ModelJit:

@@ -76,7 +76,7 @@ def make(
     extras = loss is not None or whole.reads_added_fields
     batches = _for_each_worker(train, placement.racing)
     feed = Feed(
-        whole, stages, batches, config.output_bound, extras, placement.strategy == "hogwild"
+        whole, stages, batches, config.largest_output, extras, placement.strategy == "hogwild"
     )
     model = _runner(config, train, placement, seeds, feed)
     minimised = losses.for_task(whole) if loss is None else loss

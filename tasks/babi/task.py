@@ -118,7 +118,7 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
     task_weights: str = ""
     split_as_is: bool = False
     vocabulary: tuple[str, ...] = _base.learned(())
-    trained_on: SplitRecord = _base.learned(compare=False)  # noqa: RUF009
+    trained_on: SplitRecord = _base.learned(compare=False)
 
     goal = "question_accuracy"
     batches_by_length = True

@@ -97,6 +97,28 @@ def test_a_run_records_the_code_that_it_started_with():
         dnc.load("run")
 
 
+def pooled(in_batches=1.0, in_steps=1.0):
+    class Pooled(dnc.ModelConfig):
+        def init(self, key):
+            return {"variance": jnp.ones(5)}
+
+        def step(self, params, state, x, key):
+            return state, in_steps * x[:5], {}
+
+        def apply_with_state(self, params, batch, lengths=None, **_):
+            scale = 1 if lengths is None else in_batches * lengths[:, None, None].astype(float)
+            return None, scale * batch[..., :5] / jnp.sqrt(params["variance"])[None, None]
+
+    return Pooled()
+
+
+def test_a_change_is_noticed_in_each_way_of_calling_a_model():
+    kept = provenance.record(pooled())
+    assert difference(kept, pooled(in_batches=2.0)) and difference(kept, pooled(in_steps=2.0))
+    kept["signature"] |= {"software": "older", "digest": "another"}
+    assert difference(kept, pooled(in_batches=2.0)) and not difference(kept, pooled())
+
+
 def test_a_change_of_spelling_is_not():
     assert difference(provenance.record(define()), define(more="\n    def unused(self): 1")) is None
 
@@ -168,6 +190,7 @@ FORMAT_1 = {
     "edit, change",
     [
         ({}, None),
+        (dict(more="\n    sharpen = staticmethod(np.multiply)"), None),  # which was never recorded
         (dict(gain=3), "Mine.read_out's scaled's GAIN has changed"),
         (dict(more=" + 1"), "Mine.read_out has changed"),
         (dict(more="\n    def shift(self, weights, shifts): return weights"), "Mine.shift is new"),

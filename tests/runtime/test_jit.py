@@ -95,12 +95,15 @@ def test_models_that_compute_the_same_are_compiled_once():
     assert jit._run._cache_size() == before + 1
 
 
-@pytest.mark.parametrize("rule", ["jvp", "vjp"])
+@pytest.mark.parametrize("rule", ["jvp", "vjp", "callback"])
 def test_an_edit_of_a_derivative_alone_takes_effect(rule):
     define = {
         "jvp": "f = jax.custom_jvp(lambda x: x); f.defjvps(lambda t, y, x: K * t)",
         "vjp": "f = jax.custom_vjp(lambda x: x)\n"
         "f.defvjp(lambda x: (x, None), lambda _, t: (K * t,))",
+        "callback": "f = jax.custom_vjp(lambda x: x)\n"
+        "back = lambda _, t: (jax.pure_callback(lambda t, k=K: k * t, t, t),)\n"
+        "f.defvjp(lambda x: (x, None), back)",
     }
     scope = notebook("f(params)", define[rule])
     for scope["K"] in 2.0, 3.0:

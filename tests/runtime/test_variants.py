@@ -248,6 +248,26 @@ def test_a_replacement_warns_and_spares_other_models(kernel, monkeypatch):
     dnc.apply(MODELS["lstm"], params_of(MODELS["lstm"]), BATCH, kernel="fused")
 
 
+def test_a_replacement_in_the_lstm_reaches_a_model_that_reads_backwards(monkeypatch):
+    config = dnc.GRUConfig(input_size=3, hidden_size=2, backward_size=2)
+    params, step = params_of(config), dnc.LSTMConfig.step
+    before = dnc.apply(config, params, BATCH, kernel="jax")
+    monkeypatch.setattr(
+        dnc.LSTMConfig, "step", lambda self, p, s, x, key: step(self, p, s, -x, key)
+    )
+    assert np.abs(dnc.apply(config, params, BATCH, kernel="jax") - before).max() > 1e-3
+
+
+def test_a_users_fields_may_have_the_names_that_come_to_mind():
+    names = "num_slots", "slots", "takes_tokens", "reads_ahead", "output_bound"
+    fields = [(name, int) for name in names]
+    kind = dataclasses.make_dataclass(
+        "Mine", fields, bases=(dnc.NTMConfig,), frozen=True, kw_only=True
+    )
+    config = kind(**MEMORY, **dict.fromkeys(names, 1))
+    assert jax.eval_shape(lambda: dnc.apply(config, params_of(config), BATCH)).shape[:2] == (2, 3)
+
+
 def test_a_traced_kernel_call_never_mixes_in_a_later_replacement(kernel, monkeypatch):
     params = params_of(DNC)
     traced = jax.jit(lambda batch: dnc.apply(DNC, params, batch))

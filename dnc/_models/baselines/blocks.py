@@ -92,7 +92,7 @@ class BlockConfig(network.NetworkConfig):
     """Blocks, each of which adds mixer(norm(x)) to x, and then MLP(norm(x)).
 
     Attributes:
-        num_layers: Blocks.
+        num_layers: Residual blocks, each a mixer and an MLP.
         num_heads: Heads in each block. They divide hidden_size between them.
         tie_embedding: Score each token by its own embedding, in place of weights for each output.
             The outputs must be the same tokens as the inputs.

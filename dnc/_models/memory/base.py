@@ -49,7 +49,7 @@ class MemoryConfig(ControllerConfig):
         return self.controller == "lstm"
 
     @property
-    def num_slots(self) -> int:
+    def slots_in_memory(self) -> int:
         return self.memory_size
 
     def with_slots(self, slots: int) -> Self:

@@ -1,4 +1,4 @@
-"""The Differentiable Neural Computer (Graves et al. 2016), and its published repairs."""
+"""The Differentiable Neural Computer (Graves et al. 2016), with later papers' options."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ def _parameter(value: Any) -> str:
 def digest(traced: Any) -> str:
     """Returns a hash of how a jaxpr's results follow from its arguments and its constants.
 
-    The order of independent operations does not count, and nor do unused ones.
+    Names do not count, nor does the order of independent operations, nor any that no result needs.
     """
     jaxpr = getattr(traced, "jaxpr", traced)
     origins = dict(
@@ -54,14 +54,11 @@ def digest(traced: Any) -> str:
         origin = _constant(atom.val) if isinstance(atom, core.Literal) else origins[atom]
         return origin, repr(atom.aval)
 
-    effects = []
     for equation in jaxpr.eqns:
-        parameters = sorted((name, _parameter(value)) for name, value in equation.params.items())
+        parameters = sorted((n, _parameter(v)) for n, v in equation.params.items() if n != "name")
         result = _hash(equation.primitive.name, parameters, *map(describe, equation.invars))
         origins |= {variable: f"{result}.{i}" for i, variable in enumerate(equation.outvars)}
-        if equation.effects:
-            effects.append(result)
-    return _hash(len(jaxpr.invars), effects, *map(describe, jaxpr.outvars))
+    return _hash(len(jaxpr.invars), *map(describe, jaxpr.outvars))
 
 
 def fixed_values(shapes: Any) -> Any:

@@ -20,21 +20,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from dnc._models import ModelConfig
-from dnc._runtime import scan
+from dnc._models import LSTMConfig, ModelConfig
+from dnc._runtime import encoding, scan
 from dnc._runtime.guard import fingerprint, stock
 
 FILE = Path(__file__).with_name("reference.json")
 # Checkpoints hold the results of these, by name. So add a probe for a new option, and change none.
 # A model takes the settings that it has. The DNC allocates in another way above 512 slots.
-_SIZES = dict(input_size=3, output_size=2, hidden_size=4, word_size=3, num_heads=2, num_links=2)
 _SWITCHES = "masked_lookup", "deallocation", "link_sharpening", "stop_usage_gradient", "layer_norm"
 _PLAIN: dict[str, Any] = {
-    **_SIZES,
-    **dict.fromkeys(_SWITCHES, False),
-    **dict(controller="lstm", num_layers=1, clip_value=None, bypass_dropout=0.0),
+    **dict(input_size=3, output_size=3, hidden_size=4, word_size=3, num_heads=2, num_links=2),
     **dict(memory_size=5, num_read_heads=2, num_write_heads=1, num_neighbours=2),
+    **dict(controller="lstm", num_layers=1, clip_value=None, bypass_dropout=0.0),
+    **dict(token_embedding_size=0, tie_embedding=False, backward_size=0),
     **dict(temporal_links=True, max_shift=1, min_sharpness=1.0),
+    **dict.fromkeys(_SWITCHES, False),
 }
 _PROBES = {
     "plain": _PLAIN,
@@ -42,7 +42,10 @@ _PROBES = {
     | dict.fromkeys(_SWITCHES, True)
     | dict(controller="feedforward", num_layers=2, clip_value=0.9, bypass_dropout=0.25)
     | dict(memory_size=513, num_write_heads=2, max_shift=2, min_sharpness=1.5),
+    "tokens": _PLAIN
+    | dict(token_embedding_size=2, tie_embedding=True, backward_size=2, temporal_links=False),
 }
+_RUNTIME = scan, encoding  # whose code is part of every model's equations
 _STEPS = 12
 _TOLERANCE = 1e-9
 _TOLERANCES = {"transformer": 1e-5}  # JAX's attention takes its softmax in float32
@@ -59,7 +62,7 @@ def _file_hash(module: ModuleType) -> str:
 
 # Taken on import, since a file may be edited while this process runs the old code.
 FILE_HASHES = {
-    module.__name__: _file_hash(module) for module in set.union({scan}, *stock.MODULES.values())
+    module.__name__: _file_hash(module) for module in set(_RUNTIME).union(*stock.MODULES.values())
 }
 RECORDED = json.loads(FILE.read_text("utf-8"))
 
@@ -70,15 +73,23 @@ def _probe(config: ModelConfig) -> tuple[list[float], set[float]]:
     The constants reveal a threshold that has moved, even if these steps never come near it.
     """
     shapes = jax.eval_shape(config.init, jax.random.key(0))
-    steps = [jax.ShapeDtypeStruct((1, _STEPS, size), float) for size in (3, 2)]
-    params, tangents, inputs, weights = fingerprint.fixed_values((shapes, shapes, *steps))
+    steps = jax.ShapeDtypeStruct((1, _STEPS, 3), float)
+    params, tangents, inputs, weights = fingerprint.fixed_values((shapes, shapes, steps, steps))
+    inputs = inputs.argmax(-1) if config.has_token_embedding else inputs
     lengths, resets = jnp.int32([_STEPS - 1]), jnp.arange(_STEPS)[None] == 3
 
+    def unroll(model: ModelConfig, params: Any, batch: scan.Sequences) -> Any:
+        sequence = jax.tree.map(lambda array: array[0], batch)._replace(key=jax.random.key(0))
+        return scan.unroll(model, params, sequence, keep_state=True)[1][None]
+
     def total(params: Any) -> Any:
-        sequence = scan.Sequences(inputs[0], None, lengths[0], resets[0], jax.random.key(0))
-        outputs = scan.unroll(config, params, sequence, keep_state=True)[1]
+        batch = scan.Sequences(inputs, None, lengths, resets)
+        batch = batch._replace(inputs=encoding.encode(config, params, batch, unroll))
+        outputs = unroll(config, params, batch)
         if config.runs_whole_batches:  # a second form of the same equations
-            outputs += config.apply_with_state(params, inputs, lengths=lengths, resets=resets)[1][0]
+            outputs += config.apply_with_state(
+                params, batch.inputs, lengths=lengths, resets=resets
+            )[1]
         return jnp.vdot(outputs, weights)
 
     quickly = {"xla_backend_optimization_level": 0}  # compiling is nearly all of the cost
@@ -93,14 +104,26 @@ def _probe(config: ModelConfig) -> tuple[list[float], set[float]]:
     return [float(each) for each in results], {x for x in constants if 0 < x < _MASK}
 
 
-def _measure(model: Any) -> dict[str, Any]:
+def probes(model: Any) -> dict[str, ModelConfig]:
+    """Returns the configs in which a stock model is run, by name."""
     fields = {field.name for field in dataclasses.fields(model)}
-    if model.has_sparse_memory:  # its heads share one write
-        fields.remove("num_write_heads")
+    configs = {}
+    for name, settings in _PROBES.items():
+        own = {key: value for key, value in settings.items() if key in fields}
+        if model.has_sparse_memory:  # its heads share one write
+            own["num_write_heads"] = 1
+        if model.has_window and name == "tokens":
+            own["memory_size"] = 0
+        if model is not LSTMConfig:  # an edit of the LSTM is no change to the others
+            own["backward_size"] = 0
+        configs[name] = model(**own)
+    return configs
+
+
+def _measure(model: Any) -> dict[str, Any]:
     results, constants = {}, set()
     with jax.enable_x64(True), jax.default_device("cpu"), jax.default_prng_impl("threefry2x32"):
-        for name, settings in _PROBES.items():
-            config = model(**{key: value for key, value in settings.items() if key in fields})
+        for name, config in probes(model).items():
             results[name], found = _probe(config)
             constants |= {float(f"{x:.12g}") for x in found}
     return {"results": results, "constants": sorted(constants)}
@@ -127,7 +150,7 @@ def agrees(model: Any, found: Results) -> bool:
 @functools.cache
 def edited(model: Any) -> list[str]:
     """Returns a stock model's edited files if it computes other results than recorded, else []."""
-    names = sorted(module.__name__ for module in (scan, *stock.MODULES[model]))
+    names = sorted(module.__name__ for module in (*_RUNTIME, *stock.MODULES[model]))
     changed = [name for name in names if FILE_HASHES[name] != RECORDED["files"].get(name)]
     if changed and (recorded := RECORDED["models"].get(model.name)):
         with contextlib.suppress(Exception):  # the edit may not even run on these steps

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from dnc._models import MODELS, ModelConfig
+from dnc._models import MODELS, LSTMConfig, ModelConfig
 
 # A subclass may override these and still take a step as its stock model does.
 _NOT_A_STEP = {"init", "init_controller", "apply_with_state"}
@@ -74,7 +74,15 @@ def twin(config: ModelConfig) -> Any:
     return base(**{field.name: getattr(config, field.name) for field in dataclasses.fields(base)})
 
 
+def used_by(config: ModelConfig) -> list[Any]:
+    """Returns the stock models whose equations a config runs: its own, and a backward LSTM."""
+    if (base := base_of(config)) is None:
+        return []
+    return [base, LSTMConfig] if config.has_backward_lstm else [base]
+
+
 def is_stock(config: ModelConfig) -> bool:
     """Tells whether a model's fields say all that it computes, so that they can key a cache."""
-    kind = type(config)
-    return kind in MODULES and _METHODS[kind].isdisjoint(vars(config)) and not replaced(kind)
+    if type(config) not in MODULES or not _METHODS[type(config)].isdisjoint(vars(config)):
+        return False
+    return not any(map(replaced, used_by(config)))

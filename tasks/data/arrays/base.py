@@ -32,7 +32,7 @@ class ArrayTask(DataSet, Predicts):
     num_classes: int | None = None
     validation_share: float = 0.1
     split_in_order: bool = False
-    encoding: Encoding = _base.learned()  # noqa: RUF009
+    encoding: Encoding = _base.learned()
     input_kind: str | None = None
     num_tokens: int | None = None
     targets_per: str | None = None

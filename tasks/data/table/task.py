@@ -81,8 +81,8 @@ class Table(DataSet, Predicts):
     validation_share: float = 0.1
     test_share: float = 0.1
     split_as_is: bool = False
-    columns: Schema = _base.learned()  # noqa: RUF009
-    trained_on: SplitRecord = _base.learned()  # noqa: RUF009
+    columns: Schema = _base.learned()
+    trained_on: SplitRecord = _base.learned()
 
     target_kind = "real"
     output_size = 1

@@ -53,7 +53,7 @@ class Text(dataset.VocabularyDataSet, Generates, Draws):
     whole_file: bool = False
     drop_unknown: bool = False
     vocabulary: tuple[str, ...] = _base.learned(())
-    trained_on: SplitRecord = _base.learned()  # noqa: RUF009
+    trained_on: SplitRecord = _base.learned()
 
     goal = None
     causal = True

@@ -1,5 +1,6 @@
 """An edit of the package's files counts if it changes what a model computes, and not otherwise."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -14,17 +15,29 @@ import dnc
 from dnc._models import MODELS
 from dnc._runtime.guard import reference, stock
 
-# Each is a file, its old and its new text, and a model whose equations that changes.
+# Each is a file, its old and its new text, and a model that it changes, with any probe to save.
 EDITS = [
     ("addressing.py", "(1 - w_i - w_j)", "(1 - w_i)", "dnc"),
     ("addressing.py", "_EPSILON = 1e-6", "_EPSILON = 1.0000001e-6", "ntm"),
-    ("_models/memory/dnc.py", "jax.lax.stop_gradient(written)", "written", "dnc"),
+    ("_models/memory/dnc.py", "jax.lax.stop_gradient(written)", "written", "dnc options"),
     ("_models/memory/sam.py", "_ACCESSED_ABOVE = 0.005", "_ACCESSED_ABOVE = 0.00501", "sam"),
     (
         "_models/memory/sdnc.py",
         "backward, forward, content)",
         "forward, backward, content)",
         "sdnc",
+    ),
+    (
+        "_models/memory/dnc.py",
+        "            read_words = self",
+        "            read_weights *= 1 + (link is None)\n            read_words = self",
+        "dnc tokens",
+    ),
+    (
+        "_runtime/encoding.py",
+        "return table.at[inputs]",
+        "return table[::-1].at[inputs]",
+        "gru tokens",
     ),
     ("_models/controller.py", "i, g, f, o =", "f, g, i, o =", "lstm"),
     ("_models/baselines/gru.py", "+ r * hidden_n", "+ hidden_n", "gru"),
@@ -65,8 +78,8 @@ def in_the_copy(*arguments):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-def save_stock(name):
-    config = MODELS[name](hidden_size=4, **{"stop_usage_gradient": True} if name == "dnc" else {})
+def save_stock(name, probe="plain"):
+    config = reference.probes(MODELS[name])[probe]
     params = dnc.init(config, jax.random.key(0))
     run = dnc.Run(config=config, params=params, task=None, train_config=dnc.TrainConfig())
     dnc.save(run, "stock.npz")
@@ -83,7 +96,19 @@ def test_the_recorded_files_are_todays():
         for module in stock.MODULES[MODELS[name]]:
             now, recorded = reference.FILE_HASHES, reference.RECORDED["files"]
             assert now[module.__name__] == recorded[module.__name__], "python -m dnc._runtime.guard"
-    assert {name for *_, name in EDITS} <= reference.RECORDED["models"].keys()
+
+
+@pytest.mark.parametrize("name", reference.RECORDED["models"])
+def test_the_probes_try_each_option_on_and_off(name):
+    configs = reference.probes(MODELS[name]).values()
+    elsewhere = {"tape_init", "forget_gate_offset"} | (
+        {"backward_size"} if name != "lstm" else set()
+    )
+    for field in dataclasses.fields(MODELS[name]):
+        is_option = isinstance(field.default, bool | str) or not field.default
+        if is_option and field.name not in elsewhere:
+            values = {getattr(config, field.name) for config in configs}
+            assert field.default in values and len(values) > 1, f"add a probe for {field.name}"
 
 
 @pytest.mark.slow
@@ -100,7 +125,8 @@ def test_each_model_computes_what_is_recorded(name):
 def test_a_changed_equation_is_kept_from_the_kernel_and_from_checkpoints(
     file, old, new, name, kernel
 ):
-    save_stock(name)
+    save_stock(*name.split())
+    name = name.split()[0]
     edited_copy((file, old, new))
     found = refusals()
     lacking = name in ("gru", "transformer", "deltanet")
