@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 from jax import Array
@@ -145,11 +145,11 @@ class ModelConfig(abc.ABC):
         """The slots of its memory, or 0."""
         return 0
 
-    def with_slots(self, slots: int) -> Self:
+    def with_slots(self, slots: int) -> "ModelConfig":
         """Returns the model with so many slots, or with the fewest that it can run on."""
         return self
 
-    def with_room_for(self, steps: int) -> Self:
+    def with_room_for(self, steps: int) -> "ModelConfig":
         """Returns a model that gives the same outputs, with a state that holds so many steps."""
         return self
 

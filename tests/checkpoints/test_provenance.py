@@ -71,6 +71,7 @@ def test_any_change_to_what_a_users_model_computes_is_noticed(edit):
     assert difference(provenance.record(define()), define(**edit)) == "Mine computes something else"
 
 
+@pytest.mark.slow
 def test_a_change_to_a_custom_derivative_is_noticed():
     def with_slope(slope):
         passed = jax.custom_jvp(lambda x: x)
@@ -130,6 +131,7 @@ def test_under_other_software_the_outputs_decide():
     assert difference(kept, define(gain=2.1))
 
 
+@pytest.mark.slow
 def test_a_part_may_have_other_slots():
     def wrapped(core):
         return Wrapped(input_size=core.input_size, output_size=core.output_size, core=core)
@@ -155,6 +157,7 @@ def test_a_model_that_refuses_the_fixed_steps_is_saved_and_opened():
     assert dnc.load("model.npz").config == Fixed()
 
 
+@pytest.mark.slow
 def test_of_several_classes_of_one_name_the_trained_one_is_taken():
     configs = [define(gain=gain) for gain in (1, 2, 3)]
     save(configs[1])

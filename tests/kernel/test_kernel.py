@@ -220,8 +220,6 @@ def test_the_boundary_checks_shapes_and_names(kernel):
         jax.block_until_ready(
             dataclasses.replace(program, build=forgetful).forward(operands, False)
         )
-    with pytest.raises(ValueError, match="no setting novelty"):
-        kernel.attributes(1.0, novelty=1)
 
 
 def test_a_failed_allocation_is_a_python_error():

@@ -183,7 +183,7 @@ def on_threads(count, case):
 
 @pytest.fixture(autouse=True)
 def threads_for_any_work(monkeypatch):
-    monkeypatch.setattr(calls, "_WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(calls, "_MULTIPLICATIONS_A_THREAD", 1)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -12,7 +12,6 @@ from helpers import SIZES, random_params
 
 import dnc
 from dnc._models.baselines import deltanet, transformer
-from dnc._objective import footprint
 from dnc._runtime import scan
 
 BLOCKS = dict(input_size=3, output_size=2, hidden_size=8, num_heads=2)
@@ -248,7 +247,8 @@ def test_the_transformers_memory_is_linear_in_the_length(window):
     config = dataclasses.replace(TRANSFORMER, num_layers=1, memory_size=window)
     params = random_params(config)
     gradient = jax.grad(lambda batch: dnc.apply(config, params, batch).sum())
-    short, long = (footprint.of(gradient, inputs(1, steps)).running for steps in (2048, 20_480))
+    programs = (jax.jit(gradient).lower(inputs(1, steps)).compile() for steps in (2048, 20_480))
+    short, long = (program.memory_analysis().temp_size_in_bytes for program in programs)
     assert long < 10.5 * short
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dnc._models import layers
-from dnc._models.base import Params
+from dnc._models.base import ModelConfig, Params
 from dnc._models.baselines import blocks
 from dnc._util import checks, trees
 
@@ -111,7 +111,7 @@ class TransformerConfig(blocks.BlockConfig):
         super().__post_init__()
         checks.integers(self, "memory_size", least=0)
 
-    def with_room_for(self, steps: int) -> Self:
+    def with_room_for(self, steps: int) -> ModelConfig:
         return self if self.memory_size else dataclasses.replace(self, memory_size=steps)
 
     @property

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from dnc import addressing
 from dnc._models import layers
-from dnc._models.base import Params, State
+from dnc._models.base import ModelConfig, Params, State
 from dnc._models.controller import ControllerConfig
 from dnc._models.network import MOST_UNROLLED, init_encoding
 from dnc._util import checks
@@ -52,7 +52,7 @@ class MemoryConfig(ControllerConfig):
     def slots_in_memory(self) -> int:
         return self.memory_size
 
-    def with_slots(self, slots: int) -> Self:
+    def with_slots(self, slots: int) -> ModelConfig:
         return dataclasses.replace(self, memory_size=max(slots, 1))
 
     # The memory. It knows nothing of the controller, and can be used without one.

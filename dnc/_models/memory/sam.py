@@ -5,7 +5,7 @@ Here it needs no memory at all: every row that a step uses is logged, by `sparse
 """
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dnc._models import layers
-from dnc._models.base import Params, State
+from dnc._models.base import ModelConfig, Params, State
 from dnc._models.memory import regularised, sparse
 from dnc._models.memory.sparse import SparseWeights
 from dnc._util import checks, trees
@@ -73,7 +73,7 @@ class SAMConfig(regularised.RegularisedConfig):
                 "a sparse model's heads share one write."
             )
 
-    def with_slots(self, slots: int) -> Self:
+    def with_slots(self, slots: int) -> ModelConfig:
         return super().with_slots(max(slots, self.num_neighbours))
 
     def interface_fields(self) -> layers.Fields:
