@@ -47,7 +47,7 @@ def _methods(model: type) -> set[str]:
 
 MODULES = {model: _modules(model) for model in MODELS.values()}
 _SNAPSHOTS = {model: [*map(_Snapshot, (model, *modules))] for model, modules in MODULES.items()}
-_METHODS = {model: _methods(model) for model in MODULES}
+_METHODS: dict[type, set[str]] = {model: _methods(model) for model in MODULES}
 
 
 def base_of(config: ModelConfig) -> Any:
