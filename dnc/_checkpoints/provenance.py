@@ -86,7 +86,8 @@ def _package_hash() -> str:
 
 def _outputs(config: ModelConfig, params: Any, inputs: Any, key: Any = None) -> Any:
     lengths = np.array([_STEPS - 3], np.int32)
-    return running.apply(config, params, inputs * _STEPS**0.5, lengths, "jax", key=key)
+    inputs = inputs.argmax(-1) if config.has_token_embedding else inputs * _STEPS**0.5
+    return running.apply(config, params, inputs, lengths, "jax", key=key)
 
 
 def _digest(config: ModelConfig, *types: Any) -> str:

@@ -122,7 +122,12 @@ def probes(model: Any) -> dict[str, ModelConfig]:
 
 def _measure(model: Any) -> dict[str, Any]:
     results, constants = {}, set()
-    with jax.enable_x64(True), jax.default_device("cpu"), jax.default_prng_impl("threefry2x32"):
+    with (
+        jax.enable_x64(True),
+        jax.default_device("cpu"),
+        jax.default_prng_impl("threefry2x32"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         for name, config in probes(model).items():
             results[name], found = _probe(config)
             constants |= {float(f"{x:.12g}") for x in found}

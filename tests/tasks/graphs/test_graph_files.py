@@ -322,7 +322,7 @@ def test_a_journey_is_given_the_moves_that_it_needs(cli):
 def test_the_command_scores_answers_and_draws(cli):
     command = *saved("shortest_path"), f"--graph={FAMILY}"
     assert "raise --memory_size" in cli(*command)[2]
-    assert "--max_nodes is for random graphs" in cli(*command, "--max_nodes=30")[2]
+    assert "--max_nodes has no effect with --graph" in cli(*command, "--max_nodes=30")[2]
     assert "needs --graph" in cli(*command[:2], "--question=Freya, Fergus")[2]
     command += "--memory_size=64", "--plots=out"
     scores = json.loads(cli(*command, "--num_sequences=8", "--json")[1])
