@@ -155,7 +155,9 @@ def run(
         if backend.links:
             config = fused_links.with_fused_links(config, backend.links)
         # Only a stock model is known to have finite slopes, which packing needs.
-        options = dict(keep_state=keep_state, packs=stock.is_stock(config))
+        # Packing saves launches on a GPU, and slows a CPU, where only these models can avoid it.
+        packs = stock.is_stock(config) and stock.base_of(config).name in library.MODELS
+        options = dict(keep_state=keep_state, packs=packs)
         return scan.unroll_batch(config, params, batch, batch.keys(), **options)
 
     config = backend.model
