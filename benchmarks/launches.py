@@ -47,7 +47,7 @@ def launches(model: Callable[[Any, jax.Array], jax.Array], params: Any) -> list[
     def loss(params: Any, inputs: jax.Array, targets: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(model(params, inputs), targets).sum()
 
-    gpu = jax.sharding.SingleDeviceSharding(_target())
+    gpu = jax.sharding.make_single_device_sharding(_target())
     arguments = jax.tree.map(
         lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=gpu),
         (params, *yardstick.random_batch(_SIZE)),

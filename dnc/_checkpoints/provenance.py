@@ -118,9 +118,8 @@ def _few_outputs(config: ModelConfig, *types: Any) -> list[float]:
     mixing = jax.ShapeDtypeStruct((config.output_size, 2), np.float32)
     params, inputs, mixing = fingerprint.fixed_values((*types, mixing))
     outputs = jax.jit(functools.partial(_outputs, config))
-    if not np.isfinite(
-        found := np.asarray(outputs(params, inputs), np.float32)
-    ).all():  # as for a variance
+    found = np.asarray(outputs(params, inputs), np.float32)
+    if not np.isfinite(found).all():  # a parameter such as a variance must be positive
         found = np.asarray(outputs(*jax.tree.map(np.abs, (params, inputs))), np.float32)
     return (found @ mixing).ravel().tolist()
 

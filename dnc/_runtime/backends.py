@@ -154,8 +154,8 @@ def run(
     if backend.build is None:
         if backend.links:
             config = fused_links.with_fused_links(config, backend.links)
-        # Only a stock model is known to have finite slopes, which packing needs.
-        # Packing saves launches on a GPU, and slows a CPU, where only these models can avoid it.
+        # Packing needs finite slopes, which only a stock model is known to have. It saves launches
+        # on a GPU but can slow a CPU, so it is for the models that have a kernel there.
         packs = stock.is_stock(config) and stock.base_of(config).name in library.MODELS
         options = dict(keep_state=keep_state, packs=packs)
         return scan.unroll_batch(config, params, batch, batch.keys(), **options)

@@ -62,7 +62,7 @@ class Hogwild:
     def trace(self, rows: int, time: int) -> jax.stages.Traced:
         """Returns the program that a worker runs on batches of this shape."""
         flat, carry, batch = self.update.argument_shapes(rows, time)
-        device = jax.sharding.SingleDeviceSharding(self.placement.local)
+        device = jax.sharding.make_single_device_sharding(self.placement.local)
         carry = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), carry
         )

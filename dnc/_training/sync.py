@@ -72,7 +72,7 @@ class Lockstep:
 
     def _sharding(self, *axes: str | None) -> jax.sharding.Sharding:
         if not self.mesh:
-            return jax.sharding.SingleDeviceSharding(self.placement.local)
+            return jax.sharding.make_single_device_sharding(self.placement.local)
         return NamedSharding(self.mesh, PartitionSpec(*axes))
 
     def _put(self, array: np.ndarray, *axes: str | None) -> Array:

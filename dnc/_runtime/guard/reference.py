@@ -87,18 +87,15 @@ def _probe(config: ModelConfig) -> tuple[list[float], set[float]]:
         batch = batch._replace(inputs=encoding.encode(config, params, batch, unroll))
         outputs = unroll(config, params, batch)
         if config.runs_whole_batches:  # a second form of the same equations
-            outputs += config.apply_with_state(
-                params, batch.inputs, lengths=lengths, resets=resets
-            )[1]
+            _, again = config.apply_with_state(params, batch.inputs, lengths=lengths, resets=resets)
+            outputs += again
         return jnp.vdot(outputs, weights)
 
     quickly = {"xla_backend_optimization_level": 0}  # compiling is nearly all of the cost
-    results = jax.jit(lambda *at: jax.jvp(total, *at), compiler_options=quickly)(
-        (params,), (tangents,)
-    )
-    operands = (
-        x for e in fingerprint.equations(jax.make_jaxpr(total)(params).jaxpr) for x in e.invars
-    )
+    derivative = jax.jit(functools.partial(jax.jvp, total), compiler_options=quickly)
+    results = derivative((params,), (tangents,))
+    equations = fingerprint.equations(jax.make_jaxpr(total)(params).jaxpr)
+    operands = (operand for equation in equations for operand in equation.invars)
     literals = [np.asarray(x.val) for x in operands if isinstance(x, core.Literal)]
     constants = {abs(x.item()) for x in literals if x.dtype.kind == "f" and x.size == 1}
     return [float(each) for each in results], {x for x in constants if 0 < x < _MASK}
