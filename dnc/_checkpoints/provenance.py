@@ -20,6 +20,7 @@ from dnc._checkpoints import source_digests
 from dnc._models import MODELS, ModelConfig
 from dnc._runtime import running, shapes
 from dnc._runtime.guard import fingerprint, reference, stock
+from dnc._util import walks
 
 Provenance = dict[str, Any]
 _STEPS = 16
@@ -61,18 +62,14 @@ def class_names(config: ModelConfig) -> dict[str, str]:
     return {path: _describe_class(type(model))["name"] for path, model in _models_in(config)}
 
 
-def _subclasses(kind: Any) -> Iterator[type[ModelConfig]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _subclasses(child)
-
-
 def find_classes(described: dict[str, Any]) -> list[type[ModelConfig]]:
     """Returns this process's classes of that name, likeliest first. Nothing is imported."""
     name = described["name"]
     if name in MODELS and "module" not in described:
         return [MODELS[name]]
-    named = [k for k in _subclasses(ModelConfig) if k.__name__ == name and k not in MODELS.values()]
+    named = [
+        k for k in walks.subclasses(ModelConfig) if k.__name__ == name and k not in MODELS.values()
+    ]
     return sorted(reversed(named), key=lambda kind: kind.__module__ != described.get("module"))
 
 

@@ -24,7 +24,7 @@ from jax import Array
 from jax.interpreters import ad, batching, mlir
 
 from dnc._kernel import calls, links
-from dnc._util import trees
+from dnc._util import trees, walks
 
 Program = calls.Program | links.Program
 Operands = Any  # `calls.Operands` or `links.Operands`, to match the program
@@ -279,12 +279,10 @@ def run(
 
 def calls_in(jaxpr: Any) -> Iterator[tuple[Program, Operands]]:
     """Yields each forward call of the kernel in a traced function, with its operands' types."""
-    for equation in jaxpr.eqns:
+    for equation in walks.equations(jaxpr):
         if equation.primitive is _forward:
             call = equation.params["call"]
             yield call.program, call.operands([variable.aval for variable in equation.invars])
-    for inner in jax.extend.core.subjaxprs(jaxpr):
-        yield from calls_in(inner)
 
 
 def scratch_bytes(equation: Any) -> int:

@@ -13,8 +13,7 @@ import jax
 from dnc._kernel import primitives
 from dnc._models.base import ModelConfig
 from dnc._runtime import devices
-from dnc._runtime.guard import fingerprint
-from dnc._util import machine
+from dnc._util import machine, walks
 
 # XLA cannot say what compiling will take. These were measured with JAX 0.10 on a CPU.
 COMPILER_BYTES = 100e6
@@ -69,7 +68,7 @@ class Check:
         A program is refused uncompiled if one of its arrays alone does not fit. That is quicker,
         and XLA would abort the process on a size that overflows.
         """
-        equations = list(fingerprint.equations(program.jaxpr.jaxpr))
+        equations = list(walks.equations(program.jaxpr.jaxpr))
         largest = max((size(out.aval) for each in equations for out in each.outvars), default=0)
         kernel_scratch = max(map(primitives.scratch_bytes, equations), default=0)
         self.require(max(largest, kernel_scratch))

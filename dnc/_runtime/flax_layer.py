@@ -17,8 +17,8 @@ from dnc._models.memory.ntm import NTMState
 from dnc._models.memory.sam import SparseState
 from dnc._models.memory.sparse import SparseWeights
 from dnc._runtime import arguments, encoding, flax_state, running
-from dnc._runtime.guard import fingerprint, stock
-from dnc._util import trees
+from dnc._runtime.guard import stock
+from dnc._util import trees, walks
 from dnc._util.checks import UserError
 
 # A model's own methods, such as `initial_memory`, make states that no function of `dnc` has seen.
@@ -39,7 +39,7 @@ def needs_key(config: ModelConfig, params: Params) -> bool:
         return running.apply(config, params, inputs, kernel="jax", key=jax.random.key(0))
 
     jaxpr = jax.make_jaxpr(outputs)(arguments.params(config, params)).jaxpr
-    return any(each.primitive.name == "random_bits" for each in fingerprint.equations(jaxpr))
+    return any(each.primitive.name == "random_bits" for each in walks.equations(jaxpr))
 
 
 def first_carry(config: ModelConfig, params: Params, input_shape: tuple[int, ...]) -> State:

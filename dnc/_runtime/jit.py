@@ -16,7 +16,7 @@ from jax.extend import core
 
 from dnc._models import ModelConfig
 from dnc._runtime.guard import fingerprint, stock
-from dnc._util import trees
+from dnc._util import trees, walks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _is_being_compiled() -> bool:
 
 def _key(jaxpr: Any) -> tuple[Hashable, ...]:
     """Returns a jaxpr's digest, and what that leaves out: its side effects and its callbacks."""
-    callbacks = (each.params.get("callback") for each in fingerprint.equations(jaxpr.jaxpr))
+    callbacks = (each.params.get("callback") for each in walks.equations(jaxpr.jaxpr))
     effects = str(jaxpr) if jaxpr.effects else ""
     return fingerprint.digest(jaxpr), effects, *filter(None, callbacks)
 
@@ -72,10 +72,11 @@ class ModelJit:
         function = functools.partial(self._function, config, **static)
         # JAX refuses a step that branches on values, and an argument that is no array. Run as
         # written, the first works, and the second meets a check that names it.
-        with contextlib.suppress(TypeError, IndexError):
-            if stock.is_stock(config):
+        if stock.is_stock(config):
+            with contextlib.suppress(TypeError, IndexError):
                 return self._by_fields(config, tuple(static.items()), *arguments)
-        if stock.is_stock(config) or _is_being_compiled():
+            return function(*arguments)
+        if _is_being_compiled():
             return function(*arguments)
         try:
             program, results = _traced(function, arguments)

@@ -10,13 +10,13 @@ task may bring its own, as the class attribute `presets`.
 """
 
 import difflib
-from collections.abc import Iterator
 from typing import Any
 
 from dnc._models import MODELS, ModelConfig
 from dnc._recipes.fields import name_of, settable
 from dnc._recipes.presets import algorithmic, babi, chomsky, data, graphs
 from dnc._recipes.train_config import BASE_RATES, TrainConfig
+from dnc._util import walks
 from dnc._util.checks import UserError
 
 Preset = dict[str, dict[str, Any]]
@@ -31,17 +31,11 @@ def group_of(model: type) -> str:
     return name_of(model) if model in MODELS.values() else getattr(model, "name", model.__name__)
 
 
-def _subclasses(kind: Any) -> Iterator[type]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
-
-
 def _check(task: type, presets: dict[str, Preset]) -> None:
     """Refuses a group or a setting that no run could use, as a misspelling would be."""
     # A user's task may have settings for the user's own models, so every defined model counts.
     by_model: dict[str, set[str]] = {}
-    for model in _subclasses(ModelConfig):
+    for model in walks.subclasses(ModelConfig):
         by_model.setdefault(group_of(model), set()).update(settable(model))
     groups = by_model | dict.fromkeys(["all", *BASE_RATES], set().union(*by_model.values()))
     shared = {*settable(task), *settable(TrainConfig)}

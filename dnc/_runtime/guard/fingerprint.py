@@ -2,19 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
-
-
-def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
-    """Yields every operation of a jaxpr, with those inside its loops and calls."""
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from equations(inner)
 
 
 def _hash(*parts: object) -> str:

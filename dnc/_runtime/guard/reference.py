@@ -23,6 +23,7 @@ from jax.extend import core
 from dnc._models import LSTMConfig, ModelConfig
 from dnc._runtime import encoding, scan
 from dnc._runtime.guard import fingerprint, stock
+from dnc._util import walks
 
 FILE = Path(__file__).with_name("reference.json")
 # Checkpoints hold the results of these, by name. So add a probe for a new option, and change none.
@@ -94,7 +95,7 @@ def _probe(config: ModelConfig) -> tuple[list[float], set[float]]:
     quickly = {"xla_backend_optimization_level": 0}  # compiling is nearly all of the cost
     derivative = jax.jit(functools.partial(jax.jvp, total), compiler_options=quickly)
     results = derivative((params,), (tangents,))
-    equations = fingerprint.equations(jax.make_jaxpr(total)(params).jaxpr)
+    equations = walks.equations(jax.make_jaxpr(total)(params).jaxpr)
     operands = (operand for equation in equations for operand in equation.invars)
     literals = [np.asarray(x.val) for x in operands if isinstance(x, core.Literal)]
     constants = {abs(x.item()) for x in literals if x.dtype.kind == "f" and x.size == 1}
