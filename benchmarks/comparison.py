@@ -7,7 +7,6 @@ preset, delete its `presets`.
 """
 
 import csv
-import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,9 +32,10 @@ _NAMES = {
 }
 _TERMS = (
     f"--seeds {_SEEDS} --learning_rates 0.005,0.02 --num_training_iterations 1500 --nocurriculum",
-    "--optimizer soap --optimizer_epsilon 1e-6 --hidden_size 32",
+    "--optimizer soap --optimizer_epsilon 1e-6 --hidden_size 32 --start plain",
     "--num_sequences 64 --report_interval 500 --report_sequences 16 --device cpu",
 )
+_BLOCK_TERMS = "--num_heads=2", "--nonegative_eigenvalues"
 _TINY_TERMS = "--learning_rates=0.005", "--num_sequences=2", "--lengths=48"
 # All six models run only on these tasks, as the Transformer and DeltaNet take most of the time.
 _IN_FULL = (
@@ -46,15 +46,12 @@ _OTHER_TASKS = [task for task in chance.SUITE if task not in _IN_FULL]
 # Each call of compare.py, by its folder: the models, the tasks and any further flags.
 _COMPARISONS = common.sized(
     {
-        "suite": (list(_NAMES), list(_IN_FULL), ["--num_heads=2"]),
+        "suite": (list(_NAMES), list(_IN_FULL), list(_BLOCK_TERMS)),
         "rest": (["dnc", "ntm", "lstm"], _OTHER_TASKS, []),
     },
     tiny={"suite": (["dnc", "transformer"], ["reverse_string"], ["--num_heads=2", *_TINY_TERMS])},
 )
-_PRESETS = common.sized(
-    {"repeat_copy": list(_NAMES), "mqar": ["dnc", "lstm", "transformer", "deltanet"]},
-    tiny={"repeat_copy": ["lstm"], "mqar": ["lstm"]},
-)
+_WITH_PRESETS = common.sized(list(_NAMES), tiny=["lstm"])
 _CLEAR_LEAD = 0.05
 
 Row = dict[str, Any]
@@ -96,14 +93,13 @@ def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
 
 def _preset_table(task: str) -> str:
     rows = []
-    for model in _PRESETS[task]:
+    for model in _WITH_PRESETS:
         seeds = [_preset_run(task, model, seed) for seed in range(_SEEDS)]
-        right = "accuracy" if "accuracy" in seeds[0] else "bit_accuracy"
         rows.append(
             [
                 _NAMES[model],
                 f"{sum(run['solved'] for run in seeds)} of {_SEEDS}",
-                common.percentages(run[right] for run in seeds),
+                common.percentages(run["bit_accuracy"] for run in seeds),
                 common.percentages(run["sequence_accuracy"] for run in seeds),
                 " ".join(f"{run['cpu_seconds']:.0f}" for run in seeds),
             ]
@@ -156,32 +152,23 @@ def _cost_table(by_model: dict[str, Summary]) -> str:
     return common.table(["Model", "Parameters", "State at 40", "State at 500", "CPU seconds"], rows)
 
 
-def _core_hours() -> float:
-    """Returns the time that all training took, including that of the rejected learning rates."""
-    folder = Path(_FOLDER.value)
-    records = *folder.glob("**/result.json"), *folder.glob("presets/*.json")
-    return sum(json.loads(path.read_text())["cpu_seconds"] for path in records) / 3600
-
-
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
     rows = [row for name, each in _COMPARISONS.items() for row in _compared(name, *each)]
     rows.sort(key=lambda row: chance.SUITE.index(row["task"]))
     found = summaries(rows)
     wholly = summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
-    presets = {task: _preset_table(task) for task in _PRESETS}
 
     common.write_figure("comparison", dnc.plot.comparison(dnc.Comparison(rows)), dpi=100)
     common.write_page(
         "comparison",
-        hours=_core_hours(),
         terms=" \\\n  ".join(_TERMS),
         longer=_score_table(found, chance.LONGER),
         wholly=_score_table(wholly, chance.LONGER, with_chance=False),
         trained=_score_table(found, chance.TRAINED),
         losses=_losses(found),
         costs=_cost_table(found["reverse_string"]),
-        **presets,
+        repeat_copy=_preset_table("repeat_copy"),
     )
 
 

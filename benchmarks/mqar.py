@@ -1,100 +1,112 @@
-"""Trains the Transformer and DeltaNet on MQAR at the paper's size, and writes docs/results/mqar.md.
+"""Trains memories and baselines on MQAR, and writes docs/results/mqar.md.
 
     taskset -c 0 python benchmarks/mqar.py
 
-Each run's scores are kept in --folder, so the command goes on from the run that it was stopped in.
+Runs and scores are kept in --folder, so the command goes on from the run that it was stopped in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from absl import app
 from support import common, runs
 
-# The paper's settings: pairs, and tokens in a sequence.
-_SETTINGS = common.sized([(4, 64), (8, 128), (16, 256), (64, 512)], tiny=[(4, 64)])
-_SEEDS = common.sized(3, tiny=1)
-_SMALL = common.sized(
-    [], tiny=["--max_pairs=4", "--sequence_length=32", "--vocabulary_size=256", "--batch_tokens=64"]
+import dnc
+
+_NAMES = {"dnc": "DNC", "sam": "SAM", "transformer": "Transformer", "deltanet": "DeltaNet"}
+_NAMES |= {"lstm": "LSTM"}
+# The seeds of each model, with the default preset and with the paper's.
+_SEEDS = common.sized(
+    {
+        "default": {"dnc": 5, "sam": 3, "transformer": 3, "deltanet": 3, "lstm": 3},
+        "paper": {"dnc": 2, "sam": 2, "transformer": 2, "deltanet": 2},
+    },
+    tiny={"default": {"lstm": 1}, "paper": {"dnc": 1}},
 )
-_SEQUENCES = 1024
+# Pairs, and tokens in a sequence: the paper's settings, and then more pairs than in training.
+_PAPERS = common.sized([(4, 64), (8, 128), (16, 256), (64, 512)], tiny=[(4, 64)])
+_LARGER = common.sized([(pairs, 4 * pairs) for pairs in (128, 256, 512, 1024)], tiny=[(8, 32)])
+_SMALL = common.sized([], tiny=["--max_pairs=4", "--sequence_length=16", "--vocabulary_size=256"])
+_ANSWERS = 16_384  # in each setting
+
+_FOLDER = common.folder_flag("mqar")
+_ONLY = common.only_flag([f"{preset}_{model}" for preset in _SEEDS for model in _SEEDS[preset]])
 
 
-class _Row(NamedTuple):
-    flags: str
-    seeds: int
+def _scores(run: dnc.Run, pairs: int, length: int) -> Any:
+    slots = length if (pairs, length) in _LARGER else None
+    task = dict(min_pairs=pairs, max_pairs=pairs, sequence_length=length)
+    return runs.score(run, "test", min(_ANSWERS // pairs, 1024), slots, **task)
 
 
-_PRESETS = {
-    "transformer": _Row("--model transformer", _SEEDS),
-    "deltanet": _Row("--model deltanet", _SEEDS),
-}
-_CHANGES = {
-    "untied": _Row("--model transformer --notie_embedding", 1),
-    "narrow": _Row("--model deltanet --hidden_size 64 --token_embedding_size 64", 1),
-}
-_ROWS = _PRESETS | _CHANGES
+def _run(preset: str, model: str, seed: int) -> dict[str, Any]:
+    """Returns a run's cost, and its last checkpoint's test scores."""
+    name = f"{preset}_{model}_{seed}"
+    stored = Path(_FOLDER.value, f"{name}.npz")
 
-_FOLDER, _ONLY = common.folder_flag("mqar"), common.only_flag(_ROWS)
-
-
-def _run(name: str, seed: int) -> dict[str, Any]:
-    """Returns a run's cost, and its last checkpoint's test scores in each setting."""
-
-    def measure() -> dict[str, Any]:
-        recipe = "--task=mqar", "--preset=paper", *_ROWS[name].flags.split(), f"--seed={seed}"
+    def train() -> float:
+        recipe = "--task=mqar", f"--preset={preset}", f"--model={model}", f"--seed={seed}"
         run, seconds = runs.train_from_cold(*recipe, *_SMALL)
-        scores = [
-            runs.score(run, "test", _SEQUENCES, min_pairs=n, max_pairs=n, sequence_length=length)
-            for n, length in _SETTINGS
-        ]
-        return dict(
-            scores=scores,
-            cpu_seconds=seconds,
-            sequences=run.sequences,
-            parameters=sum(leaf.size for leaf in jax.tree.leaves(run.params)),
-        )
+        stored.parent.mkdir(parents=True, exist_ok=True)
+        dnc.save(run, stored)
+        return seconds
 
-    return common.cached(Path(_FOLDER.value, f"{name}_{seed}.json"), measure)
+    def score() -> dict[str, Any]:
+        run = dnc.load(stored)
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(run.params))
+        if preset == "default":
+            return dict(parameters=parameters, scores=[runs.score(run, "test", 1024)])
+        return dict(parameters=parameters, scores=[_scores(run, *at) for at in _PAPERS + _LARGER])
 
-
-def _runs(name: str) -> list[dict[str, Any]]:
-    return [_run(name, seed) for seed in range(_ROWS[name].seeds)]
+    seconds = common.cached(Path(_FOLDER.value, f"{name}_seconds.json"), train)
+    return common.cached(Path(_FOLDER.value, f"{name}.json"), score) | {"seconds": seconds}
 
 
-def _scores_table(rows: dict[str, _Row], score: str) -> str:
-    lines = []
-    for name, row in rows.items():
-        by_setting = zip(*(run["scores"] for run in _runs(name)), strict=True)
-        cells = (common.percentages(each[score] for each in seeds) for seeds in by_setting)
-        lines.append([f"`{row.flags}`", *cells])
-    return common.table(["Flags", *(f"{p} pairs in {length}" for p, length in _SETTINGS)], lines)
+def _runs(preset: str, model: str) -> list[dict[str, Any]]:
+    return [_run(preset, model, seed) for seed in range(_SEEDS[preset][model])]
 
 
-def _cost_table() -> str:
-    lines = []
-    for name, row in _PRESETS.items():
-        seeds = _runs(name)
-        sequences = " ".join(f"{run['sequences']:,}" for run in seeds)
-        minutes = " ".join(f"{run['cpu_seconds'] / 60:.0f}" for run in seeds)
-        lines.append([f"`{row.flags}`", f"{seeds[0]['parameters']:,}", sequences, minutes])
-    return common.table(("Flags", "Parameters", "Sequences", "CPU minutes"), lines)
+Column = Callable[[list[dict[str, Any]]], str]
+
+
+def _percent(score: str, setting: int) -> Column:
+    return lambda seeds: common.percentages(run["scores"][setting][score] for run in seeds)
+
+
+def _answers(settings: Sequence[tuple[int, int]]) -> dict[str, Column]:
+    places = (_PAPERS + _LARGER).index
+    return {f"{p:,} pairs in {n:,}": _percent("accuracy", places((p, n))) for p, n in settings}
+
+
+_COSTS: dict[str, Column] = {
+    "Parameters": lambda seeds: f"{seeds[0]['parameters']:,}",
+    "CPU seconds": lambda seeds: " ".join(f"{run['seconds']:.0f}" for run in seeds),
+}
+
+
+def _table(preset: str, columns: dict[str, Column]) -> str:
+    rows = [
+        [_NAMES[model], *(column(_runs(preset, model)) for column in columns.values())]
+        for model in _SEEDS[preset]
+    ]
+    return common.table(["Model", *columns], rows)
 
 
 def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
     for name in _ONLY.value:
-        _runs(name)
+        _runs(*name.split("_"))
     if _ONLY.value:
         return
+    small = {"Answers right (%)": _percent("accuracy", 0)}
+    small["Whole sequences right (%)"] = _percent("sequence_accuracy", 0)
     common.write_page(
         "mqar",
-        answers=_scores_table(_PRESETS, "accuracy"),
-        wholes=_scores_table(_PRESETS, "sequence_accuracy"),
-        costs=_cost_table(),
-        changes=_scores_table(_CHANGES, "accuracy"),
+        small=_table("default", small | _COSTS),
+        papers=_table("paper", _answers(_PAPERS) | _COSTS),
+        larger=_table("paper", _answers(_LARGER)),
     )
 
 

@@ -211,12 +211,15 @@ class Stored:
                 self.refuse_change(path[1:] or "model", names[path], kept["name"])
 
     def refuse_change(self, name: str, given: object, kept: object) -> None:
-        """Refuses a new value for a setting that a run cannot change. Only `memory_size` may."""
+        """Refuses a new value for a setting that a run cannot change.
+
+        `memory_size` may change, and `start` has no effect once there are parameters.
+        """
         setting = name.rpartition(".")[2]
         if isinstance(given, dict) and isinstance(kept, dict):  # a part, perhaps with new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])
-        elif given != kept and setting != "memory_size":
+        elif given != kept and setting not in ("memory_size", "start"):
             raise SettingError(
                 f"@{name}={given} contradicts the run in {self.path.parent}, which has "
                 f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."

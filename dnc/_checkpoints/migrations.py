@@ -17,9 +17,9 @@ from dnc.tasks.data.held_out import path_checksum
 FORMAT_VERSION = 2
 Settings = dict[str, Any]
 
-_NETWORK: Settings = dict(token_embedding_size=0, backward_size=0)
+_NETWORK: Settings = dict(token_embedding_size=0, tie_embedding=False, backward_size=0)
 _LSTM = _NETWORK | dict(forget_gate_offset=0.0, controller_init_scale=1.0)
-_BLOCKS = _NETWORK | dict(tie_embedding=False)
+_MEMORY, _BLOCKS = (each | dict(start="plain") for each in (_LSTM, _NETWORK))
 _GRAPH: Settings = dict(loop_share=0.0, rewired_share=0.0, graph_as_is=False)
 _GRAPH |= dict.fromkeys(("graph", "graph_columns", "undirected", "separator", "encoding"))
 
@@ -28,12 +28,12 @@ _GRAPH |= dict.fromkeys(("graph", "graph_columns", "undirected", "separator", "e
 OLD_VALUES: dict[str, Settings] = {
     "lstm": _LSTM,
     "gru": _NETWORK,
-    "dnc": _LSTM,
-    "ntm": _LSTM | dict(min_sharpness=1.0, tape_init=False),
-    "sam": _LSTM,
-    "sdnc": _LSTM,
+    "dnc": _MEMORY,
+    "ntm": _MEMORY | dict(min_sharpness=1.0, tape_init=False),
+    "sam": _MEMORY,
+    "sdnc": _MEMORY,
     "transformer": _BLOCKS,
-    "deltanet": _BLOCKS,
+    "deltanet": _BLOCKS | dict(negative_eigenvalues=False),
     "copy": dict(doubling=False),
     "associative_recall": dict(num_queries=1, doubling=False),
     "mqar": dict(sequence_length=None),
@@ -55,7 +55,7 @@ OLD_VALUES: dict[str, Settings] = {
     | dict.fromkeys(("max_seconds", "learning_rate", "base_learning_rate", "workers", "strategy")),
 }
 # In a user's subclass of one of our models, format 1 stored null for these values.
-_NULL_IN_FORMAT_1 = OLD_VALUES["ntm"] | _BLOCKS
+_NULL_IN_FORMAT_1 = OLD_VALUES["ntm"]
 
 
 def complete(name: str, settings: Mapping[str, Any]) -> Settings:
@@ -141,6 +141,15 @@ def _encoding(settings: Settings) -> Settings:
 def is_comparison_of_format_1(terms: Mapping[str, Any]) -> bool:
     """Tells whether a comparison's terms.json was begun in that format."""
     return "the model's code" in terms
+
+
+def kept_by_comparison(terms: Iterable[Mapping[str, Any]]) -> Settings:
+    """Returns the settings with which a task's models go on, given the terms of those it has.
+
+    A comparison of format 1 could not state these, and their defaults have changed since.
+    """
+    is_old = any(map(is_comparison_of_format_1, terms))
+    return dict(start="plain", negative_eigenvalues=False) if is_old else {}
 
 
 def unstated_in_comparison(

@@ -5,13 +5,14 @@ import importlib.util
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dnc._checkpoints import files, locks
 from dnc._checkpoints.log import Row
 from dnc._compare import plan, report, terms
-from dnc._compare.runs import Runs
+from dnc._compare.runs import Runs, kept_settings
 from dnc._evaluation.comparison import Comparison
 from dnc._training.callbacks import Progress
 from dnc._training.train import MOST_SEEDS
@@ -103,7 +104,7 @@ def compare(
     root, say = checks.path(folder), Progress(quiet).say
     if root.is_file():
         raise SettingError(f"@folder={checks.literal(root)} is a file; name a folder.")
-    pairings = plan.make(models, tasks, preset, edges, settings)
+    pairings = plan.make(models, tasks, preset, edges, settings, partial(kept_settings, root))
     report.refuse_to_overwrite(root, pairings)
     by_label = {pairing.task_name: pairing.task for pairing in pairings}
     data = {label: terms.data_of(task, given.num_sequences) for label, task in by_label.items()}

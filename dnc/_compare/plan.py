@@ -13,7 +13,7 @@ from dnc._evaluation import evaluation
 from dnc._models import MODELS, ModelConfig
 from dnc._objective.runner import Runner
 from dnc._recipes import recipes
-from dnc._recipes.fields import settable
+from dnc._recipes.fields import among, settable
 from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import shapes
 from dnc._training import start
@@ -175,8 +175,12 @@ def make(
     preset: str,
     lengths: Sequence[int] | None,
     settings: dict[str, Any],
+    kept: Callable[[str], dict[str, Any]],
 ) -> list[Pairing]:
-    """Returns every pairing, or refuses the request."""
+    """Returns every pairing, or refuses the request.
+
+    `kept` gives, by a task's label, the settings that its models keep unless they are given.
+    """
     models, tasks = _labelled("models", models), _labelled("tasks", tasks)
     model_classes = {
         label: kind
@@ -201,6 +205,7 @@ def make(
         train = TrainConfig(**shared.values(TrainConfig))
         # A data set is split now, as each run will split it.
         task = adapt(start.task_to_train(task.task, [], train.device, is_new=True))
+        old = {name: value for name, value in kept(task_name).items() if name not in settings}
         for model_name, model in models.items():
             if model_class := model_classes.get(model_name):
                 values = resolve(task_class, model_class).values(model_class)
@@ -210,6 +215,8 @@ def make(
                 config = model_class(**values, **sizes)
             else:
                 config = _config(model_name, model, task.task)
+            if changes := among(type(config), old):
+                config = dataclasses.replace(config, **changes)
             if train.kernel == "fused":  # this refuses a model that the kernel lacks
                 Runner(config, "fused", "cpu", (1, 1))
             bands = _bands(task_name, config, task, lengths)

@@ -47,6 +47,11 @@ def _write(path: Path, record: dict[str, Any]) -> None:
     files.write_atomically(path, json.dumps(record, indent=1).encode())
 
 
+def kept_settings(root: Path, task: str) -> dict[str, Any]:
+    """Returns the settings with which a task's models were begun, if they could not be stated."""
+    return migrations.kept_by_comparison(map(_read, (root / task).glob("*/terms.json")))
+
+
 @dataclasses.dataclass(eq=False)
 class Runs:
     """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""

@@ -44,8 +44,8 @@ class ControllerConfig(NetworkConfig):
     """A model with a controller. To use another, override the three methods named for it.
 
     Attributes:
-        forget_gate_offset: Added to the first biases of an LSTM's forget gates. At 10 its cells
-            start as exact counters, and at -6 they cannot count.
+        forget_gate_offset: Added to the first biases of all of an LSTM's forget gates, in place of
+            the ready start's. At 10 its cells start as exact counters, and at -6 they cannot count.
         controller_init_scale: What the controller's first weights are multiplied by.
     """
 

@@ -65,6 +65,13 @@ def width(fields: Fields) -> int:
     return sum(math.prod(shape) for shape, _ in fields.values())
 
 
+def places(fields: Fields) -> dict[str, np.ndarray]:
+    """Returns the indices of each field in the vector, in the field's shape."""
+    ends = np.cumsum([math.prod(shape) for shape, _ in fields.values()])
+    parts = zip(fields.items(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True)
+    return {name: part.reshape(shape) for (name, (shape, _)), part in parts}
+
+
 def split(fields: Fields, vector: Float[Array, " width"]) -> dict[str, Array]:
     """Returns the vector cut into its fields, each shaped and activated."""
     ends = np.cumsum([math.prod(shape) for shape, _ in fields.values()])

@@ -14,6 +14,7 @@ from dnc._objective import vocabulary
 from dnc._objective.feedback import Feedback
 from dnc._objective.packing import Packing
 from dnc._objective.runner import Runner
+from dnc._runtime import running
 from dnc._runtime.scan import Sequences
 from dnc._util.checks import UserError
 from dnc.tasks import Batch
@@ -73,11 +74,14 @@ class Objective:
         """Whether the output layer is so large that `at_targets` should replace `outputs`."""
         config, is_stock_loss = self.model.config, self.loss is losses.softmax_cross_entropy
         is_large = config.output_size >= vocabulary.FEWEST_OUTPUTS
-        return is_stock_loss and is_large and config.defers_read_out
+        return is_stock_loss and is_large and running.deferred_read_out(config) is not None
 
-    def at_targets(self, params: Params, batch: Batch) -> tuple[Array, Array]:
+    def at_targets(
+        self, params: Params, batch: Batch, key: Array | None = None, rows: Array | None = None
+    ) -> tuple[Array, Array]:
         """Returns each sequence's loss and which labels are right, without making all outputs."""
-        hidden = self.model.before_read_out(params, _sequences(batch))
+        sequences = _sequences(batch)._replace(key=key, rows=rows)
+        hidden = self._model_for(batch).before_read_out(params, sequences)
         return vocabulary.score(self.model.config, params, hidden, batch)
 
     @property

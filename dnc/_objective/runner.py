@@ -60,7 +60,7 @@ class Runner:
             return running.run(self.config, params, batch, self._kernel, keep_state=keep_state)
 
     def before_read_out(self, params: Params, batch: Sequences) -> Array:
-        """Returns the input of the output layer, for a model that `defers_read_out`."""
+        """Returns the input of the output layer, for a model with a deferred read-out."""
         batch = batch._replace(inputs=encoding.for_model(self.config, batch.inputs))
         with self._settings():
             return running.before_read_out(self.config, params, batch, self._kernel)

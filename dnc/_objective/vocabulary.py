@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from dnc import losses
 from dnc._models.base import Params
 from dnc._models.baselines import blocks
-from dnc._runtime import scan
+from dnc._runtime import running, scan
 from dnc.tasks import Batch, _base
 
 FEWEST_OUTPUTS = 1024  # for which this is faster
@@ -32,8 +32,9 @@ class _Group(NamedTuple):
 
 def _scored(config: Any, params: Params, group: _Group) -> tuple[Array, Array]:
     """Returns each step's loss, and which of its labels are right."""
+    read_out: Any = running.deferred_read_out(config)
     with scan.full_precision():
-        outputs = jax.vmap(config.read_out, (None, 0))(params, group.hidden)
+        outputs = jax.vmap(read_out, (None, 0))(params, group.hidden)
     # The loss is summed over time, so each step is made a sequence of its own.
     outputs, batch = outputs[:, None], Batch(*(field[:, None] for field in group))  # type: ignore[arg-type]
     right = _base.softmaxes(outputs, batch.targets.shape).argmax(-1)[:, 0] == group.labels

@@ -24,9 +24,10 @@ from dnc.tasks import TASKS, Task
 Recipe = tuple[ModelConfig, Task, TrainConfig]
 DEFAULT_TASK, DEFAULT_MODEL = "repeat_copy", "dnc"
 
-_KEPT = "kept from the run"
+_KEPT, _OWN = "kept from the run", "the model's own"
 # What a comparison trains with, unless the task's preset or the user says otherwise.
 _COMPARISON = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
+_COMPARISON |= {"negative_eigenvalues": True}
 # The settings that a comparison does not take, each with the reason or the way out.
 NOT_IN_A_COMPARISON = {
     "learning_rate": "give @learning_rates",
@@ -164,7 +165,7 @@ def _group(task: type, model: type[ModelConfig], preset: str, group: str) -> _La
 
 def _tuned(task: type, model: type[ModelConfig], preset: str, given: Mapping[str, Any]) -> _Layer:
     """Returns what was tuned for a model on a task, and for the optimizer that it will use."""
-    chosen = _layer(model.training_defaults, "the model's own")
+    chosen = _layer(model.training_defaults, _OWN)
     for name in "default", preset:
         chosen |= _group(task, model, name, "all")
         chosen |= _group(task, model, name, presets.group_of(model))
@@ -191,6 +192,8 @@ def _preset_for_stored_run(
     may have, it changes no setting of the trainer and turns on no option that is off.
     """
     chosen, optimizer = _tuned(task, model, preset, {**given, "optimizer": None}), kept["optimizer"]
+    own = [name for name in settable(model) if name in chosen and chosen[name].source == _OWN]
+    chosen = {name: setting for name, setting in chosen.items() if name not in own}
     if "optimizer" not in chosen or chosen["optimizer"].value == optimizer:
         return chosen, ""
     names = [name for name in chosen if kept.get(name) and name not in settable(TrainConfig)]

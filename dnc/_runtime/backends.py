@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dnc._kernel import calls, library, primitives
-from dnc._models import layers
+from dnc._models import layers, network
 from dnc._models.base import ModelConfig, Params, State, cast_state
 from dnc._runtime import fused_links, scan, shapes
 from dnc._runtime.guard import reference, stock
@@ -21,7 +21,8 @@ _LAYERS = ("interface", "output", "interface_norm")
 _NOT_THE_KERNELS = {
     "bypass_dropout",  # the kernel is given the factors that were drawn
     *("token_embedding_size", "backward_size"),  # these were applied before
-    *("forget_gate_offset", "controller_init_scale", "tape_init"),  # these only change `init`
+    "tie_embedding",  # and this is applied after
+    *("forget_gate_offset", "controller_init_scale", "tape_init", "start"),  # for `init` alone
 }
 
 
@@ -160,7 +161,8 @@ def run(
         options = dict(keep_state=keep_state, packs=packs)
         return scan.unroll_batch(config, params, batch, batch.keys(), **options)
 
-    config = backend.model
+    model = backend.model
+    config = network.untied(model) if model.tie_embedding else model
     state_types, state_tree = jax.tree.flatten(shapes.of_state(config))
     program = calls.Program(
         build=backend.build,
@@ -172,6 +174,9 @@ def run(
     definition = functools.partial(_definition, config, keep_state)
     operands = _operands(config, params, batch)
     outputs, *state = primitives.run(program, definition, backend.demanded, operands)
+    if model.tie_embedding:
+        with scan.full_precision():
+            outputs = jax.vmap(jax.vmap(lambda y: network.token_scores(model, params, y)))(outputs)
     return jax.tree.unflatten(state_tree, state) if keep_state else None, outputs
 
 

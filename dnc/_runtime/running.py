@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from dnc._models import network
 from dnc._models.base import ModelConfig, Params, State
 from dnc._runtime import arguments, backends, encoding, flax_state, scan
 from dnc._runtime.guard import stock
@@ -237,8 +238,19 @@ def run(
     return result
 
 
+def deferred_read_out(config: Any) -> Callable[[Params, Array], Array] | None:
+    """Returns the function from `before_read_out` to one step's outputs, if the model has one."""
+    if config.defers_read_out:
+        return config.read_out
+    if stock.is_stock(config) and config.tie_embedding:
+        return functools.partial(network.token_scores, config)
+    return None
+
+
 def before_read_out(config: Any, params: Params, given: Sequences, kernel: str) -> Array:
-    """Returns the input of the output layer at each step, for a model that `defers_read_out`."""
+    """Returns the input of the output layer at each step, for a `deferred_read_out`."""
+    if not config.defers_read_out:
+        return run(network.untied(config), params, given, kernel, keep_state=False)[1]
     batch = arguments.sequences(config, params, given, "batch", "time")
     request = backends.request(kernel, backends.platform((given.inputs, params)))
     inputs = scan.zero_padding(_encoded(config, params, batch, request).inputs, batch.lengths)

@@ -124,7 +124,10 @@ def find(
 
 def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
     """Returns the stored parameters and progress, with the model, task and settings asked for."""
-    run, train = stored.run(asked.config, asked.task), asked.train_config
+    config = asked.config
+    if start := stored.model["settings"].get("start"):  # it records how the parameters began
+        config = dataclasses.replace(config, start=start)  # type: ignore[call-arg]
+    run, train = stored.run(config, asked.task), asked.train_config
     return dataclasses.replace(run, train_config=train, directory=asked.directory, own=asked.own)
 
 

@@ -17,6 +17,7 @@ from dnc._checkpoints.run import Run, on_device
 from dnc._evaluation.scorer import Scorer, Scores
 from dnc._models import ModelConfig
 from dnc._models.base import Params
+from dnc._recipes.fields import among
 from dnc._recipes.train_config import TrainConfig
 from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
@@ -126,7 +127,8 @@ def _train(
 
 
 def _own_settings(config: ModelConfig) -> TrainConfig:
-    return TrainConfig(**getattr(config, "training_defaults", {}))  # a non-model is refused later
+    own = getattr(config, "training_defaults", {})  # a non-model is refused later
+    return TrainConfig(**among(TrainConfig, own))
 
 
 def _path(location: Location, *below: str) -> Path | None:

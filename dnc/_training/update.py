@@ -120,7 +120,7 @@ class Update:
                 after, outputs = objective.continued(params, batch, state, is_first, key, rows)
                 losses = objective.losses(outputs, batch)
             elif objective.skips_steps:
-                losses, _ = objective.at_targets(params, batch)
+                losses, _ = objective.at_targets(params, batch, key, rows)
             else:
                 losses = objective.losses(objective.outputs(params, batch, key, rows), batch)
             return jnp.where(rows < self.rows(packed.shape[1]), losses, 0).sum(), after

@@ -17,6 +17,7 @@ from dnc._runtime import scan
 BLOCKS = dict(input_size=3, output_size=2, hidden_size=8, num_heads=2)
 TRANSFORMER = dnc.TransformerConfig(**BLOCKS, memory_size=24)
 DELTANET = dnc.DeltaNetConfig(**BLOCKS)
+REFLECTING = dnc.DeltaNetConfig(**BLOCKS, negative_eigenvalues=True)
 GRU = dnc.GRUConfig(**SIZES, num_layers=2)
 each_parallel = pytest.mark.parametrize("config", [TRANSFORMER, DELTANET], ids=lambda c: c.name)
 
@@ -54,7 +55,7 @@ def attention(params, xs):
         yield affine(params["output"], read.ravel())
 
 
-def gated_delta(params, xs):
+def gated_delta(params, xs, largest_beta=1):
     padded = np.vstack([np.zeros((3, 32)), affine(params["heads"], xs)])
     memory = np.zeros((2, 4, 8))
     for t, x in enumerate(xs):
@@ -62,7 +63,7 @@ def gated_delta(params, xs):
         rates, read = affine(params["rates"], x), []
         for head, (q, k, v) in enumerate(np.split(each, [4, 8]) for each in heads):
             q, k = q / np.sqrt(q @ q + 1e-6), k / np.sqrt(k @ k + 1e-6)
-            beta = 1 / (1 + np.exp(-rates[head]))
+            beta = largest_beta / (1 + np.exp(-rates[head]))
             softplus = np.log1p(np.exp(rates[2 + head] + params["decay_bias"][head]))
             alpha = np.exp(-np.exp(params["log_decay_scale"][head]) * softplus)
             kept = alpha * (np.eye(4) - beta * np.outer(k, k)) @ memory[head]
@@ -72,7 +73,14 @@ def gated_delta(params, xs):
         yield affine(params["output"], np.concatenate(read) * silu(affine(params["gate"], x)))
 
 
-@pytest.mark.parametrize(("config", "mixer"), [(TRANSFORMER, attention), (DELTANET, gated_delta)])
+@pytest.mark.parametrize(
+    ("config", "mixer"),
+    [
+        (TRANSFORMER, attention),
+        (DELTANET, gated_delta),
+        (REFLECTING, functools.partial(gated_delta, largest_beta=2)),
+    ],
+)
 def test_the_blocks_compute_the_papers_equations(config, mixer):
     params, batch = random_params(config), inputs(1, 19)
     xs = affine(params["input"], batch[0].astype(float))

@@ -207,25 +207,6 @@ def test_the_remembered_shapes_follow_the_precision():
             assert shapes.of_params(config)["output"]["w"].dtype == name
 
 
-def test_the_options_of_init_change_what_they_name_and_no_more():
-    def first(**options):
-        config = dnc.NTMConfig(**MEMORY, max_shift=2, **options)
-        return config, jax.jit(config.init)(jax.random.key(0))
-
-    _, plain = first()
-    config, changed = first(forget_gate_offset=-6, controller_init_scale=4, tape_init=True)
-    (old,), (new,) = plain["controller"], changed["controller"]
-    assert_close(
-        new, {"w": 4 * old["w"], "b": old["b"] + np.float32([0, 0, -6, 0]).repeat(5)}, 1e-6
-    )
-    assert_close(changed["interface"]["w"], plain["interface"]["w"], 0)
-    floored = dataclasses.replace(config, min_sharpness=1.5)
-    gates = floored.split_interface(changed["interface"]["b"])
-    assert gates["write_shifts"].argmax() == 3 and np.ptp(gates["read_shifts"]) == 0
-    assert gates["read_interpolation"].max() < 0.05 and not gates["write_keys"].any()
-    assert_close(gates["write_sharpness"], np.float32([1.5 + np.log1p(np.exp(-2))]), 1e-6)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -233,6 +214,7 @@ def test_the_options_of_init_change_what_they_name_and_no_more():
         (dict(forget_gate_offset=np.nan), "finite"),
         (dict(forget_gate_offset=2, controller="feedforward"), "needs controller=lstm"),
         (dict(controller_init_scale=0), "above 0"),
+        (dict(start="redy"), "ready"),
     ],
 )
 def test_bad_options_for_long_sequences_are_refused(options, message):

@@ -1,4 +1,4 @@
-"""With many outputs, a model of blocks makes only those with targets. No result may change."""
+"""With many outputs, some models make only those with targets. No result may change."""
 
 import dataclasses
 
@@ -27,6 +27,10 @@ class Scattered(BaseTask):
         shape = batch_size, 21
         mask = rng.choice([0, 0.5, 2], shape, p=[0.7, 0.2, 0.1]) * (rng.random((shape[0], 1)) < 0.8)
         return Batch(rng.integers(0, 9, shape), rng.integers(0, 2, shape + self.labels), mask)
+
+
+class Wide(Scattered):
+    input_size = 1024
 
 
 def guessing():
@@ -74,11 +78,15 @@ def test_so_they_are_with_a_tie_a_backward_lstm_and_a_mixer_that_reads_the_lengt
         def mix_sequence(self, params, state, xs, span):
             return super().mix_sequence(params, state, xs * span.length.astype(xs.dtype) / 10, span)
 
-    class Wide(Scattered):
-        input_size = 1024
-
     sizes = SIZES | dict(input_size=1024, token_embedding_size=4, backward_size=2)
     config = Measuring(**sizes, tie_embedding=True)
+    scores_of_an_update_made_both_ways(config, random_params(config), Wide(), skipping)
+
+
+@pytest.mark.slow
+def test_so_they_are_for_a_tied_memory_with_dropout(skipping):
+    sizes = dict(input_size=1024, output_size=1024, hidden_size=4, word_size=3, memory_size=24)
+    config = dnc.DNCConfig(**sizes, token_embedding_size=4, tie_embedding=True, bypass_dropout=0.5)
     scores_of_an_update_made_both_ways(config, random_params(config), Wide(), skipping)
 
 

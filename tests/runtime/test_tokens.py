@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import MODELS, assert_close, assert_same, random_params, short
+from helpers import EVERY_MODEL, MODELS, assert_close, assert_same, random_params, short
 
 import dnc
 from dnc.tasks import BaseTask, Batch
@@ -16,7 +16,9 @@ LENGTHS = np.array([6, 2, 4], np.int32)
 
 
 def embedded(name="dnc", **settings):
-    config = dataclasses.replace(MODELS[name], input_size=7, token_embedding_size=3, **settings)
+    config = dataclasses.replace(
+        EVERY_MODEL[name], input_size=7, token_embedding_size=3, **settings
+    )
     return config, random_params(config)
 
 
@@ -31,6 +33,28 @@ def test_a_token_stands_for_its_row_of_the_embedding(name, kernel):
     expected = dnc.apply(MODELS[name], without(params, "embedding"), vectors, LENGTHS, "jax")
     for inputs in TOKENS, ONE_HOT:
         assert_close(dnc.apply(config, params, inputs, LENGTHS, "fused"), expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["dnc", "lstm", "gru"])
+def test_a_tied_model_scores_each_token_by_its_embedding(name):
+    untied, params = embedded(name, output_size=3, clip_value=0.5)
+    tied = dataclasses.replace(untied, output_size=7, tie_embedding=True)
+    assert_same(*(jax.tree.map(np.shape, each) for each in (params, random_params(tied))))
+    params["embedding"] *= 4
+    scores = dnc.apply(untied, params, TOKENS, LENGTHS, "jax") @ params["embedding"].T / np.sqrt(3)
+    assert np.abs(scores).max() > 0.5
+    assert_close(dnc.apply(tied, params, TOKENS, LENGTHS, "jax"), scores.clip(-0.5, 0.5), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["dnc", pytest.param("sam", marks=pytest.mark.slow)])
+def test_a_tied_model_keeps_the_kernel(name, kernel):
+    config, params = embedded(name, output_size=7, tie_embedding=True)
+
+    def results(path):
+        outputs, pull = jax.vjp(lambda p: dnc.apply(config, p, TOKENS, LENGTHS, path), params)
+        return outputs, pull(ONE_HOT)
+
+    assert_close(*(jax.jit(results, static_argnums=0)(path) for path in ("fused", "jax")), 1e-4)
 
 
 def test_every_way_to_run_a_model_takes_tokens():

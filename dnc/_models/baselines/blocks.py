@@ -7,7 +7,6 @@ whole sequence at once, which is faster.
 import abc
 import dataclasses
 import functools
-import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -94,27 +93,23 @@ class BlockConfig(network.NetworkConfig):
     Attributes:
         num_layers: Residual blocks, each a mixer and an MLP.
         num_heads: Heads in each block. They divide hidden_size between them.
-        tie_embedding: Score each token by its own embedding, in place of weights for each output.
-            The outputs must be the same tokens as the inputs.
+        start: How the parameters are initialised. ready: the model already stores and looks up its
+            inputs. plain: random weights and zero biases, as in DeepMind's DNC.
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {"optimizer": "adam", "max_grad_norm": 1}
     num_layers: int = 2
     num_heads: int = 4
-    tie_embedding: bool = False
+    start: str = "ready"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.integers(self, "num_heads")
+        checks.choice("start", self.start, network.STARTS)
         if self.hidden_size % self.num_heads:
             raise checks.SettingError(
                 f"@hidden_size={self.hidden_size} must be a multiple of "
                 f"@num_heads={self.num_heads}."
-            )
-        checks.switches(self, "tie_embedding")
-        if self.tie_embedding and not self.token_embedding_size:
-            raise checks.SettingError(
-                "@tie_embedding needs an embedding; set @token_embedding_size, or turn it off."
             )
 
     @property
@@ -142,23 +137,8 @@ class BlockConfig(network.NetworkConfig):
     ) -> tuple[State, Float[Array, "time hidden"]]:
         """Returns what `mix_step` does for a whole sequence. None stands for the first state."""
 
-    def _output_width(self) -> int:
-        """Returns the width of the last layer.
-
-        The sizes are checked here, since a recipe makes a config before it knows the task's.
-        """
-        if not self.tie_embedding:
-            return self.output_size
-        if self.input_size != self.output_size:
-            raise checks.SettingError(
-                f"@tie_embedding needs an output for each token, but there are {self.input_size:,} "
-                f"tokens and {self.output_size:,} outputs; turn it off."
-            )
-        return self.token_embedding_size
-
     def init(self, key: Array) -> Params:
         """Returns new parameters."""
-        output_width = self._output_width()
         size, keys = self.hidden_size, iter(jax.random.split(key, 3 * self.num_layers + 2))
         blocks = [
             {
@@ -174,7 +154,7 @@ class BlockConfig(network.NetworkConfig):
             "input": layers.init_dense(next(keys), self.step_input_size, size),
             "blocks": blocks,
             "output_norm": layers.init_norm(size),
-            "output": layers.init_dense(next(keys), size, output_width),
+            "output": self._init_output(next(keys), size),
         } | network.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> tuple[State, ...]:
@@ -189,8 +169,8 @@ class BlockConfig(network.NetworkConfig):
     def read_out(self, params: Params, x: Float[Array, " hidden"]) -> Float[Array, " outputs"]:
         """Returns the output, from that of the last block."""
         y = layers.dense(params["output"], layers.layer_norm(params["output_norm"], x))
-        if self.tie_embedding:  # the root keeps the first outputs' variance near 1
-            y = params["embedding"] @ (y / math.sqrt(len(y)))
+        if self.tie_embedding:
+            return network.token_scores(self, params, y)
         return layers.clip(y, self.clip_value)
 
     def step(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,13 @@ from jaxtyping import Float
 from dnc._models import layers
 from dnc._models.base import Params
 from dnc._models.baselines import blocks
-from dnc._util import trees
+from dnc._util import checks, trees
 
 _CONVOLUTION = 4  # steps
 _CHUNK = 16  # steps that are solved together
 _EPSILON = 1e-6
+# The ready start's A, and what it multiplies the convolution's random weights by.
+_READY_DECAY_SCALE, _READY_NOISE = 0.05, 0.2
 
 
 @jax.tree_util.register_dataclass
@@ -103,9 +105,22 @@ def _unit(vectors: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DeltaNetConfig(blocks.BlockConfig):
-    """Gated DeltaNet: the Transformer's blocks, with a matrix of fixed size for each head."""
+    """Gated DeltaNet: the Transformer's blocks, with a matrix of fixed size for each head.
+
+    Attributes:
+        negative_eigenvalues: Let DeltaNet's beta reach 2, so that a step can reflect its state, as
+            parity needs (Grazzi et al. 2025). Every recipe turns it on.
+    """
 
     name: ClassVar[str] = "deltanet"
+    training_defaults: ClassVar[dict[str, Any]] = blocks.BlockConfig.training_defaults | {
+        "negative_eigenvalues": True
+    }
+    negative_eigenvalues: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.switches(self, "negative_eigenvalues")
 
     def init_mixer(self, key: Array) -> Params:
         """Returns one mixer's parameters. A head's values are twice as wide as its keys."""
@@ -115,7 +130,7 @@ class DeltaNetConfig(blocks.BlockConfig):
             return jax.random.uniform(key, shape, minval=low, maxval=high)
 
         first_steps = jnp.exp(uniform(keys[0], (heads,), math.log(0.001), math.log(0.1)))
-        return {
+        params = {
             "heads": layers.init_dense(keys[1], size, 4 * size),
             "convolution": uniform(keys[2], (_CONVOLUTION, 4 * size), -0.5, 0.5),
             "rates": layers.init_dense(keys[3], size, 2 * heads),
@@ -124,6 +139,20 @@ class DeltaNetConfig(blocks.BlockConfig):
             "norm": jnp.ones(2 * self.head_size),
             "gate": layers.init_dense(keys[5], size, 2 * size),
             "output": layers.init_dense(keys[6], 2 * size, size),
+        }
+        return params | self._ready(params) if self.start == "ready" else params
+
+    def _ready(self, params: Params) -> Params:
+        """Returns parameters that store each input under the one before it, and forget slowly."""
+        size, by_head = self.head_size, (-1, self.num_heads, 4 * self.head_size)
+        weights = params["heads"]["w"].reshape(by_head)
+        weights = weights.at[..., size : 2 * size].set(weights[..., :size])  # keys match queries
+        delays = np.tile(np.repeat([0, 1, 0, 0], size), self.num_heads)  # of q, k and v's halves
+        taps = np.arange(_CONVOLUTION)[::-1, None] == delays
+        return {
+            "heads": params["heads"] | {"w": weights.reshape(self.hidden_size, -1)},
+            "convolution": _READY_NOISE * params["convolution"] + jnp.asarray(taps, float),
+            "log_decay_scale": jnp.full(self.num_heads, math.log(_READY_DECAY_SCALE), float),
         }
 
     def initial_mixer(self, params: Params) -> DeltaState:
@@ -139,7 +168,7 @@ class DeltaNetConfig(blocks.BlockConfig):
     ) -> Gates:
         """Returns every head's gates.
 
-        beta = sigmoid(w_b . x), and alpha = exp(-A softplus(w_a . x + b))
+        beta = sigmoid(w_b . x), or twice that, and alpha = exp(-A softplus(w_a . x + b))
         """
         size = self.head_size
         by_head = jax.nn.silu(convolved).reshape(self.num_heads, 4 * size)
@@ -147,7 +176,8 @@ class DeltaNetConfig(blocks.BlockConfig):
         strength, step = jnp.split(layers.dense(params["rates"], x), 2)
         decay = jnp.exp(params["log_decay_scale"]) * jax.nn.softplus(step + params["decay_bias"])
         query = _unit(query) / math.sqrt(size)
-        return Gates(query, _unit(key), value, jax.nn.sigmoid(strength), -decay)
+        largest = 2 if self.negative_eigenvalues else 1
+        return Gates(query, _unit(key), value, largest * jax.nn.sigmoid(strength), -decay)
 
     def _output(
         self, params: Params, x: Float[Array, " hidden"], read: Float[Array, "heads value"]

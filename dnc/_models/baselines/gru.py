@@ -40,7 +40,7 @@ class GRUConfig(network.NetworkConfig):
             from_input = layers.init_dense(next(keys), seen, 3 * size)
             from_hidden = layers.init_dense(next(keys), size, 3 * size)
             stack.append({"input": from_input, "hidden": from_hidden})
-        output = layers.init_dense(next(keys), self.num_layers * size, self.output_size)
+        output = self._init_output(next(keys), self.num_layers * size)
         return {"controller": stack, "output": output} | network.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> BaselineState:
@@ -55,5 +55,5 @@ class GRUConfig(network.NetworkConfig):
         hiddens: list[Array] = []
         for layer, previous in zip(params["controller"], state.controller, strict=True):
             hiddens.append(gru(layer, previous, x, *hiddens[-1:]))
-        y = layers.clip(layers.dense(params["output"], *hiddens), self.clip_value)
+        y = self._last_layer(params, *hiddens)
         return BaselineState(controller=tuple(hiddens)), y, {}

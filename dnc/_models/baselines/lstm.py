@@ -7,7 +7,7 @@ import jax
 from jax import Array
 from jaxtyping import Float
 
-from dnc._models import controller, layers, network
+from dnc._models import controller, network
 from dnc._models.base import Params, State
 
 
@@ -31,7 +31,7 @@ class LSTMConfig(controller.ControllerConfig):
         keys = jax.random.split(key)
         return {
             "controller": self.init_controller(keys[0], self.step_input_size),
-            "output": layers.init_dense(keys[1], self.controller_size, self.output_size),
+            "output": self._init_output(keys[1], self.controller_size),
         } | network.init_encoding(self, key)
 
     def initial_state(self, params: Params) -> BaselineState:
@@ -43,5 +43,4 @@ class LSTMConfig(controller.ControllerConfig):
     ) -> tuple[BaselineState, Float[Array, " outputs"], dict[str, Array]]:
         """Returns the next state, the output, and no gates."""
         control, hidden = self.step_controller(params["controller"], state.controller, x)
-        y = layers.clip(layers.dense(params["output"], hidden), self.clip_value)
-        return BaselineState(controller=control), y, {}
+        return BaselineState(controller=control), self._last_layer(params, hidden), {}

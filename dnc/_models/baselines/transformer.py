@@ -18,6 +18,8 @@ from dnc._util import checks, trees
 _ROTARY_BASE = 10_000
 _SLOTS = 2048  # of a cache that has no window to size it: a loop's carry cannot grow
 _BLOCK = 512  # the most queries whose scores are held at once
+# The ready start's bias, for each pair of channels that turns faster than this in a step.
+_READY_BIAS, _READY_SPEED = 4.0, 0.05
 
 
 @jax.tree_util.register_dataclass
@@ -117,6 +119,30 @@ class TransformerConfig(blocks.BlockConfig):
     @property
     def _most_filled(self) -> int:
         return self.memory_size or _SLOTS + 1
+
+    def init(self, key: Array) -> Params:
+        """Returns new parameters."""
+        params = super().init(key)
+        if self.start == "ready":
+            mixer = params["blocks"][0]["mixer"]
+            mixer["heads"] = self._looking_back(mixer["heads"])
+        return params
+
+    def _looking_back(self, layer: layers.Layer) -> layers.Layer:
+        """Returns a map whose first head attends to the step before, whatever the inputs are.
+
+        Its query is constant, and its key is that query turned by one step. A later block can then
+        find what followed a token (Olsson et al. 2022).
+        """
+        size, channels = self.head_size, np.arange(self.head_size)
+        is_fast = _ROTARY_BASE ** -(channels / size) > _READY_SPEED
+        query = jnp.asarray(_READY_BIAS * (is_fast & (channels % 2 == 0)), layer["b"].dtype)
+        key = rotate(query[None, None], jnp.ones(1, jnp.int32))[0, 0]
+        columns = np.concatenate([channels, self.hidden_size + channels])
+        return {
+            "w": layer["w"].at[:, columns].set(0),
+            "b": layer["b"].at[columns].set(jnp.concatenate([query, key])),
+        }
 
     def init_mixer(self, key: Array) -> Params:
         """Returns the maps to the queries, keys and values, and from the heads."""

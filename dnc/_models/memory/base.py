@@ -6,15 +6,22 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from dnc import addressing
 from dnc._models import layers
 from dnc._models.base import ModelConfig, Params, State
 from dnc._models.controller import ControllerConfig
-from dnc._models.network import MOST_UNROLLED, init_encoding
+from dnc._models.network import MOST_UNROLLED, STARTS, init_encoding
 from dnc._util import checks
+
+# The ready start's biases for an LSTM's input gate, candidate, forget gate and output gate. Most
+# units forget at once, so that what lasts must go through the memory. One in eight can count, but
+# starts nearly shut, since a count also fits short sequences in ways that fail on long ones.
+_FORGETFUL, _COUNTER, _UNITS_PER_COUNTER = (0, 0, -6, 0), (-3, 0, 12, -3), 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +34,8 @@ class MemoryConfig(ControllerConfig):
         word_size: Width of a memory slot.
         num_read_heads: Read heads.
         num_write_heads: Write heads.
+        start: How the parameters are initialised. ready: the model already stores and looks up its
+            inputs. plain: random weights and zero biases, as in DeepMind's DNC.
     """
 
     has_slots: ClassVar[bool] = True
@@ -35,10 +44,12 @@ class MemoryConfig(ControllerConfig):
     word_size: int = 16
     num_read_heads: int = 4
     num_write_heads: int = 1
+    start: str = "ready"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("controller", self.controller, ("lstm", "feedforward"))
+        checks.choice("start", self.start, STARTS)
         if self.forget_gate_offset and not self._recurrent:
             raise checks.SettingError("@forget_gate_offset needs @controller=lstm; set it to 0.")
         checks.integers(self, "memory_size", "word_size")
@@ -69,6 +80,10 @@ class MemoryConfig(ControllerConfig):
     def step_memory(self, params: Params, state: State, gates: dict[str, Array]) -> State:
         """Returns the state after one write and one read, as the gates direct."""
 
+    def ready_biases(self) -> dict[str, ArrayLike]:
+        """Returns the ready start's biases, by the names of `interface_fields`. Others are zero."""
+        return {}
+
     @property
     def interface_size(self) -> int:
         """The length of the interface vector."""
@@ -85,14 +100,35 @@ class MemoryConfig(ControllerConfig):
 
     # The whole model.
 
+    def init_controller(self, key: Array, inputs: int) -> Params:
+        """Returns each layer's weights. Their rows are: inputs, the layer below, its own hidden."""
+        stack = super().init_controller(key, inputs)
+        if self.start == "ready" and self._recurrent and not self.forget_gate_offset:
+            counters = self.hidden_size // _UNITS_PER_COUNTER
+            units = [_FORGETFUL] * (self.hidden_size - counters) + [_COUNTER] * counters
+            for layer in stack:
+                layer["b"] += np.array(units, layer["b"].dtype).T.ravel()
+        return stack
+
+    def _interface_bias(self, biases: dict[str, ArrayLike]) -> Float[Array, " width"]:
+        fields = self.interface_fields().items()
+        parts = [jnp.full(shape, biases.get(name, 0), float) for name, (shape, _) in fields]
+        return jnp.concatenate([part.ravel() for part in parts])
+
+    def _init_interface(self, key: Array) -> layers.Layer:
+        layer = layers.init_dense(key, self.controller_size, self.interface_size)
+        if self.start == "ready":
+            layer["b"] = self._interface_bias(self.ready_biases())
+        return layer
+
     def init(self, key: Array) -> Params:
         """Returns the controller's weights, and its maps to the interface and the output."""
         keys = jax.random.split(key, 3)
         units, words = self.controller_size, self.num_read_heads * self.word_size
         return {
             "controller": self.init_controller(keys[0], self.step_input_size + words),
-            "interface": layers.init_dense(keys[1], units, self.interface_size),
-            "output": layers.init_dense(keys[2], units + words, self.output_size),
+            "interface": self._init_interface(keys[1]),
+            "output": self._init_output(keys[2], units + words),
         } | init_encoding(self, key)
 
     def initial_state(self, params: Params) -> State:
@@ -132,7 +168,7 @@ class MemoryConfig(ControllerConfig):
         key: Array | None,
     ) -> Float[Array, " outputs"]:
         """Returns the output: a linear map of the hidden units and of this step's read words."""
-        return layers.clip(layers.dense(params["output"], hidden, read_words), self.clip_value)
+        return self._last_layer(params, hidden, read_words)
 
     # Stages that a variant can override. Each is the function of that name in `dnc.addressing`.
 

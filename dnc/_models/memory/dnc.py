@@ -7,6 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from dnc import addressing
@@ -45,7 +46,7 @@ def mask(x: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DNCConfig(regularised.RegularisedConfig):
-    """The Differentiable Neural Computer. The defaults compute DeepMind's outputs.
+    """The Differentiable Neural Computer. By default, its equations are DeepMind's.
 
     Attributes:
         stop_usage_gradient: Pass no gradient from usage to write weights, as DeepMind does.
@@ -90,6 +91,10 @@ class DNCConfig(regularised.RegularisedConfig):
         if self.link_sharpening:
             fields["link_sharpness"] = (2 * writes, reads), layers.oneplus
         return fields
+
+    def ready_biases(self) -> dict[str, ArrayLike]:
+        """Starts the memory as a log: each step has a new slot, none is freed, reads are sharp."""
+        return {"allocation_gate": 3, "write_gate": 3, "free_gate": -6, "read_strengths": 5}
 
     def initial_memory(self, params: Params) -> DNCState:
         """Returns zeros."""

@@ -5,7 +5,9 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from dnc import addressing
@@ -16,8 +18,13 @@ from dnc._util import checks, trees
 
 # A small constant learns faster than a learned or random memory (Collier and Beel 2018).
 _INITIAL_MEMORY = 1e-6
-# The biases of `tape_init`. Heads start blurred: a sharp one gets no gradient from other slots.
-_TAPE_INTERPOLATION, _TAPE_SHARPNESS, _TAPE_STEP = -3.0, -2.0, 2.0
+# In the ready start, read heads take these roles in turn.
+_WAITS, _LOOKS_UP, _UNDECIDED, _FOLLOWS = _ROLES = range(4)
+# It shrinks the weights that choose the moves, so that at first the biases do.
+_SHIFT_WEIGHT_SCALE = 0.3
+_TAPE_STEP = 2
+_TAPE_BIASES: dict[str, ArrayLike] = {"write_interpolation": -3, "read_interpolation": -3}
+_TAPE_BIASES |= {"write_sharpness": -2, "read_sharpness": -2}
 
 
 @jax.tree_util.register_dataclass
@@ -41,8 +48,8 @@ class NTMConfig(MemoryConfig):
         max_shift: Slots that a head can move in one step, in either direction.
         min_sharpness: The least exponent with which the NTM sharpens a head's weights. At 1, a
             head may blur a little more on every step. No parameter depends on it.
-        tape_init: Start the NTM's heads as a tape's: they move by location and not by content,
-            and the write heads move forwards. Training may change all of that.
+        tape_init: Start the NTM's heads as a tape's, with no roles for the read heads: they move by
+            location, and the write heads move forwards. For the heads, it replaces `start`.
     """
 
     name: ClassVar[str] = "ntm"
@@ -59,20 +66,39 @@ class NTMConfig(MemoryConfig):
             raise checks.SettingError(f"@min_sharpness={self.min_sharpness} must be at least 1.")
         checks.switches(self, "tape_init")
 
-    def init(self, key: Array) -> Params:
-        """Returns new parameters."""
-        params = super().init(key)
+    def ready_biases(self) -> dict[str, ArrayLike]:
+        """Starts the memory as a tape, on which the write heads move forwards.
+
+        Heads start blurred, since a sharp one gets no gradient from other slots.
+        """
+        moves = np.arange(-self.max_shift, self.max_shift + 1)
+        short = -1.0 * (abs(moves) > 1)
+        forwards, stay = short + 3 * (moves == 1), short + 3 * (moves == 0)
+        shifts = {_WAITS: stay, _LOOKS_UP: short, _UNDECIDED: short, _FOLLOWS: forwards}
+        roles = np.resize(_ROLES, self.num_read_heads)
+        return {
+            "write_interpolation": -5,
+            "write_shifts": forwards,
+            "write_sharpness": -2,
+            "read_strengths": np.where(roles == _LOOKS_UP, 3, 0),
+            "read_interpolation": np.where(roles == _LOOKS_UP, 0, -5),
+            "read_shifts": np.stack([shifts[role] for role in roles]),
+            "read_sharpness": -2,
+        }
+
+    def _init_interface(self, key: Array) -> layers.Layer:
+        """A head that follows also gets the first write head's weights, to move as that does."""
+        layer = super()._init_interface(key)
         if self.tape_init:
-            fields = self.interface_fields()
-            biases = {name: jnp.zeros(shape) for name, (shape, _) in fields.items()}
-            for kind in "write", "read":
-                biases[kind + "_interpolation"] += _TAPE_INTERPOLATION
-                biases[kind + "_sharpness"] += _TAPE_SHARPNESS
-            biases["write_shifts"] = (
-                biases["write_shifts"].at[:, self.max_shift + 1].set(_TAPE_STEP)
-            )
-            params["interface"]["b"] += jnp.concatenate([bias.ravel() for bias in biases.values()])
-        return params
+            step = _TAPE_STEP * (np.arange(-self.max_shift, self.max_shift + 1) == 1)
+            return layer | {"b": self._interface_bias(_TAPE_BIASES | {"write_shifts": step})}
+        if self.start == "plain":
+            return layer
+        columns, weights = layers.places(self.interface_fields()), layer["w"]
+        writes, reads = columns["write_shifts"], columns["read_shifts"]
+        weights = weights.at[:, np.vstack([writes, reads])].multiply(_SHIFT_WEIGHT_SCALE)
+        followers = reads[_FOLLOWS :: len(_ROLES)]
+        return layer | {"w": weights.at[:, followers].set(weights[:, writes[:1]])}
 
     def interface_fields(self) -> layers.Fields:
         """Returns the parts of the vector with which the controller drives the memory."""

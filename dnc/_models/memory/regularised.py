@@ -32,7 +32,10 @@ class RegularisedConfig(MemoryConfig):
         """Returns new parameters."""
         params = super().init(key)
         if self.layer_norm:
-            params["interface_norm"] = layers.init_norm(len(params["interface"]["b"]))
+            interface = params["interface"]
+            norm = params["interface_norm"] = layers.init_norm(len(interface["b"]))
+            # The start's biases go after the norm, which would otherwise shrink them.
+            interface["b"], norm["b"] = norm["b"], interface["b"]
         return params
 
     def interface_vector(

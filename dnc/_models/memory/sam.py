@@ -10,6 +10,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from dnc._models import layers
@@ -85,6 +86,10 @@ class SAMConfig(regularised.RegularisedConfig):
             "read_keys": ((self.num_read_heads, self.word_size), layers.identity),
             "read_strengths": ((self.num_read_heads,), jax.nn.softplus),
         }
+
+    def ready_biases(self) -> dict[str, ArrayLike]:
+        """Starts the memory as a log: each step has a new slot, and reads are sharp."""
+        return {"allocation_gate": 3, "write_gate": 3, "read_strengths": 5}
 
     def initial_memory(self, params: Params) -> SparseState:
         """Returns an empty memory, of which nothing has been read."""

@@ -28,7 +28,9 @@ _SPARSE_LONG_RECALL = dict(hidden_size=96, word_size=64, memory_size=2**20, bypa
 PRESETS: dict[type, Any] = {
     tasks.Copy: {
         "default": {
-            "all": dict(optimizer="adam", batch_size=4, hidden_size=100, word_size=20),
+            "all": dict(
+                start="plain", optimizer="adam", batch_size=4, hidden_size=100, word_size=20
+            ),
             # A DNC that nearly fills its memory in training copes best with a larger one.
             "dnc": dict(
                 hidden_size=64,
@@ -49,7 +51,10 @@ PRESETS: dict[type, Any] = {
         "long": {"ntm": TAPE | dict(memory_size=48, word_size=12, num_read_heads=1)},
     },
     tasks.RepeatCopy: {
-        "default": {"dnc": dict(shrink_batch=True)},
+        "default": {
+            "all": dict(start="plain"),
+            "dnc": dict(shrink_batch=True),
+        },  # as in DeepMind's code
         "paper": {
             "all": dict(
                 num_bits=8,
@@ -85,6 +90,7 @@ PRESETS: dict[type, Any] = {
     tasks.AssociativeRecall: {
         "default": {
             "all": dict(
+                start="plain",
                 target_accuracy=0.995,
                 optimizer="adam",
                 base_learning_rate=1e-3,
@@ -128,6 +134,7 @@ PRESETS: dict[type, Any] = {
     tasks.NGrams: {
         "default": {
             "all": dict(
+                start="plain",
                 most_workers=1,
                 optimizer="adam",
                 batch_size=4,
@@ -148,6 +155,7 @@ PRESETS: dict[type, Any] = {
     tasks.PrioritySort: {
         "default": {
             "all": dict(
+                start="plain",
                 most_workers=1,
                 optimizer="adam",
                 max_grad_norm=1,
@@ -166,21 +174,23 @@ PRESETS: dict[type, Any] = {
         "default": {
             "all": dict(
                 token_embedding_size=64,
+                tie_embedding=True,
                 num_heads=1,
-                memory_size=32,
-                word_size=32,
+                memory_size=64,
+                word_size=64,
                 num_read_heads=1,
-                optimizer="adam",
+                num_neighbours=16,
+                optimizer="soap",
+                base_learning_rate=0.005,
+                warmup_iterations=50,
                 max_grad_norm=1,
-                batch_size=32,
-                curriculum=True,
-                report_interval=50,
-                num_training_iterations=2500,
-                decay_iterations=2500,
+                num_training_iterations=1200,
+                decay_iterations=1200,
                 most_workers=1,
             ),
+            "dnc": dict(temporal_links=False),
             # Its convolution pairs a key with its value, for which attention needs another block.
-            "deltanet": dict(num_layers=1, base_learning_rate=0.01, curriculum=False),
+            "deltanet": dict(num_layers=1),
         },
         # Its last stage spans the paper's settings, from 4 pairs in 64 tokens to 64 in 512.
         "paper": {
@@ -190,19 +200,23 @@ PRESETS: dict[type, Any] = {
                 max_pairs=64,
                 sequence_length=512,
                 random_filler=False,
+                memory_size=512,
                 batch_tokens=2048,
                 curriculum=True,
                 curriculum_accuracy=0.8,
-                num_training_iterations=2000,
-                decay_iterations=2000,
+                report_interval=50,
+                num_training_iterations=1400,
+                decay_iterations=1400,
             ),
-            "transformer": dict(tie_embedding=True),
+            "dnc": dict(memory_size=256, grow_memory=True),
+            "transformer": dict(num_training_iterations=1000, decay_iterations=1000),
             # Its one matrix must hold every pair, and keys of 64 channels blur 64 pairs together.
             "deltanet": dict(
-                tie_embedding=True,
                 hidden_size=128,
                 token_embedding_size=128,
                 base_learning_rate=0.003,
+                num_training_iterations=700,
+                decay_iterations=700,
             ),
         },
     },

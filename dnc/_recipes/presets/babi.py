@@ -37,6 +37,7 @@ PRESETS: dict[type, Any] = {
     tasks.Babi: {
         "default": {
             "all": dict(
+                start="plain",
                 most_workers=1,
                 optimizer="adam",
                 base_learning_rate=1e-3,

@@ -12,6 +12,7 @@ def _fixed_budget(updates: int) -> dict[str, Any]:
 
 
 _COMMON = dict(
+    start="plain",
     optimizer="soap",
     max_grad_norm=1,
     most_workers=1,
@@ -47,6 +48,9 @@ _WIDE_AUTOMATON = _AUTOMATON | _fixed_budget(10_000) | dict(hidden_size=64, base
 # Counts must neither leak nor be clipped.
 _COUNTERS = _CONTROLLER | _fixed_budget(3000)
 _COUNTERS |= dict(forget_gate_offset=12, clip_value=0, curriculum=False)
+# One block is enough for a state that is reflected at each 1.
+_REFLECTIONS = _COMMON | _fixed_budget(1000)
+_REFLECTIONS |= dict(start="ready", num_layers=1, num_heads=2, base_learning_rate=0.01)
 
 _SUITE = dict(
     optimizer="adam",
@@ -59,16 +63,16 @@ _SUITE = dict(
 )
 
 
-def _presets(ntm: dict[str, Any]) -> dict[str, Any]:
-    """Returns the presets of a task of the suite, with these settings for the NTM."""
-    return {"default": {"all": _SUITE, "ntm": ntm}, "paper": {}}
+def _presets(ntm: dict[str, Any], **others: dict[str, Any]) -> dict[str, Any]:
+    """Returns the presets of a task of the suite, with these settings for the NTM and others."""
+    return {"default": {"all": _SUITE, "ntm": ntm, **others}, "paper": {}}
 
 
 PRESETS: dict[type, Any] = {
     FormalTask: _presets(TAPE),  # for each task of the suite that is not listed below
     tasks.EvenPairs: _presets(_AUTOMATON),
     tasks.ModularArithmetic: _presets(_WIDE_AUTOMATON),
-    tasks.Parity: _presets(_AUTOMATON),
+    tasks.Parity: _presets(_AUTOMATON, deltanet=_REFLECTIONS),
     tasks.CycleNavigation: _presets(_AUTOMATON),
     tasks.OddsFirst: _presets(_STRIDING_TAPE),
     tasks.BinaryAddition: _presets(_WIDE_TAPE),

@@ -6,11 +6,16 @@ from dnc import tasks
 
 PRESETS: dict[type, Any] = {
     tasks.ArrayFile: {
-        "default": {"all": dict(optimizer="adam", num_training_iterations=5000, num_read_heads=2)}
+        "default": {
+            "all": dict(
+                start="plain", optimizer="adam", num_training_iterations=5000, num_read_heads=2
+            )
+        }
     },
     tasks.Table: {
         "default": {
             "all": dict(
+                start="plain",
                 hidden_size=32,
                 word_size=8,
                 num_read_heads=2,
@@ -28,6 +33,7 @@ PRESETS: dict[type, Any] = {
     tasks.Text: {
         "default": {
             "all": dict(
+                start="plain",
                 token_embedding_size=32,
                 hidden_size=128,
                 memory_size=16,

@@ -6,6 +6,7 @@ from dnc import tasks
 from dnc.tasks.graphs.base import GraphTask
 
 _SHARED: dict[str, Any] = dict(
+    start="plain",
     hidden_size=192,
     optimizer="soap",
     base_learning_rate=3e-3,

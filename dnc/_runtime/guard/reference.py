@@ -21,6 +21,7 @@ import numpy as np
 from jax.extend import core
 
 from dnc._models import LSTMConfig, ModelConfig
+from dnc._models.baselines.blocks import BlockConfig
 from dnc._runtime import encoding, scan
 from dnc._runtime.guard import fingerprint, stock
 from dnc._util import walks
@@ -34,7 +35,7 @@ _PLAIN: dict[str, Any] = {
     **dict(memory_size=5, num_read_heads=2, num_write_heads=1, num_neighbours=2),
     **dict(controller="lstm", num_layers=1, clip_value=None, bypass_dropout=0.0),
     **dict(token_embedding_size=0, tie_embedding=False, backward_size=0),
-    **dict(temporal_links=True, max_shift=1, min_sharpness=1.0),
+    **dict(temporal_links=True, max_shift=1, min_sharpness=1.0, negative_eigenvalues=False),
     **dict.fromkeys(_SWITCHES, False),
 }
 _PROBES = {
@@ -45,6 +46,8 @@ _PROBES = {
     | dict(memory_size=513, num_write_heads=2, max_shift=2, min_sharpness=1.5),
     "tokens": _PLAIN
     | dict(token_embedding_size=2, tie_embedding=True, backward_size=2, temporal_links=False),
+    "tied": _PLAIN
+    | dict(token_embedding_size=2, tie_embedding=True, clip_value=0.9, negative_eigenvalues=True),
 }
 _RUNTIME = scan, encoding  # whose code is part of every model's equations
 _STEPS = 12
@@ -112,6 +115,8 @@ def probes(model: Any) -> dict[str, ModelConfig]:
             own["num_write_heads"] = 1
         if model.has_window and name == "tokens":
             own["memory_size"] = 0
+        if name == "tokens" and not issubclass(model, BlockConfig):  # "tied" is their probe for it
+            own["tie_embedding"] = False
         if model is not LSTMConfig:  # an edit of the LSTM is no change to the others
             own["backward_size"] = 0
         configs[name] = model(**own)

@@ -9,7 +9,7 @@ from typing import Any
 from dnc._models import MODELS, LSTMConfig, ModelConfig
 
 # A subclass may override these and still take a step as its stock model does.
-_NOT_A_STEP = {"init", "init_controller", "apply_with_state"}
+_NOT_A_STEP = {"init", "init_controller", "ready_biases", "apply_with_state"}
 
 
 def _modules(model: type) -> set[ModuleType]:

@@ -101,7 +101,7 @@ def test_the_recorded_files_are_todays():
 @pytest.mark.parametrize("name", reference.RECORDED["models"])
 def test_the_probes_try_each_option_on_and_off(name):
     configs = reference.probes(MODELS[name]).values()
-    elsewhere = {"tape_init", "forget_gate_offset"} | (
+    elsewhere = {"start", "tape_init", "forget_gate_offset"} | (
         {"backward_size"} if name != "lstm" else set()
     )
     for field in dataclasses.fields(MODELS[name]):
@@ -154,8 +154,8 @@ def test_an_edit_that_changes_no_equation_keeps_the_kernel_and_checkpoints(kerne
         ),
         (
             "_models/memory/ntm.py",
-            "    tape_init: bool = False\n",
-            "    tape_init: bool = False\n    new: int = 0\n",
+            "    max_shift: int = 1\n",
+            "    max_shift: int = 1\n    new: int = 0\n",
         ),
     )
     assert refusals() == {"kernel": None, "stock": None, "edited": None}
