@@ -20,8 +20,8 @@ _NAMES |= {"lstm": "LSTM"}
 # The seeds of each model, with the default preset and with the paper's.
 _SEEDS = common.sized(
     {
-        "default": {"dnc": 5, "sam": 3, "transformer": 3, "deltanet": 3, "lstm": 3},
-        "paper": {"dnc": 2, "sam": 2, "transformer": 2, "deltanet": 2},
+        "default": {"dnc": 5, "sam": 2, "transformer": 2, "deltanet": 2, "lstm": 2},
+        "paper": {"dnc": 2, "sam": 2, "transformer": 1, "deltanet": 1},
     },
     tiny={"default": {"lstm": 1}, "paper": {"dnc": 1}},
 )

@@ -17,9 +17,9 @@ from support import common, runs
 
 import dnc
 
-_SEEDS, _MORE_SEEDS = common.sized((3, 5), tiny=(1, 1))
+_FEWER_SEEDS, _SEEDS, _MORE_SEEDS = common.sized((2, 3, 5), tiny=(1, 1, 1))
 _STARTS = common.sized({"Plain": "plain", "Ready": "ready"}, tiny={"Ready": "ready"})
-_RECALL_UPDATES, _MOST_UPDATES = 500, 4000
+_RECALL_UPDATES, _MOST_UPDATES = 800, 4000
 _GATES = "allocation_gate", "write_gate", "free_gate"
 # What is left out of the DNC's ready start: the controller's biases, or a field's.
 _LEFT_OUT = {
@@ -33,13 +33,17 @@ _LEFT_OUT = {
 _RECALLING = ["sam", "sdnc", "transformer", "deltanet"]
 _ALGORITHMS = [
     *(("dnc", task) for task in ("repeat_copy", "copy", "associative_recall")),
-    *(("ntm", task) for task in ("repeat_copy", "copy", "associative_recall")),
-    *(("sam", "repeat_copy"), ("sdnc", "repeat_copy"), ("sdnc", "copy")),
+    *(("ntm", task) for task in ("copy", "associative_recall")),
+    ("sdnc", "copy"),
 ]
 _STRINGS = ["reverse_string", "duplicate_string", "stack_manipulation"]
 _TAPES: dict[str, dict[str, Any]] = {
     name: dict(start=start, tape_init=False) for name, start in _STARTS.items()
 } | common.sized({"`tape_init`": {}}, tiny={})
+_SIGNS: dict[str, dict[str, Any]] = {
+    f"--{'' if is_on else 'no'}negative_eigenvalues": dict(negative_eigenvalues=is_on)
+    for is_on in common.sized([True, False], tiny=[])
+}
 
 _FOLDER = common.folder_flag("starts")
 
@@ -110,16 +114,6 @@ def main(_: Sequence[str]) -> None:
     jax.config.update("jax_compilation_cache_dir", str(Path(_FOLDER.value, "compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     starts = _STARTS.values()
-    parity = [
-        [f"`{flag}`", _cell(_on_longer, "parity", "deltanet", **settings)]
-        for flag, settings in common.sized(
-            {
-                "--negative_eigenvalues": dict[str, Any](),
-                "--nonegative_eigenvalues": dict(negative_eigenvalues=False),
-            },
-            tiny={},
-        ).items()
-    ]
     parts = [
         [name, _recall("dnc", left_out=_LEFT_OUT[name])] for name in _some(reversed(_LEFT_OUT))
     ]
@@ -127,10 +121,14 @@ def main(_: Sequence[str]) -> None:
         [f"`{t}`", *(_cell(_on_longer, t, "ntm", _MORE_SEEDS, **tape) for tape in _TAPES.values())]
         for t in _some(_STRINGS)
     ]
-    recall = [[f"`{m}`", *(_recall(m, start=s) for s in starts)] for m in _some(_RECALLING)]
+    recall = [
+        [f"`{m}`", *(_recall(m, seeds=_FEWER_SEEDS, start=s) for s in starts)]
+        for m in _some(_RECALLING)
+    ]
     updates = [
         [f"`{m}`", f"`{t}`", *(_updates(m, t, s) for s in starts)] for m, t in _some(_ALGORITHMS)
     ]
+    parity = [[f"`{f}`", _cell(_on_longer, "parity", "deltanet", **_SIGNS[f])] for f in _SIGNS]
     common.write_page(
         "starts",
         parts=common.table(["Left out", "Answers right (%)"], parts),

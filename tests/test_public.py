@@ -542,7 +542,7 @@ def check_recipe(recipe):
     config, task, train = recipe(task="repeat_copy", model="ntm", preset="paper", **settings)
     assert (type(config), config.input_size, config.word_size) == (dnc.NTMConfig, 10, 9)
     assert (task, train.seed) == (tasks.RepeatCopy(num_bits=8, max_length=7, max_repeats=10), 2)
-    assert recipe() == (dnc.DNCConfig(), tasks.RepeatCopy(), dnc.TrainConfig())
+    assert recipe() == (dnc.DNCConfig(start="plain"), tasks.RepeatCopy(), dnc.TrainConfig())
 
 
 @pins("dnc.Run")

@@ -175,7 +175,7 @@ def make(
     preset: str,
     lengths: Sequence[int] | None,
     settings: dict[str, Any],
-    kept: Callable[[str], dict[str, Any]],
+    kept: Callable[[str], dict[str, Any]] = lambda label: {},
 ) -> list[Pairing]:
     """Returns every pairing, or refuses the request.
 

@@ -4,6 +4,7 @@ The files in tests/data/release are never made again. Later versions may sum in 
 what is computed is compared to float32 rounding, and only what is stored is compared exactly.
 """
 
+import dataclasses
 import json
 import shutil
 
@@ -67,7 +68,10 @@ def test_every_stored_run_is_a_case():
 @pytest.mark.parametrize("name", CASES)
 def test_a_checkpoint_opens_whole(name):
     run, case = load(name, FOLDER / name), CASES[name]
-    assert (run.config, run.train_config) == (case.config, case.settings)
+    config = case.config
+    if hasattr(config, "start"):  # which was the only one in the release
+        config = dataclasses.replace(config, start="plain")
+    assert (run.config, run.train_config) == (config, case.settings)
     if type(case.task) in dnc.tasks.TASKS.values():
         assert run.task == case.task
     assert (run.step, run.directory) == (SAVED_STEP, FOLDER / name)

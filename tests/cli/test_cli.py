@@ -49,7 +49,8 @@ def test_a_bad_flag_is_refused_in_one_line(flags, cli):
 
 def test_defaults_are_deepminds():
     config, task, settings = dnc.recipe()
-    assert (config, task, settings.batch_size) == (dnc.DNCConfig(), dnc.tasks.RepeatCopy(), 16)
+    assert config == dnc.DNCConfig(start="plain")
+    assert (task, settings.batch_size) == (dnc.tasks.RepeatCopy(), 16)
 
 
 def test_a_resume_keeps_the_stored_flags(cli):

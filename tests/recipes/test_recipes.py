@@ -53,6 +53,18 @@ def test_a_resume_keeps_the_runs_settings_unless_a_preset_is_named(printed, stor
     assert rows["batch_size"] == ("4", "preset default, for all")
 
 
+def test_deltanet_has_negative_eigenvalues_unless_it_was_stored_without():
+    config, task, _ = dnc.recipe("copy", "deltanet", hidden_size=4, num_layers=1)
+    compared = recipes.resolve(type(task), type(config), {}, purpose="compare")
+    assert config.negative_eigenvalues and compared.values(type(config))["negative_eigenvalues"]
+    old = dnc.recipe("mqar", "deltanet", negative_eigenvalues=False)
+    kept = {name: value for part in old for name, value in dataclasses.asdict(part).items()}
+    resumed = recipes.resolve(
+        dnc.tasks.MQAR, type(config), {}, "paper", kept=kept, purpose="continue"
+    )
+    assert not resumed.values(type(config))["negative_eigenvalues"]
+
+
 def test_a_preset_shrinks_batches_only_for_a_run_with_workers(printed, stored):
     resume = "--checkpoint_dir=run", "--preset=default"
     assert printed(*resume)["shrink_batch"] == ("False", "kept from the run")

@@ -49,8 +49,8 @@ _WIDE_AUTOMATON = _AUTOMATON | _fixed_budget(10_000) | dict(hidden_size=64, base
 _COUNTERS = _CONTROLLER | _fixed_budget(3000)
 _COUNTERS |= dict(forget_gate_offset=12, clip_value=0, curriculum=False)
 # One block is enough for a state that is reflected at each 1.
-_REFLECTIONS = _COMMON | _fixed_budget(1000)
-_REFLECTIONS |= dict(start="ready", num_layers=1, num_heads=2, base_learning_rate=0.01)
+_REFLECTIONS = _COMMON | _fixed_budget(2500)
+_REFLECTIONS |= dict(start="ready", num_layers=1, num_heads=2, base_learning_rate=0.02)
 
 _SUITE = dict(
     optimizer="adam",
