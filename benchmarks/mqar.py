@@ -20,7 +20,7 @@ _NAMES |= {"lstm": "LSTM"}
 # The seeds of each model, with the default preset and with the paper's.
 _SEEDS = common.sized(
     {
-        "default": {"dnc": 5, "sam": 2, "transformer": 2, "deltanet": 2, "lstm": 2},
+        "default": {"dnc": 5, "sam": 1, "transformer": 1, "deltanet": 1, "lstm": 1},
         "paper": {"dnc": 2, "sam": 2, "transformer": 1, "deltanet": 1},
     },
     tiny={"default": {"lstm": 1}, "paper": {"dnc": 1}},

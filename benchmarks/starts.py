@@ -17,7 +17,7 @@ from support import common, runs
 
 import dnc
 
-_FEWER_SEEDS, _SEEDS, _MORE_SEEDS = common.sized((2, 3, 5), tiny=(1, 1, 1))
+_SEEDS, _MORE_SEEDS = common.sized((3, 5), tiny=(1, 1))
 _STARTS = common.sized({"Plain": "plain", "Ready": "ready"}, tiny={"Ready": "ready"})
 _RECALL_UPDATES, _MOST_UPDATES = 800, 4000
 _GATES = "allocation_gate", "write_gate", "free_gate"
@@ -37,9 +37,6 @@ _ALGORITHMS = [
     ("sdnc", "copy"),
 ]
 _STRINGS = ["reverse_string", "duplicate_string", "stack_manipulation"]
-_TAPES: dict[str, dict[str, Any]] = {
-    name: dict(start=start, tape_init=False) for name, start in _STARTS.items()
-} | common.sized({"`tape_init`": {}}, tiny={})
 _SIGNS: dict[str, dict[str, Any]] = {
     f"--{'' if is_on else 'no'}negative_eigenvalues": dict(negative_eigenvalues=is_on)
     for is_on in common.sized([True, False], tiny=[])
@@ -104,6 +101,10 @@ def _on_longer(run: dnc.Run) -> str:
     return common.percentages([scores["score"]])
 
 
+def _string(task: str, start: str) -> str:
+    return _cell(_on_longer, task, "ntm", _MORE_SEEDS, start=start, tape_init=False)
+
+
 def _some(rows: Any) -> list[Any]:
     return list(rows)[: common.sized(None, tiny=1)]
 
@@ -117,13 +118,9 @@ def main(_: Sequence[str]) -> None:
     parts = [
         [name, _recall("dnc", left_out=_LEFT_OUT[name])] for name in _some(reversed(_LEFT_OUT))
     ]
-    strings = [
-        [f"`{t}`", *(_cell(_on_longer, t, "ntm", _MORE_SEEDS, **tape) for tape in _TAPES.values())]
-        for t in _some(_STRINGS)
-    ]
+    strings = [[f"`{t}`", *(_string(t, s) for s in starts)] for t in _some(_STRINGS)]
     recall = [
-        [f"`{m}`", *(_recall(m, seeds=_FEWER_SEEDS, start=s) for s in starts)]
-        for m in _some(_RECALLING)
+        [f"`{m}`", *(_recall(m, seeds=1, start=s) for s in starts)] for m in _some(_RECALLING)
     ]
     updates = [
         [f"`{m}`", f"`{t}`", *(_updates(m, t, s) for s in starts)] for m, t in _some(_ALGORITHMS)
@@ -133,7 +130,7 @@ def main(_: Sequence[str]) -> None:
         "starts",
         parts=common.table(["Left out", "Answers right (%)"], parts),
         recall=common.table(["Model", *_STARTS], recall),
-        strings=common.table(["Task", *_TAPES], strings),
+        strings=common.table(["Task", *_STARTS], strings),
         updates=common.table(["Model", "Task", *_STARTS], updates),
         parity=common.table(["Flag", "Score (%)"], parity),
     )
