@@ -16,6 +16,7 @@ from dnc._checkpoints import archive, log, migrations, provenance
 from dnc._checkpoints.run import BestScore, Run, Snapshot
 from dnc._models import MODELS
 from dnc._models.base import ModelConfig
+from dnc._models.network import STARTS
 from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import shapes
 from dnc._util import trees
@@ -219,7 +220,9 @@ class Stored:
         if isinstance(given, dict) and isinstance(kept, dict):  # a part, perhaps with new fields
             for field in given.keys() & kept.keys():
                 self.refuse_change(f"{name}.{field}", given[field], kept[field])
-        elif given != kept and setting not in ("memory_size", "start"):
+        elif setting == "start" and given in STARTS:
+            return
+        elif given != kept and setting != "memory_size":
             raise SettingError(
                 f"@{name}={given} contradicts the run in {self.path.parent}, which has "
                 f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from dnc._checkpoints import checkpoint
 from dnc._evaluation import evaluation
 from dnc._models import MODELS, ModelConfig
+from dnc._models.network import STARTS
 from dnc._objective.runner import Runner
 from dnc._recipes import recipes
 from dnc._recipes.fields import among, settable
@@ -215,8 +216,8 @@ def make(
                 config = model_class(**values, **sizes)
             else:
                 config = _config(model_name, model, task.task)
-            if changes := among(type(config), old):
-                config = dataclasses.replace(config, **changes)
+            if old and getattr(config, "start", None) in STARTS:
+                config = dataclasses.replace(config, **among(type(config), old))
             if train.kernel == "fused":  # this refuses a model that the kernel lacks
                 Runner(config, "fused", "cpu", (1, 1))
             bands = _bands(task_name, config, task, lengths)

@@ -18,6 +18,7 @@ from dnc._checkpoints import checkpoint, files
 from dnc._checkpoints.folder import Folder
 from dnc._checkpoints.run import BestScore, Run, Snapshot
 from dnc._models.base import ModelConfig, Params
+from dnc._models.network import STARTS
 from dnc._runtime import arguments, devices
 from dnc._training import hosts
 from dnc._training.optimizers.optimizers import Optimizer
@@ -125,7 +126,7 @@ def find(
 def _as_asked(stored: checkpoint.Stored, asked: Run) -> Run:
     """Returns the stored parameters and progress, with the model, task and settings asked for."""
     config = asked.config
-    if start := stored.model["settings"].get("start"):  # it records how the parameters began
+    if (start := stored.model["settings"].get("start")) in STARTS:  # how the parameters began
         config = dataclasses.replace(config, start=start)  # type: ignore[call-arg]
     run, train = stored.run(config, asked.task), asked.train_config
     return dataclasses.replace(run, train_config=train, directory=asked.directory, own=asked.own)

@@ -141,3 +141,20 @@ def test_a_run_resumes_whatever_start_is_asked_for_and_records_its_own(tmp_path)
     after = dnc.train(ready, TINY_TASK, short(0), tmp_path, quiet=True)
     assert after.config == config
     assert_same(after.params, before.params)
+
+
+def test_another_field_of_that_name_cannot_change_on_a_resume(tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Late(dnc.LSTMConfig):
+        start: int = 1
+
+    sizes = dict(input_size=TINY_TASK.input_size, output_size=TINY_TASK.output_size, hidden_size=2)
+    dnc.train(Late(**sizes), TINY_TASK, short(0), tmp_path, quiet=True)
+    with pytest.raises(ValueError, match="start=2 contradicts"):
+        dnc.train(Late(**sizes, start=2), TINY_TASK, short(0), tmp_path, quiet=True)
+
+
+@pytest.mark.slow
+def test_the_dnc_learns_recall_by_key(kernel):
+    run = dnc.train(*dnc.recipe("mqar", "dnc", device="cpu", workers=1), quiet=True)
+    assert dnc.evaluate(run.config, run.params, run.task, num_sequences=256).accuracy > 0.99
