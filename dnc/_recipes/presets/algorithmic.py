@@ -52,9 +52,9 @@ PRESETS: dict[type, Any] = {
     },
     tasks.RepeatCopy: {
         "default": {
-            "all": dict(start="plain"),
+            "all": dict(start="plain"),  # as in DeepMind's code
             "dnc": dict(shrink_batch=True),
-        },  # as in DeepMind's code
+        },
         "paper": {
             "all": dict(
                 num_bits=8,
