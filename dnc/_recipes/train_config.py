@@ -31,8 +31,12 @@ class TrainConfig:
         curriculum_accuracy: The held-out sequence accuracy that ends a stage of the curriculum.
         curriculum_review: The share of a curriculum's sequences that come from earlier stages,
             each of which is as likely. By default, none.
+        curriculum_preview: The share that come from the last stage, so that what the model learns
+            on short sequences must also serve on long ones. By default, none.
         grow_memory: Train each batch with no more slots than it has steps, up to memory_size, so
             that a curriculum's early stages are cheap.
+        full_memory_share: The share of sequences that get all of memory_size in spite of
+            grow_memory, so that the model cannot rely on the number of slots. By default, none.
         optimizer: The optimizer: rmsprop, adam, muon or soap.
         learning_rate: The learning rate, used as given. It overrides base_learning_rate.
         base_learning_rate: The rate for one worker. Unless a preset sets it, 0.02 for rmsprop and
@@ -75,7 +79,9 @@ class TrainConfig:
     curriculum: bool = False
     curriculum_accuracy: float = 0.9
     curriculum_review: float = 0.0
+    curriculum_preview: float = 0.0
     grow_memory: bool = False
+    full_memory_share: float = 0.0
     optimizer: str = "rmsprop"
     learning_rate: float | None = None
     base_learning_rate: float | None = None
@@ -111,7 +117,13 @@ class TrainConfig:
         for name in "target_accuracy", "curriculum_accuracy":
             checks.number(self, name)
             checks.chances(self, name)
-        checks.number(self, "curriculum_review", zero=True, below=1)
+        for name in "curriculum_review", "curriculum_preview", "full_memory_share":
+            checks.number(self, name, zero=True, below=1)
+        if self.curriculum_review + self.curriculum_preview >= 1:
+            raise checks.SettingError(
+                "@curriculum_review and @curriculum_preview leave no sequences for the current "
+                "stage; make their sum less than 1."
+            )
         checks.switches(self, "grow_memory", "stretch_decay", "shrink_batch")
         checks.choice("optimizer", self.optimizer, BASE_RATES)
         checks.choice("kernel", self.kernel, ("auto", "jax", "fused"))

@@ -68,6 +68,7 @@ class Feed:
         bound: The model's largest output.
         extras: As for `Packing`.
         is_hogwild: Whether Hogwild's workers will draw the batches.
+        slots: The model's. Under `grow_memory`, a batch gets them all by being padded that far.
 
     Attributes:
         edges: The padded lengths.
@@ -86,8 +87,10 @@ class Feed:
         bound: float,
         extras: bool,
         is_hogwild: bool = False,
+        slots: int = 0,
     ) -> None:
-        self.stages, self._review = stages, train.curriculum_review
+        self.stages = stages
+        self._review, self._preview = train.curriculum_review, train.curriculum_preview
         self.batch_size, self.batch_tokens = train.batch_size, train.batch_tokens
         probed, example = _probe(task, bound)
         self.packing = Packing(example, task.target_kind, extras)
@@ -99,7 +102,10 @@ class Feed:
         elif train.batch_tokens:  # a short stage then has more sequences in each batch
             stated = {stage.longest_length() or 0 for stage in stages}
             self.edges = sorted({n for n in stated if 0 < n < self.edges[0]} | set(self.edges))
-        self.largest = max(((self.rows(edge), edge) for edge in self.edges), key=math.prod)
+        self._full_share = train.full_memory_share * (train.grow_memory and slots > self.edges[-1])
+        self._full_time = slots if self._full_share else 0
+        times = filter(None, [*self.edges, self._full_time])
+        self.largest = max(((self.rows(time), time) for time in times), key=math.prod)
         # If the probe met its longest length only once or twice, there are likely longer ones.
         likely = seen if (probed == seen).sum() > 2 else seen + 1
         self.longest = self.time(task.longest_length() or likely)
@@ -128,10 +134,13 @@ class Feed:
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
+        if longest and longest == self._full_time:
+            return longest
         return next((edge for edge in self.edges if edge >= longest), 0) or round_up(longest)
 
     def rows(self, time: int) -> int:
         """Returns the sequences in a batch of this padded length."""
+        time = self.edges[-1] if time == self._full_time else time  # the kernel skips padding
         return max(1, self.batch_tokens // time) if self.batch_tokens else self.batch_size
 
     def validation(self, stage: int, limit: int | None) -> Iterable[Batch]:
@@ -165,18 +174,26 @@ class Feed:
     def _sample(
         self, rng: np.random.Generator, stage: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns packed sequences of a stage, mixed with earlier stages', and their lengths."""
+        """Returns packed sequences of a stage, mixed with other stages', and the steps to give each.
+
+        Those are its length, or more for one that is to run with the full memory.
+        """
+        odds = {earlier: self._review / stage for earlier in range(stage) if self._review}
+        if self._preview and stage < len(self.stages) - 1:
+            odds[len(self.stages) - 1] = self._preview
         counts = {stage: count}
-        if self._review and stage:
-            odds = [self._review / stage] * stage + [1 - self._review]
-            counts = dict(enumerate(rng.multinomial(count, odds).tolist()))
+        if odds:  # the last of a multinomial's outcomes takes the remaining probability
+            drawn = rng.multinomial(count, [*odds.values(), 0]).tolist()
+            counts = dict(zip([*odds, stage], drawn, strict=True))
         batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
         lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
+        if self._full_share:
+            lengths = np.maximum(lengths, self._full_time * (rng.random(count) < self._full_share))
         time = self.time(lengths.max())
         parts = [self.packing.pack(batch, time) for batch in batches]
         if len(parts) == 1:
             return parts[0], lengths
-        order = rng.permutation(count)  # or earlier stages would fill batches of their own
+        order = rng.permutation(count)  # or other stages would fill batches of their own
         return np.concatenate(parts)[order], lengths[order]
 
     def _draw(self, seeds: tuple[int, ...], pool: int, size: int, stage: int) -> list[np.ndarray]:

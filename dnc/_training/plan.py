@@ -75,9 +75,8 @@ def make(
     placement = place(train, seeds)
     extras = loss is not None or whole.reads_added_fields
     batches = _for_each_worker(train, placement.racing)
-    feed = Feed(
-        whole, stages, batches, config.largest_output, extras, placement.strategy == "hogwild"
-    )
+    is_hogwild, slots = placement.strategy == "hogwild", config.slots_in_memory
+    feed = Feed(whole, stages, batches, config.largest_output, extras, is_hogwild, slots)
     model = _runner(config, train, placement, seeds, feed)
     minimised = losses.for_task(whole) if loss is None else loss
     feedback = Feedback.of(*stages)

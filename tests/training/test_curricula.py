@@ -1,4 +1,4 @@
-"""A curriculum's review of earlier stages, and its growing memory."""
+"""A curriculum's review and preview of other stages, and its growing memory."""
 
 import dataclasses
 
@@ -38,6 +38,43 @@ def test_a_review_draws_evenly_from_earlier_stages(size):
     assert shares == pytest.approx([0.1, 0.1, 0.8, 0], abs=0.02)
     assert np.mean((lengths != 50).all(1)) < 0.01
     assert set(stream(0, 0)[..., -1].sum(1)) == {30}
+
+
+def _drawn(stage, slots=0, **settings):
+    """Returns the length and the padded length of each sequence in many batches."""
+    stages = list(map(Adapted, Lasting(64).curriculum()))
+    feed = batches.Feed(stages[-1], stages, dnc.TrainConfig(**settings), np.inf, False, slots=slots)
+    stream = feed.stream(0)
+    masks = [mask for number in range(320) for mask in stream(number, stage)[..., -1]]
+    return np.array([mask.sum() for mask in masks]), np.array([len(mask) for mask in masks]), feed
+
+
+@pytest.mark.parametrize("size", [dict(batch_size=16), dict(batch_tokens=1024)])
+def test_a_preview_draws_from_the_last_stage(size):
+    lengths, _, _ = _drawn(1, curriculum_review=0.2, curriculum_preview=0.1, **size)
+    shares = [np.mean(lengths == steps) for steps in (30, 40, 50, 64)]
+    assert shares == pytest.approx([0.2, 0.7, 0, 0.1], abs=0.02)
+    assert set(_drawn(3, curriculum_preview=0.1, **size)[0]) == {64}
+
+
+def test_a_review_and_a_preview_must_leave_some_of_the_current_stage():
+    with pytest.raises(ValueError, match="leave no sequences for the current stage"):
+        dnc.TrainConfig(curriculum_review=0.5, curriculum_preview=0.5)
+
+
+@pytest.mark.parametrize("size", [dict(batch_size=16), dict(batch_tokens=1024)])
+def test_a_share_of_sequences_is_padded_to_get_the_full_memory(size):
+    lengths, padded, feed = _drawn(0, 200, grow_memory=True, full_memory_share=0.25, **size)
+    assert set(lengths) == {30} and set(padded) == {32, 200}
+    assert np.mean(padded == 200) == pytest.approx(0.25, abs=0.03)
+    assert feed.largest == (16, 200)  # the check of memory must see these batches
+
+
+@pytest.mark.parametrize("slots, grows", [(64, True), (200, False)])
+def test_nothing_is_padded_where_the_longest_batches_have_the_full_memory(slots, grows):
+    settings = dict(grow_memory=grows, batch_tokens=1024)
+    padded = _drawn(0, slots, full_memory_share=0.25, **settings)[1]
+    assert set(padded) == set(_drawn(0, slots, **settings)[1])
 
 
 def test_a_short_stage_fills_a_batch_of_tokens_with_more_sequences():
