@@ -47,8 +47,7 @@ def test_an_ntm_writes_along_a_tape_while_one_head_waits_and_one_follows():
     layer = first(config)["interface"]
     gates = config.split_interface(normal(8) @ layer["w"] + layer["b"])
     assert_close(gates["read_shifts"][3], gates["write_shifts"][0], 1e-6)
-    looks_up = config.split_interface(layer["b"])["read_interpolation"] > 0.1
-    assert looks_up.tolist() == [False, True, False, False]
+    assert config.split_interface(layer["b"])["read_interpolation"].max() < 0.01
 
 
 @pytest.mark.parametrize("start", ["ready", "plain"])

@@ -19,7 +19,7 @@ from dnc._util import checks, trees
 # A small constant learns faster than a learned or random memory (Collier and Beel 2018).
 _INITIAL_MEMORY = 1e-6
 # In the ready start, read heads take these roles in turn.
-_WAITS, _LOOKS_UP, _UNDECIDED, _FOLLOWS = _ROLES = range(4)
+_ROLES = "waits", "undecided", "undecided", "follows"
 # It shrinks the weights that choose the moves, so that at first the biases do.
 _SHIFT_WEIGHT_SCALE = 0.3
 _TAPE_STEP = 2
@@ -69,19 +69,19 @@ class NTMConfig(MemoryConfig):
     def ready_biases(self) -> dict[str, ArrayLike]:
         """Starts the memory as a tape, on which the write heads move forwards.
 
-        Heads start blurred, since a sharp one gets no gradient from other slots.
+        Heads start blurred, since a sharp one gets no gradient from other slots. None starts by
+        looking up content, which fits short sequences in ways that fail on long ones.
         """
         moves = np.arange(-self.max_shift, self.max_shift + 1)
         short = -1.0 * (abs(moves) > 1)
         forwards, stay = short + 3 * (moves == 1), short + 3 * (moves == 0)
-        shifts = {_WAITS: stay, _LOOKS_UP: short, _UNDECIDED: short, _FOLLOWS: forwards}
+        shifts = {"waits": stay, "undecided": short, "follows": forwards}
         roles = np.resize(_ROLES, self.num_read_heads)
         return {
             "write_interpolation": -5,
             "write_shifts": forwards,
             "write_sharpness": -2,
-            "read_strengths": np.where(roles == _LOOKS_UP, 3, 0),
-            "read_interpolation": np.where(roles == _LOOKS_UP, 0, -5),
+            "read_interpolation": -5,
             "read_shifts": np.stack([shifts[role] for role in roles]),
             "read_sharpness": -2,
         }
@@ -97,7 +97,7 @@ class NTMConfig(MemoryConfig):
         columns, weights = layers.places(self.interface_fields()), layer["w"]
         writes, reads = columns["write_shifts"], columns["read_shifts"]
         weights = weights.at[:, np.vstack([writes, reads])].multiply(_SHIFT_WEIGHT_SCALE)
-        followers = reads[_FOLLOWS :: len(_ROLES)]
+        followers = reads[_ROLES.index("follows") :: len(_ROLES)]
         return layer | {"w": weights.at[:, followers].set(weights[:, writes[:1]])}
 
     def interface_fields(self) -> layers.Fields:
