@@ -8,7 +8,6 @@ from dnc._models import MODELS
 from dnc._recipes import recipes
 from dnc._recipes.fields import among, name_of, settable
 from dnc._recipes.recipes import Recipe, Resolved
-from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import TASKS, _capabilities
 
@@ -25,11 +24,9 @@ def continued(
     kept |= stored.model["settings"]
     kept |= _capabilities.settings_kept(task, stored.task["settings"], given)
     resolved = recipes.resolve(task, type(config), given, preset, kept=kept, purpose="continue")
-    return resolved, (
-        dataclasses.replace(config, **resolved.changes(type(config))),
-        stored.changed_task(resolved.changes(task)),
-        TrainConfig(**resolved.values(TrainConfig)),
-    )
+    config = dataclasses.replace(config, **resolved.changes(type(config)))
+    changed = stored.changed_task(resolved.changes(task))
+    return resolved, (config, changed, resolved.train_config(config, changed))
 
 
 def started(

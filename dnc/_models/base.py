@@ -55,9 +55,7 @@ class ModelConfig(abc.ABC):
     has_slots: ClassVar[bool] = False  # memory_size counts slots, and no parameter depends on it
     has_sparse_memory: ClassVar[bool] = False  # a step uses only a few of those slots
     has_window: ClassVar[bool] = False  # memory_size is the steps that it looks back over
-    training_defaults: ClassVar[
-        dict[str, Any]
-    ] = {}  # settings for a task with no preset of its own
+    training_defaults: ClassVar[dict[str, Any]] = {}  # settings that a task's preset may override
     # Runs `step` over a batch, on the kernel if it can. `dnc._runtime` supplies it.
     _scan_steps: ClassVar[Callable[..., tuple[State, Array]]]
 

@@ -5,7 +5,7 @@ A setting has the first of these values that exists:
 1. the user's, or one that follows from the user's;
 2. the one kept from an earlier run, in resuming, fine-tuning or evaluating;
 3. the task's preset's;
-4. the model's own, in its `training_defaults`;
+4. the model's own: its `training_defaults`, and then its general recipe;
 5. the default of the field.
 """
 
@@ -16,15 +16,18 @@ from typing import Any, Literal, NamedTuple
 from dnc._models import MODELS, ModelConfig
 from dnc._recipes import presets
 from dnc._recipes.fields import among, name_of, settable
+from dnc._recipes.presets import general
 from dnc._recipes.train_config import BASE_RATES, TrainConfig
-from dnc._util import checks
+from dnc._runtime import shapes
+from dnc._util import checks, trees
 from dnc._util.checks import SettingError
 from dnc.tasks import TASKS, Task
+from dnc.tasks._adapter import adapt
 
 Recipe = tuple[ModelConfig, Task, TrainConfig]
 DEFAULT_TASK, DEFAULT_MODEL = "repeat_copy", "dnc"
 
-_KEPT, _OWN = "kept from the run", "the model's own"
+_KEPT, _OWN, _GENERAL = "kept from the run", "the model's own", "the general recipe"
 # What a comparison trains with, unless the task's preset or the user says otherwise.
 _COMPARISON = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
 _COMPARISON |= {"negative_eigenvalues": True}
@@ -72,11 +75,23 @@ class Resolved:
 
     def build(self, **learned: Any) -> Recipe:
         """Returns the recipe. `learned` has the task's other fields, such as a vocabulary."""
-        train = TrainConfig(**self.values(TrainConfig))
-        config = self.model(**self.values(self.model))  # checked before any data is read
+        TrainConfig(**self.values(TrainConfig))  # these two are checked before any data is read
+        config = self.model(**self.values(self.model))
         task = self.task(**learned, **self.values(self.task))
         sizes = {"input_size": task.input_size, "output_size": task.output_size}
-        return dataclasses.replace(config, **sizes), task, train
+        config = dataclasses.replace(config, **sizes)
+        return config, task, self.train_config(config, task)
+
+    def train_config(self, config: ModelConfig, task: Task) -> TrainConfig:
+        """Returns the trainer's settings, less any of the general recipe that cannot apply."""
+        values = self.values(TrainConfig)
+        if self.settings.get("curriculum") == (True, _GENERAL):
+            values["curriculum"] = bool(adapt(task).goal and adapt(task).curriculum())
+        if self.settings.get("grow_memory") == (True, _GENERAL):
+            # A variant may have parameters for each slot.
+            sizes = map(shapes.of_params, (config, config.with_slots(config.slots_in_memory + 1)))
+            values["grow_memory"] = trees.same_shapes(*sizes)
+        return TrainConfig(**values)
 
     def table(self, recipe: Recipe) -> str:
         """Returns a line for each setting of the recipe that was built: name, value and source."""
@@ -116,6 +131,8 @@ def resolve(
     """
     if purpose != "compare":  # there, a setting may be meant for another task or model
         _refuse_unused(given, task, model)
+    if "batch_size" in given and given.get("batch_tokens"):
+        raise SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
     kept, note = kept or {}, ""
     if purpose == "start":
         chosen = _tuned(task, model, preset or "default", given)
@@ -165,18 +182,59 @@ def _group(task: type, model: type[ModelConfig], preset: str, group: str) -> _La
 
 def _tuned(task: type, model: type[ModelConfig], preset: str, given: Mapping[str, Any]) -> _Layer:
     """Returns what was tuned for a model on a task, and for the optimizer that it will use."""
-    chosen = _layer(model.training_defaults, _OWN)
-    for name in "default", preset:
-        chosen |= _group(task, model, name, "all")
-        chosen |= _group(task, model, name, presets.group_of(model))
+    known = presets.of(task)
+    checks.choice("preset", preset, dict.fromkeys([*known, general.NAME]))
+    names = ["default", preset] if preset in known else ["default"]
+    tuned: _Layer = {}
+    for name in names:
+        tuned |= _group(task, model, name, "all")
+        tuned |= _group(task, model, name, presets.group_of(model))
+    if preset not in known:
+        names, tuned = [], _needs(task, model, tuned)
+    chosen = _layer(model.training_defaults, _OWN) | tuned
+    if preset not in known or not presets.is_tuned(task):
+        chosen = (
+            _general(model, {name: each.value for name, each in chosen.items()}, given) | chosen
+        )
     usual = chosen["optimizer"].value if "optimizer" in chosen else TrainConfig.optimizer
     if (optimizer := given.get("optimizer") or usual) != usual:
         chosen.pop("base_learning_rate", None)  # it was tuned for the usual optimizer
-    for name in "default", preset:
+    for name in names:
         chosen |= _group(task, model, name, optimizer)
     if not given.get("workers"):  # or a later resume with workers would change the batch size
         chosen.pop("shrink_batch", None)
     return chosen
+
+
+def _needs(task: type, model: type[ModelConfig], tuned: _Layer) -> _Layer:
+    """Returns what the general recipe keeps of a task's preset: the task, and room for it."""
+    kept = {name: tuned[name] for name in (*settable(task), *general.NEEDS) if name in tuned}
+    own_slots = general.RECIPES.get(presets.group_of(model), {}).get("memory_size", 0)
+    if "memory_size" in tuned and tuned["memory_size"].value > own_slots:
+        kept["memory_size"] = tuned["memory_size"]
+    return kept
+
+
+def _general(model: type, tuned: Mapping[str, Any], given: Mapping[str, Any]) -> _Layer:
+    """Returns a model's general recipe, changed so that it fits the settings laid over it."""
+    if not (settings := dict(general.RECIPES.get(presets.group_of(model), {}))):
+        return {}
+    if tuned.get("optimizer", settings["optimizer"]) != settings["optimizer"]:
+        del settings["base_learning_rate"]
+    above = {**tuned, **given}
+    if above.get("controller", "lstm") != "lstm":
+        settings.pop("forget_gate_offset", None)
+    if above.get("chunk_length"):
+        settings |= dict(batch_tokens=0, curriculum=False, grow_memory=False)
+    return _layer(settings, _GENERAL) | _implied(tuned, decays=True)
+
+
+def own_train_config(config: ModelConfig, task: Task) -> TrainConfig:
+    """Returns the trainer's part of a model's own settings, which no preset is laid over."""
+    kind, model = type(adapt(task).task), type(config)
+    own = getattr(config, "training_defaults", {})  # a non-model is refused later
+    beneath = {} if presets.is_tuned(kind) else _general(model, own, {})
+    return Resolved(kind, model, beneath | _layer(own, _OWN)).train_config(config, task)
 
 
 def _preset_for_stored_run(
@@ -192,7 +250,11 @@ def _preset_for_stored_run(
     may have, it changes no setting of the trainer and turns on no option that is off.
     """
     chosen, optimizer = _tuned(task, model, preset, {**given, "optimizer": None}), kept["optimizer"]
-    own = [name for name in settable(model) if name in chosen and chosen[name].source == _OWN]
+    own = [
+        name
+        for name in settable(model)
+        if name in chosen and chosen[name].source in (_OWN, _GENERAL)
+    ]
     chosen = {name: setting for name, setting in chosen.items() if name not in own}
     if "optimizer" not in chosen or chosen["optimizer"].value == optimizer:
         return chosen, ""
@@ -225,8 +287,6 @@ def _implied(given: Mapping[str, Any], decays: bool) -> _Layer:
 
     If the rate `decays` over the whole run, it does so over the updates that the user asks for.
     """
-    if "batch_size" in given and given.get("batch_tokens"):
-        raise SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
     consequences: dict[str, dict[str, Any]] = {
         "batch_size": dict(batch_tokens=0, shrink_batch=False),
         "batch_tokens": dict(shrink_batch=False),
@@ -252,19 +312,26 @@ def named(flag: str, name: str, registry: Mapping[str, Any]) -> Any:
 
 
 def recipe(
-    task: str = DEFAULT_TASK, model: str = DEFAULT_MODEL, preset: str = "default", **settings: Any
+    task: str | type = DEFAULT_TASK,
+    model: str | type[ModelConfig] = DEFAULT_MODEL,
+    preset: str = "default",
+    **settings: Any,
 ) -> Recipe:
     """Returns the model, the task and the trainer's settings that the command line would use.
 
     Args:
-        task: A name in `dnc.tasks.TASKS`.
-        model: "dnc", "ntm", "sam", "sdnc", "lstm", "gru", "transformer" or "deltanet".
-        preset: "default", or "paper" for a paper's ranges.
+        task: A name in `dnc.tasks.TASKS`, or the class of a task.
+        model: "dnc", "ntm", "sam", "sdnc", "lstm", "gru", "transformer" or "deltanet", or the
+            class of a model.
+        preset: "default"; "paper" for a paper's ranges; or "general" for the model's own settings,
+            which are the same on every task.
         **settings: Fields of any of the three, as on the command line.
 
     >>> config, task, train_config = recipe("copy", "ntm", max_length=10)
     >>> config.input_size, task.max_length, train_config.optimizer
     (9, 10, 'adam')
     """
-    classes = named("task", task, TASKS), named("model", model, MODELS)
-    return resolve(*classes, settings, preset).build()
+    task_class = task if isinstance(task, type) else named("task", task, TASKS)
+    is_class = isinstance(model, type) and issubclass(model, ModelConfig)
+    model_class: Any = model if is_class else named("model", str(model), MODELS)
+    return resolve(task_class, model_class, settings, preset).build()

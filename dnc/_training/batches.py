@@ -174,9 +174,9 @@ class Feed:
     def _sample(
         self, rng: np.random.Generator, stage: int, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns packed sequences of a stage, mixed with other stages', and the steps to give each.
+        """Returns packed sequences of a stage, mixed with other stages', and their lengths.
 
-        Those are its length, or more for one that is to run with the full memory.
+        One that is to run with the full memory counts as long enough to be given it.
         """
         odds = {earlier: self._review / stage for earlier in range(stage) if self._review}
         if self._preview and stage < len(self.stages) - 1:

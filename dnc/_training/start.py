@@ -19,6 +19,8 @@ from dnc._checkpoints.folder import Folder
 from dnc._checkpoints.run import BestScore, Run, Snapshot
 from dnc._models.base import ModelConfig, Params
 from dnc._models.network import STARTS
+from dnc._recipes import recipes
+from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import arguments, devices
 from dnc._training import hosts
 from dnc._training.optimizers.optimizers import Optimizer
@@ -54,6 +56,26 @@ def _bytes_of(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
+def _stored_in(folders: Iterable[Path | None], device: str) -> Iterator[checkpoint.Stored]:
+    """Yields the checkpoint of each folder that has one, as the leader of the hosts reads it."""
+    devices.find(device)  # JAX must first start here, where a failure is explained
+    for path in (folder / checkpoint.FILE for folder in folders if folder):
+        if data := hosts.from_leader(functools.partial(_bytes_of, path)):
+            yield checkpoint.Stored(data, path)
+
+
+def own_settings(config: ModelConfig, task: Task, folder: Path | None) -> TrainConfig:
+    """Returns the settings of a run that was given none: the model's own.
+
+    A run cannot change its optimizer, so a stored one that has another keeps its settings.
+    """
+    own = recipes.own_train_config(config, task)
+    for stored in _stored_in([folder], own.device):
+        if stored.train_config.optimizer != own.optimizer:
+            return dataclasses.replace(stored.train_config, device=own.device, max_seconds=None)
+    return own
+
+
 def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_new: bool) -> Task:
     """Returns the task, split so that nothing that its model was trained on is held out.
 
@@ -61,12 +83,10 @@ def task_to_train(task: Task, folders: Iterable[Path | None], device: str, is_ne
     """
 
     def resumed() -> Iterator[Stored]:
-        devices.find(device)  # JAX must first start here, where a failure is explained
         name = checkpoint.describe(task)["name"]
-        for path in (folder / checkpoint.FILE for folder in folders if folder):
-            data = hosts.from_leader(functools.partial(_bytes_of, path))
-            if data and (stored := checkpoint.Stored(data, path).task)["name"] == name:
-                yield stored["settings"]
+        for stored in _stored_in(folders, device):
+            if stored.task["name"] == name:
+                yield stored.task["settings"]
 
     return history.split_for_training(task, resumed(), is_new)
 

@@ -17,7 +17,6 @@ from dnc._checkpoints.run import Run, on_device
 from dnc._evaluation.scorer import Scorer, Scores
 from dnc._models import ModelConfig
 from dnc._models.base import Params
-from dnc._recipes.fields import among
 from dnc._recipes.train_config import TrainConfig
 from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
@@ -126,11 +125,6 @@ def _train(
     return monitors
 
 
-def _own_settings(config: ModelConfig) -> TrainConfig:
-    own = getattr(config, "training_defaults", {})  # a non-model is refused later
-    return TrainConfig(**among(TrainConfig, own))
-
-
 def _path(location: Location, *below: str) -> Path | None:
     return None if location is None else checks.path(location).joinpath(*below)
 
@@ -152,7 +146,8 @@ def train(
     Args:
         config: The model.
         task: The task.
-        train_config: How to train. By default, `TrainConfig()` with the model's own settings.
+        train_config: How to train. By default, `TrainConfig()` with the model's own settings:
+            for a memory on a task of your own, those of its general recipe.
         checkpoint_dir: A folder for the checkpoint and metrics.jsonl. If it has a checkpoint, the
             run resumes. With None, nothing is written.
         quiet: Print nothing.
@@ -169,7 +164,7 @@ def train(
         KeyboardInterrupt: After Ctrl-C, once the run is saved. Its `runs` holds the run so far.
             SIGTERM and SIGHUP raise SystemExit in the same way.
     """
-    settings = train_config or _own_settings(config)
+    settings = train_config or start.own_settings(config, task, _path(checkpoint_dir))
     paths = {settings.seed: _path(checkpoint_dir)}
     (monitor,) = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)
     if monitor.run.outcome == "diverged":
@@ -204,7 +199,7 @@ def train_seeds(
     `train`.
     """
     checks.integers(types.SimpleNamespace(seeds=seeds), "seeds", most=MOST_SEEDS)
-    settings = train_config or _own_settings(config)
+    settings = train_config or start.own_settings(config, task, _path(checkpoint_dir, "seed_0"))
     numbers = range(settings.seed, settings.seed + seeds)
     paths = {seed: _path(checkpoint_dir, f"seed_{seed}") for seed in numbers}
     monitors = _train(config, task, settings, paths, quiet, params, optimizer, loss, callbacks)

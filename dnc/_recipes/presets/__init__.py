@@ -6,7 +6,7 @@ A task's presets are a dict of three levels: the preset's name, a group, and tha
 
 A group is "all", a model's name or an optimizer's name. Every other preset is laid over "default".
 A task needs no entry here: it then has the presets of its base class, if that has any. A user's
-task may bring its own, as the class attribute `presets`.
+task may bring its own, as the class attribute `presets`, and has the general recipe beneath them.
 """
 
 import difflib
@@ -60,12 +60,18 @@ def _check(task: type, presets: dict[str, Preset]) -> None:
                 )
 
 
+def _owner(task: type) -> type:
+    return next((kind for kind in task.__mro__ if kind in PRESETS or "presets" in vars(kind)), task)
+
+
+def is_tuned(task: type) -> bool:
+    """Tells whether a task has the package's presets, each of which is a complete recipe."""
+    return _owner(task) in PRESETS
+
+
 def of(task: type) -> dict[str, Preset]:
     """Returns the presets of a class of tasks: its own, or else its nearest base class's."""
-    owner = next(
-        (kind for kind in task.__mro__ if kind in PRESETS or "presets" in vars(kind)), task
-    )
-    if owner in PRESETS:
+    if (owner := _owner(task)) in PRESETS:
         return {"default": {}} | PRESETS[owner]
     presets = getattr(owner, "presets", {})
     _check(task, presets)

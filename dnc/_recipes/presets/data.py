@@ -5,6 +5,7 @@ from typing import Any
 from dnc import tasks
 
 PRESETS: dict[type, Any] = {
+    tasks.Arrays: {},  # the general recipe would go on long after it had learned them by heart
     tasks.ArrayFile: {
         "default": {
             "all": dict(

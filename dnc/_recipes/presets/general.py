@@ -1,0 +1,54 @@
+"""The general recipe: one for each memory model, for any task."""
+
+from typing import Any
+
+NAME = "general"
+# What a task may need in order to run at all. The general recipe takes these from its preset.
+NEEDS = "token_embedding_size", "tie_embedding", "chunk_length"
+
+_TRAINER = dict(
+    optimizer="soap",
+    optimizer_epsilon=1e-6,
+    weight_decay=0.03,
+    max_grad_norm=1,
+    batch_tokens=1024,
+    # Margins go on growing after the task is solved, so the run does not stop there.
+    num_training_iterations=8000,
+    decay_iterations=8000,
+    early_stop=False,
+    curriculum=True,
+    curriculum_accuracy=0.8,
+    curriculum_preview=0.1,
+    grow_memory=True,
+    full_memory_share=0.2,
+    report_interval=50,
+    report_sequences=64,
+    most_workers=1,
+)
+_NTM = _TRAINER | dict(
+    base_learning_rate=0.015,
+    hidden_size=48,
+    controller_init_scale=2,
+    forget_gate_offset=-6,  # no counters: they run on past the values that training has seen
+    clip_value=0,
+    memory_size=256,
+    word_size=6,
+    num_read_heads=4,
+    max_shift=2,
+    min_sharpness=1.1,
+)
+_BY_CONTENT = _TRAINER | dict(
+    base_learning_rate=0.005,
+    warmup_iterations=50,
+    clip_value=0,
+    memory_size=128,
+    word_size=32,
+    num_read_heads=2,
+)
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "ntm": _NTM,
+    "dnc": _BY_CONTENT,
+    "sam": _BY_CONTENT,
+    "sdnc": _BY_CONTENT,
+}

@@ -1,0 +1,150 @@
+"""The general recipe: the same on every task, and beneath the presets of a user's task."""
+
+import dataclasses
+import shutil
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SHIPPED
+
+import dnc
+from dnc import tasks
+from dnc._cli.compare import SUITE
+from dnc._models import MODELS
+from dnc._recipes import recipes
+from dnc._recipes.fields import settable
+
+MEMORIES = "dnc", "ntm", "sam", "sdnc"
+
+
+class Delay(tasks.BaseTask):
+    """Bits, to be repeated one step later. It has no presets and no curriculum."""
+
+    input_size = output_size = 1
+
+    def sample(self, rng, batch_size):
+        bits = rng.integers(0, 2, (batch_size, 5, 1))
+        return tasks.Batch(bits[:, 1:], bits[:, :-1], np.tile([0, 1, 1, 1], (batch_size, 1)))
+
+
+def settings_of(recipe):
+    config, _, train = recipe
+    return {name: getattr(config, name) for name in settable(type(config))} | vars(train)
+
+
+def with_preset(**settings):
+    return type("Mine", (Delay,), {"presets": {"default": {"all": settings}}})
+
+
+def stop(run):
+    return True
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_it_is_the_same_on_all_tasks_of_the_suite(model):
+    first, *others = (settings_of(dnc.recipe(name, model, "general")) for name in SUITE)
+    assert len(others) == 14 and all(other == first for other in others)
+
+
+@pytest.mark.parametrize("model", MEMORIES)
+def test_a_task_without_presets_gets_it_but_for_the_curriculum(model):
+    general = settings_of(dnc.recipe("parity", model, "general"))
+    assert general["curriculum"] and general["optimizer"] == "soap"
+    assert settings_of(dnc.recipe(Delay, MODELS[model])) == general | {"curriculum": False}
+
+
+def test_it_keeps_the_task_of_the_default_preset_and_room_for_it():
+    assert dnc.recipe("shortest_path", "dnc", "general")[1] == dnc.recipe("shortest_path")[1]
+    assert dnc.recipe("mqar", "dnc", "general")[0].tie_embedding
+    assert dnc.recipe("associative_recall", "sam", "general")[0].memory_size == 1024
+    assert dnc.recipe("parity", "ntm", "general")[0].memory_size == 256
+
+
+def test_the_packages_presets_take_nothing_from_it():
+    for name, task in tasks.TASKS.items():
+        for model in MEMORIES:
+            settings = recipes.resolve(task, MODELS[model], {}).settings
+            assert "the general recipe" not in {each.source for each in settings.values()}, name
+
+
+@pytest.mark.parametrize(
+    "settings, consequences",
+    [
+        (dict(batch_size=4), dict(batch_tokens=0)),
+        (dict(optimizer="adam"), dict(base_learning_rate=None)),
+        (dict(num_training_iterations=50), dict(decay_iterations=50)),
+        (dict(chunk_length=2), dict(batch_tokens=0, grow_memory=False)),
+        (dict(controller="feedforward"), dict(forget_gate_offset=0)),
+    ],
+    ids=str,
+)
+def test_it_yields_to_a_users_preset_and_to_a_users_setting(settings, consequences):
+    expected = settings_of(dnc.recipe(Delay, "ntm")) | settings | consequences
+    assert settings_of(dnc.recipe(with_preset(**settings), "ntm")) == expected
+    assert settings_of(dnc.recipe(Delay, "ntm", **settings)) == expected
+
+
+def test_naming_it_sets_a_users_preset_aside_unless_that_has_its_name():
+    assert dnc.recipe(with_preset(hidden_size=5), "ntm", "general")[0].hidden_size == 48
+    mine = type("Mine", (Delay,), {"presets": {"general": {"all": {"hidden_size": 5}}}})
+    assert dnc.recipe(mine, "ntm", "general")[0].hidden_size == 5
+
+
+def test_a_curriculum_that_is_asked_for_is_still_refused_where_there_is_none():
+    with pytest.raises(ValueError, match="curriculum does not apply"):
+        dnc.train(*dnc.recipe(Delay, "ntm", curriculum=True))
+
+
+def test_a_variant_gets_it_but_keeps_slots_that_have_parameters():
+    class Renamed(dnc.NTMConfig):
+        pass
+
+    class LearnedMemory(dnc.NTMConfig):
+        def init(self, key):
+            return super().init(key) | {"memory": jnp.zeros((self.memory_size, self.word_size))}
+
+    general = settings_of(dnc.recipe(Delay, "ntm"))
+    assert settings_of(dnc.recipe(Delay, Renamed)) == general
+    assert settings_of(dnc.recipe(Delay, LearnedMemory)) == general | {"grow_memory": False}
+
+
+def test_the_commands_show_where_a_setting_came_from(cli):
+    code, output, _ = cli("train", "--task=copy", "--preset=General", "--print_recipe")
+    assert code == 0 and ["optimizer", "'soap'", "the general recipe"] in [
+        line.split(maxsplit=2) for line in output.splitlines()
+    ]
+
+
+def test_naming_it_on_a_resume_leaves_the_model_as_it_is(cli, tmp_path):
+    shutil.copy(SHIPPED / "long_copy.npz", tmp_path / "checkpoint.npz")
+    flags = f"--checkpoint_dir={tmp_path}", "--preset=general", "--print_recipe"
+    code, output, error = cli("train", *flags)
+    rows = {line.split()[0]: line.split(maxsplit=2)[1:] for line in output.splitlines()}
+    assert code == 0, error
+    assert rows["hidden_size"] == ["32", "kept from the run"]
+    assert rows["batch_tokens"] == ["1024", "the general recipe"]
+
+
+def test_with_no_settings_only_a_users_task_is_trained_with_it():
+    config = dnc.NTMConfig(input_size=1, output_size=1)
+    assert recipes.own_train_config(config, Delay()) == dnc.recipe(Delay, "ntm")[2]
+    assert recipes.own_train_config(config, tasks.Copy()) == dnc.TrainConfig()
+
+
+@pytest.mark.slow
+def test_with_no_settings_a_stored_run_keeps_its_optimizer():
+    config = dnc.NTMConfig(input_size=1, output_size=1, hidden_size=4)
+    assert dnc.train(config, Delay(), callbacks=[stop]).train_config.optimizer == "soap"
+    settings = dnc.TrainConfig(report_interval=2, early_stop=False)
+    dnc.train(config, Delay(), settings, "run", callbacks=[stop])
+    resumed = dnc.train(config, Delay(), checkpoint_dir="run", callbacks=[stop])
+    assert (resumed.step, resumed.train_config) == (4, settings)
+
+
+@pytest.mark.slow
+def test_it_learns_to_reverse_longer_strings_than_it_saw():
+    recipe = dnc.recipe("reverse_string", "ntm", "general", num_training_iterations=1000)
+    run = dnc.train(*recipe, quiet=True)
+    longer = dataclasses.replace(run.task, min_length=100, max_length=100)
+    assert dnc.evaluate(run.config, run.params, longer, num_sequences=64)["score"] > 0.9
