@@ -35,6 +35,7 @@ class Objective:
         feedback: The task's, if it has any.
         grow_memory: Whether a batch runs with no more slots than it has steps.
         carried_steps: The most steps over which `continued` carries a state.
+        full_time: Batches of this padded length run with every slot, in spite of `grow_memory`.
     """
 
     model: Runner
@@ -43,13 +44,14 @@ class Objective:
     feedback: Feedback | None = None
     grow_memory: bool = False
     carried_steps: int = 0
+    full_time: int = 0
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
             raise UserError(f"loss must be a function of outputs and a batch, not {self.loss!r}.")
 
     def _model_for(self, batch: Batch) -> Runner:
-        if not self.grow_memory:
+        if not self.grow_memory or batch.mask.shape[1] == self.full_time:
             return self.model
         config = self.model.config
         return self.model.resized(

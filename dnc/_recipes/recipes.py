@@ -28,6 +28,7 @@ Recipe = tuple[ModelConfig, Task, TrainConfig]
 DEFAULT_TASK, DEFAULT_MODEL = "repeat_copy", "dnc"
 
 _KEPT, _OWN, _GENERAL = "kept from the run", "the model's own", "the general recipe"
+_OF_THE_MODEL = _OWN, _GENERAL
 # What a comparison trains with, unless the task's preset or the user says otherwise.
 _COMPARISON = {"optimizer": "adam", "max_grad_norm": 1, "num_training_iterations": 2000}
 _COMPARISON |= {"negative_eigenvalues": True}
@@ -64,20 +65,28 @@ class Resolved:
     settings: _Layer
     note: str = ""
 
+    def _for(self, kind: type) -> _Layer:
+        """A model's own settings never reach a field of the task that has the same name."""
+        found = among(kind, self.settings).items()
+        return {n: s for n, s in found if kind is not self.task or s.source not in _OF_THE_MODEL}
+
     def values(self, kind: type) -> dict[str, Any]:
         """Returns the arguments for the class of the task, the model or the trainer."""
-        return {name: setting.value for name, setting in among(kind, self.settings).items()}
+        return {name: setting.value for name, setting in self._for(kind).items()}
 
     def changes(self, kind: type) -> dict[str, Any]:
         """Returns those of `values` that were not kept from a run."""
-        own = among(kind, self.settings).items()
+        own = self._for(kind).items()
         return {name: setting.value for name, setting in own if setting.source != _KEPT}
 
-    def build(self, **learned: Any) -> Recipe:
-        """Returns the recipe. `learned` has the task's other fields, such as a vocabulary."""
+    def build(self, task: Task | None = None, /, **learned: Any) -> Recipe:
+        """Returns the recipe, for this task if one is given.
+
+        `learned` has a new task's other fields, such as a vocabulary.
+        """
         TrainConfig(**self.values(TrainConfig))  # these two are checked before any data is read
         config = self.model(**self.values(self.model))
-        task = self.task(**learned, **self.values(self.task))
+        task = self.task(**learned, **self.values(self.task)) if task is None else task
         sizes = {"input_size": task.input_size, "output_size": task.output_size}
         config = dataclasses.replace(config, **sizes)
         return config, task, self.train_config(config, task)
@@ -100,8 +109,9 @@ class Resolved:
         lines = []
         for heading, part in (parts | {"Trainer": train}).items():
             lines.append(f"{heading}:")
+            settings = self._for(type(part))
             for name in settable(type(part)):
-                source = self.settings[name].source if name in self.settings else "default"
+                source = settings[name].source if name in settings else "default"
                 if (value := getattr(part, name)) is None and name == "base_learning_rate":
                     value, source = BASE_RATES[train.optimizer], f"default for {train.optimizer}"
                 lines.append(f"  {name:<24} {value!r:<14} {source}")
@@ -153,13 +163,20 @@ def _layer(settings: Mapping[str, Any], source: str) -> _Layer:
     return {name: Setting(value, source) for name, value in settings.items()}
 
 
+def _values(layer: _Layer) -> dict[str, Any]:
+    return {name: setting.value for name, setting in layer.items()}
+
+
 def _refuse_unused(given: Mapping[str, Any], task: type, model: type) -> None:
     """Refuses a setting that would otherwise be silently ignored, and says what it belongs to."""
     for name in given:
-        if any(name in settable(kind) for kind in (task, model, TrainConfig)):
+        users = [kind.__name__ for kind in (task, model, TrainConfig) if name in settable(kind)]
+        if name in settable(task) and len(users) > 1:
+            raise SettingError(f"@{name} is a setting of {' and '.join(users)}; rename the task's.")
+        if users:
             continue
         if any(name in settable(kind) for kind in TASKS.values()):
-            own = ", ".join(f"@{field}" for field in settable(task))
+            own = ", ".join(f"@{field}" for field in settable(task)) or "no settings"
             raise SettingError(
                 f"@{name} does not apply to the task {name_of(task)}, which has {own}."
             )
@@ -192,15 +209,13 @@ def _tuned(task: type, model: type[ModelConfig], preset: str, given: Mapping[str
     if preset not in known:
         names, tuned = [], _needs(task, model, tuned)
     chosen = _layer(model.training_defaults, _OWN) | tuned
-    if preset not in known or not presets.is_tuned(task):
-        chosen = (
-            _general(model, {name: each.value for name, each in chosen.items()}, given) | chosen
-        )
-    usual = chosen["optimizer"].value if "optimizer" in chosen else TrainConfig.optimizer
+    beneath = general.of(model) if preset not in known or not presets.is_tuned(task) else {}
+    usual = (beneath | _values(chosen)).get("optimizer", TrainConfig.optimizer)
     if (optimizer := given.get("optimizer") or usual) != usual:
         chosen.pop("base_learning_rate", None)  # it was tuned for the usual optimizer
     for name in names:
         chosen |= _group(task, model, name, optimizer)
+    chosen = _laid_over(beneath, chosen, given)
     if not given.get("workers"):  # or a later resume with workers would change the batch size
         chosen.pop("shrink_batch", None)
     return chosen
@@ -209,32 +224,26 @@ def _tuned(task: type, model: type[ModelConfig], preset: str, given: Mapping[str
 def _needs(task: type, model: type[ModelConfig], tuned: _Layer) -> _Layer:
     """Returns what the general recipe keeps of a task's preset: the task, and room for it."""
     kept = {name: tuned[name] for name in (*settable(task), *general.NEEDS) if name in tuned}
-    own_slots = general.RECIPES.get(presets.group_of(model), {}).get("memory_size", 0)
+    own_slots = general.of(model).get("memory_size", 0)
     if "memory_size" in tuned and tuned["memory_size"].value > own_slots:
         kept["memory_size"] = tuned["memory_size"]
     return kept
 
 
-def _general(model: type, tuned: Mapping[str, Any], given: Mapping[str, Any]) -> _Layer:
-    """Returns a model's general recipe, changed so that it fits the settings laid over it."""
-    if not (settings := dict(general.RECIPES.get(presets.group_of(model), {}))):
-        return {}
-    if tuned.get("optimizer", settings["optimizer"]) != settings["optimizer"]:
-        del settings["base_learning_rate"]
-    above = {**tuned, **given}
-    if above.get("controller", "lstm") != "lstm":
-        settings.pop("forget_gate_offset", None)
-    if above.get("chunk_length"):
-        settings |= dict(batch_tokens=0, curriculum=False, grow_memory=False)
-    return _layer(settings, _GENERAL) | _implied(tuned, decays=True)
+def _laid_over(recipe: dict[str, Any], chosen: _Layer, given: Mapping[str, Any]) -> _Layer:
+    """Returns the chosen settings over a general recipe, which yields to them and to the user's."""
+    if not recipe:
+        return chosen
+    rest = general.compatible(recipe, {**_values(chosen), **given})
+    return _layer(rest, _GENERAL) | _implied(_values(chosen), decays=True) | chosen
 
 
 def own_train_config(config: ModelConfig, task: Task) -> TrainConfig:
     """Returns the trainer's part of a model's own settings, which no preset is laid over."""
     kind, model = type(adapt(task).task), type(config)
-    own = getattr(config, "training_defaults", {})  # a non-model is refused later
-    beneath = {} if presets.is_tuned(kind) else _general(model, own, {})
-    return Resolved(kind, model, beneath | _layer(own, _OWN)).train_config(config, task)
+    own = _layer(getattr(config, "training_defaults", {}), _OWN)  # a non-model is refused later
+    beneath = {} if presets.is_tuned(kind) else general.of(model)
+    return Resolved(kind, model, _laid_over(beneath, own, {})).train_config(config, task)
 
 
 def _preset_for_stored_run(
@@ -251,9 +260,7 @@ def _preset_for_stored_run(
     """
     chosen, optimizer = _tuned(task, model, preset, {**given, "optimizer": None}), kept["optimizer"]
     own = [
-        name
-        for name in settable(model)
-        if name in chosen and chosen[name].source in (_OWN, _GENERAL)
+        name for name in settable(model) if name in chosen and chosen[name].source in _OF_THE_MODEL
     ]
     chosen = {name: setting for name, setting in chosen.items() if name not in own}
     if "optimizer" not in chosen or chosen["optimizer"].value == optimizer:
@@ -312,7 +319,7 @@ def named(flag: str, name: str, registry: Mapping[str, Any]) -> Any:
 
 
 def recipe(
-    task: str | type = DEFAULT_TASK,
+    task: str | type | Task = DEFAULT_TASK,
     model: str | type[ModelConfig] = DEFAULT_MODEL,
     preset: str = "default",
     **settings: Any,
@@ -320,7 +327,7 @@ def recipe(
     """Returns the model, the task and the trainer's settings that the command line would use.
 
     Args:
-        task: A name in `dnc.tasks.TASKS`, or the class of a task.
+        task: A name in `dnc.tasks.TASKS`; the class of a task; or a task, which is used as it is.
         model: "dnc", "ntm", "sam", "sdnc", "lstm", "gru", "transformer" or "deltanet", or the
             class of a model.
         preset: "default"; "paper" for a paper's ranges; or "general" for the model's own settings,
@@ -331,7 +338,13 @@ def recipe(
     >>> config.input_size, task.max_length, train_config.optimizer
     (9, 10, 'adam')
     """
-    task_class = task if isinstance(task, type) else named("task", task, TASKS)
     is_class = isinstance(model, type) and issubclass(model, ModelConfig)
     model_class: Any = model if is_class else named("model", str(model), MODELS)
-    return resolve(task_class, model_class, settings, preset).build()
+    if isinstance(task, type) or not isinstance(task, Task):
+        task_class = task if isinstance(task, type) else named("task", task, TASKS)
+        return resolve(task_class, model_class, settings, preset).build()
+    if own := list(among(type(task), settings)):
+        raise SettingError(
+            f"@{own[0]} does not apply to a task that is already built; set it there."
+        )
+    return resolve(type(task), model_class, settings, preset).build(task)

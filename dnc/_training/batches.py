@@ -68,10 +68,11 @@ class Feed:
         bound: The model's largest output.
         extras: As for `Packing`.
         is_hogwild: Whether Hogwild's workers will draw the batches.
-        slots: The model's. Under `grow_memory`, a batch gets them all by being padded that far.
+        slots: The model's slots.
 
     Attributes:
         edges: The padded lengths.
+        full_time: The padded length that marks a batch as one to run with the full memory, or 0.
         largest: The sequences and the steps of the largest batch among the probed samples.
         longest: The steps of the longest batch that is likely to come.
         mean_rows: The sequences in an average batch.
@@ -103,8 +104,8 @@ class Feed:
             stated = {stage.longest_length() or 0 for stage in stages}
             self.edges = sorted({n for n in stated if 0 < n < self.edges[0]} | set(self.edges))
         self._full_share = train.full_memory_share * (train.grow_memory and slots > self.edges[-1])
-        self._full_time = slots if self._full_share else 0
-        times = filter(None, [*self.edges, self._full_time])
+        self.full_time = self.edges[-1] + 1 if self._full_share else 0
+        times = [self.full_time] if self.full_time else self.edges
         self.largest = max(((self.rows(time), time) for time in times), key=math.prod)
         # If the probe met its longest length only once or twice, there are likely longer ones.
         likely = seen if (probed == seen).sum() > 2 else seen + 1
@@ -134,13 +135,13 @@ class Feed:
 
     def time(self, longest: int) -> int:
         """Returns the padded length for a batch, even one longer than any in the probe."""
-        if longest and longest == self._full_time:
+        if longest and longest == self.full_time:
             return longest
         return next((edge for edge in self.edges if edge >= longest), 0) or round_up(longest)
 
     def rows(self, time: int) -> int:
         """Returns the sequences in a batch of this padded length."""
-        time = self.edges[-1] if time == self._full_time else time  # the kernel skips padding
+        time = self.edges[-1] if time == self.full_time else time
         return max(1, self.batch_tokens // time) if self.batch_tokens else self.batch_size
 
     def validation(self, stage: int, limit: int | None) -> Iterable[Batch]:
@@ -176,7 +177,7 @@ class Feed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns packed sequences of a stage, mixed with other stages', and their lengths.
 
-        One that is to run with the full memory counts as long enough to be given it.
+        One that is to run with the full memory counts as `full_time` long.
         """
         odds = {earlier: self._review / stage for earlier in range(stage) if self._review}
         if self._preview and stage < len(self.stages) - 1:
@@ -188,7 +189,7 @@ class Feed:
         batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
         lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
         if self._full_share:
-            lengths = np.maximum(lengths, self._full_time * (rng.random(count) < self._full_share))
+            lengths = np.maximum(lengths, self.full_time * (rng.random(count) < self._full_share))
         time = self.time(lengths.max())
         parts = [self.packing.pack(batch, time) for batch in batches]
         if len(parts) == 1:

@@ -81,7 +81,9 @@ def make(
     minimised = losses.for_task(whole) if loss is None else loss
     feedback = Feedback.of(*stages)
     carried = feed.chunks * feed.largest[1]
-    objective = Objective(model, feed.packing, minimised, feedback, train.grow_memory, carried)
+    objective = Objective(
+        model, feed.packing, minimised, feedback, train.grow_memory, carried, feed.full_time
+    )
     params = shapes.of_params(config)
     size = sum(leaf.size for leaf in jax.tree.leaves(params))
     chosen: optimizers.Optimizer

@@ -65,14 +65,10 @@ def _stored_in(folders: Iterable[Path | None], device: str) -> Iterator[checkpoi
 
 
 def own_settings(config: ModelConfig, task: Task, folder: Path | None) -> TrainConfig:
-    """Returns the settings of a run that was given none: the model's own.
-
-    A run cannot change its optimizer, so a stored one that has another keeps its settings.
-    """
+    """Returns the settings of a run that was given none: its stored ones, or the model's own."""
     own = recipes.own_train_config(config, task)
-    for stored in _stored_in([folder], own.device):
-        if stored.train_config.optimizer != own.optimizer:
-            return dataclasses.replace(stored.train_config, device=own.device, max_seconds=None)
+    if stored := next(_stored_in([folder], own.device), None):
+        return dataclasses.replace(stored.train_config, device=own.device, max_seconds=None)
     return own
 
 

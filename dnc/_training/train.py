@@ -146,8 +146,8 @@ def train(
     Args:
         config: The model.
         task: The task.
-        train_config: How to train. By default, `TrainConfig()` with the model's own settings:
-            for a memory on a task of your own, those of its general recipe.
+        train_config: How to train. By default, as a stored run did, or else with the model's own
+            settings: for a memory on a task of your own, those of its general recipe.
         checkpoint_dir: A folder for the checkpoint and metrics.jsonl. If it has a checkpoint, the
             run resumes. With None, nothing is written.
         quiet: Print nothing.

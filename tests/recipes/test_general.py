@@ -33,8 +33,8 @@ def settings_of(recipe):
     return {name: getattr(config, name) for name in settable(type(config))} | vars(train)
 
 
-def with_preset(**settings):
-    return type("Mine", (Delay,), {"presets": {"default": {"all": settings}}})
+def with_preset(group="all", **settings):
+    return type("Mine", (Delay,), {"presets": {"default": {group: settings}}})
 
 
 def stop(run):
@@ -75,6 +75,8 @@ def test_the_packages_presets_take_nothing_from_it():
         (dict(optimizer="adam"), dict(base_learning_rate=None)),
         (dict(num_training_iterations=50), dict(decay_iterations=50)),
         (dict(chunk_length=2), dict(batch_tokens=0, grow_memory=False)),
+        (dict(target_accuracy=0.9), dict(early_stop=True)),
+        (dict(curriculum_review=0.9), dict(curriculum_preview=0)),
         (dict(controller="feedforward"), dict(forget_gate_offset=0)),
     ],
     ids=str,
@@ -82,7 +84,37 @@ def test_the_packages_presets_take_nothing_from_it():
 def test_it_yields_to_a_users_preset_and_to_a_users_setting(settings, consequences):
     expected = settings_of(dnc.recipe(Delay, "ntm")) | settings | consequences
     assert settings_of(dnc.recipe(with_preset(**settings), "ntm")) == expected
+    assert settings_of(dnc.recipe(with_preset("soap", **settings), "ntm")) == expected
     assert settings_of(dnc.recipe(Delay, "ntm", **settings)) == expected
+
+
+def test_it_never_changes_a_field_of_the_task():
+    @dataclasses.dataclass(frozen=True)
+    class Caesar(Delay):
+        max_shift: int = 25
+
+    config, task, _ = dnc.recipe(Caesar, "ntm")
+    assert (config.max_shift, task.max_shift) == (2, 25)
+    with pytest.raises(ValueError, match="max_shift is a setting of Caesar and NTMConfig"):
+        dnc.recipe(Caesar, "ntm", max_shift=3)
+
+
+def test_a_task_that_is_already_built_is_used_as_it_is():
+    task = tasks.Copy(max_length=3)
+    config, same, train = dnc.recipe(task, "ntm", "general")
+    assert same is task and (config, train) == dnc.recipe("copy", "ntm", "general")[::2]
+    with pytest.raises(ValueError, match="max_length does not apply to a task that is already"):
+        dnc.recipe(task, max_length=4)
+
+
+def test_a_variant_keeps_the_defaults_that_it_changed():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Stateless(dnc.NTMConfig):
+        controller: str = "feedforward"
+        hidden_size: int = 200
+
+    expected = dnc.recipe(Delay, "ntm", controller="feedforward", hidden_size=200)
+    assert settings_of(dnc.recipe(Delay, Stateless)) == settings_of(expected)
 
 
 def test_naming_it_sets_a_users_preset_aside_unless_that_has_its_name():
@@ -133,10 +165,10 @@ def test_with_no_settings_only_a_users_task_is_trained_with_it():
 
 
 @pytest.mark.slow
-def test_with_no_settings_a_stored_run_keeps_its_optimizer():
+def test_with_no_settings_a_stored_run_keeps_its_own():
     config = dnc.NTMConfig(input_size=1, output_size=1, hidden_size=4)
     assert dnc.train(config, Delay(), callbacks=[stop]).train_config.optimizer == "soap"
-    settings = dnc.TrainConfig(report_interval=2, early_stop=False)
+    settings = dnc.TrainConfig(optimizer="soap", report_interval=2, early_stop=False)
     dnc.train(config, Delay(), settings, "run", callbacks=[stop])
     resumed = dnc.train(config, Delay(), checkpoint_dir="run", callbacks=[stop])
     assert (resumed.step, resumed.train_config) == (4, settings)

@@ -8,7 +8,7 @@ from helpers import MODELS, TINY_LSTM, TINY_TASK, assert_same, random_params, sh
 
 import dnc
 from dnc._cli import display
-from dnc._training import batches
+from dnc._training import batches, plan
 from dnc.tasks import Batch
 from dnc.tasks._adapter import Adapted
 
@@ -63,11 +63,19 @@ def test_a_review_and_a_preview_must_leave_some_of_the_current_stage():
 
 
 @pytest.mark.parametrize("size", [dict(batch_size=16), dict(batch_tokens=1024)])
-def test_a_share_of_sequences_is_padded_to_get_the_full_memory(size):
+def test_a_share_of_sequences_is_marked_to_get_the_full_memory(size):
     lengths, padded, feed = _drawn(0, 200, grow_memory=True, full_memory_share=0.25, **size)
-    assert set(lengths) == {30} and set(padded) == {32, 200}
-    assert np.mean(padded == 200) == pytest.approx(0.25, abs=0.03)
-    assert feed.largest == (16, 200)  # the check of memory must see these batches
+    assert set(lengths) == {30} and set(padded) == {32, feed.full_time}
+    assert np.mean(padded == feed.full_time) == pytest.approx(0.25, abs=0.03)
+    assert feed.largest == (16, 65)  # the check of memory must see these batches
+
+
+def test_marked_batches_run_with_every_slot_and_others_with_one_for_each_step():
+    config = dataclasses.replace(MODELS["ntm"], memory_size=200)
+    made = plan.make(config, Lasting(64), short(1, grow_memory=True, full_memory_share=0.2), 1)
+    for steps, slots in (32, 32), (64, 64), (made.feed.full_time, 200):
+        batch = Lasting(steps).sample(np.random.default_rng(0), 1)
+        assert made.update.objective._model_for(batch).config.memory_size == slots
 
 
 @pytest.mark.parametrize("slots, grows", [(64, True), (200, False)])

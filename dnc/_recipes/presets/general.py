@@ -1,6 +1,10 @@
 """The general recipe: one for each memory model, for any task."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from dnc._models import MODELS
+from dnc._recipes.fields import settable
 
 NAME = "general"
 # What a task may need in order to run at all. The general recipe takes these from its preset.
@@ -46,9 +50,35 @@ _BY_CONTENT = _TRAINER | dict(
     num_read_heads=2,
 )
 
-RECIPES: dict[str, dict[str, Any]] = {
+_RECIPES: dict[str, dict[str, Any]] = {
     "ntm": _NTM,
     "dnc": _BY_CONTENT,
     "sam": _BY_CONTENT,
     "sdnc": _BY_CONTENT,
 }
+
+
+def of(model: type) -> dict[str, Any]:
+    """Returns a model's general recipe, if any. A variant keeps the defaults that it changed."""
+    for name, recipe in _RECIPES.items():
+        if issubclass(model, base := MODELS[name]) and model.name == name:
+            defaults = {field: getattr(model, field) for field in settable(base)}
+            changed = {n: value for n, value in defaults.items() if value != getattr(base, n)}
+            return compatible(recipe, changed)
+    return {}
+
+
+def compatible(recipe: dict[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a recipe without what the settings above it replace or contradict."""
+    dropped = set(above)
+    if (above.get("optimizer") or recipe["optimizer"]) != recipe["optimizer"]:
+        dropped.add("base_learning_rate")
+    if above.get("controller", "lstm") != "lstm":
+        dropped.add("forget_gate_offset")
+    if above.get("chunk_length"):
+        dropped |= {"batch_tokens", "curriculum", "grow_memory"}
+    if above.get("curriculum_review"):
+        dropped.add("curriculum_preview")
+    if "target_accuracy" in above:
+        dropped.add("early_stop")
+    return {name: value for name, value in recipe.items() if name not in dropped}
