@@ -25,6 +25,13 @@ def train_seeds(folder: Path, seeds: int, *flags: str) -> list[dnc.Run]:
     return load_seeds(folder, seeds)
 
 
+def train(*flags: str) -> dnc.Run:
+    """Trains in a temporary folder, and returns the last checkpoint."""
+    with tempfile.TemporaryDirectory() as folder:
+        _train(Path(folder), *flags)
+        return dnc.load(folder)
+
+
 def train_from_cold(*flags: str) -> tuple[dnc.Run, float]:
     """Trains with an empty compilation cache, and returns the run and its CPU seconds."""
     with tempfile.TemporaryDirectory() as folder:

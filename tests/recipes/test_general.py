@@ -175,8 +175,8 @@ def test_with_no_settings_a_stored_run_keeps_its_own():
 
 
 @pytest.mark.slow
-def test_it_learns_to_reverse_longer_strings_than_it_saw():
-    recipe = dnc.recipe("reverse_string", "ntm", "general", num_training_iterations=1000)
+def test_it_learns_the_parity_of_longer_strings_than_it_saw():
+    recipe = dnc.recipe("parity", "ntm", "general", num_training_iterations=1000)
     run = dnc.train(*recipe, quiet=True)
     longer = dataclasses.replace(run.task, min_length=100, max_length=100)
     assert dnc.evaluate(run.config, run.params, longer, num_sequences=64)["score"] > 0.9

@@ -1,0 +1,94 @@
+"""Trains the general recipes on many tasks, and writes docs/results/general.md.
+
+    taskset -c 0 python benchmarks/general.py
+
+Measurements are kept in --folder, so the command goes on from where it was stopped.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import chance
+from absl import app
+from support import common, runs
+
+_SEEDS, _SLOTS, _LONGEST, _QUESTIONS = common.sized((10, 2048, 500, 256), tiny=(1, 64, 41, 2))
+_FIRST_SEED, _SOLVED, _MOST_FAILURES = 10, 0.9, 2
+# Drawn at random before the recipe was tuned on the other ten.
+_HELD_OUT = common.sized(
+    ["parity", "cycle_navigation", "solve_equation", "missing_duplicate", "binary_multiplication"],
+    tiny=[],
+)
+_TUNED_ON = common.sized([name for name in chance.SUITE if name not in _HELD_OUT], tiny=["parity"])
+
+_MODELS = common.sized(["ntm", "dnc", "sam", "sdnc"], tiny=["dnc"])
+_OTHER_TASKS = common.sized(["copy", "associative_recall", "mqar"], tiny=["copy"])
+
+_FOLDER, _ONLY = common.folder_flag("general"), common.only_flag([*chance.SUITE, *_MODELS])
+
+Result = dict[str, Any]
+
+
+def _result(task: str, model: str, seed: int) -> Result:
+    """Trains a seed and scores it. The first seed is timed, from an empty compilation cache."""
+
+    def measure() -> Result:
+        recipe = dict(task=task, model=model, preset="general", seed=seed, workers=1)
+        flags, is_timed = common.as_flags(recipe), seed == _FIRST_SEED
+        run, seconds = runs.train_from_cold(*flags) if is_timed else (runs.train(*flags), None)
+        if task not in chance.SUITE:
+            return dict(score=runs.score(run, "test", 512)["sequence_accuracy"], seconds=seconds)
+        scores = runs.score(run, "test", _QUESTIONS, _SLOTS, min_length=41, max_length=_LONGEST)
+        return dict(score=scores["score"], seconds=seconds)
+
+    return common.cached(Path(_FOLDER.value, model, task, f"seed_{seed}.json"), measure)
+
+
+def _solved(seeds: list[Result]) -> int:
+    return sum(each["score"] >= _SOLVED for each in seeds)
+
+
+def _suite_seeds(task: str) -> list[Result]:
+    """Returns each seed's result, up to the failure after which the task cannot be reliable."""
+    found: list[Result] = []
+    while len(found) < _SEEDS and len(found) - _solved(found) <= _MOST_FAILURES:
+        found.append(_result(task, "ntm", _FIRST_SEED + len(found)))
+    return found
+
+
+def _suite_table(tasks: list[str]) -> str:
+    rows = []
+    for task in tasks:
+        seeds = _suite_seeds(task)
+        scores = [each["score"] for each in seeds]
+        row = f"`{task}`", f"{_solved(seeds)} of {len(seeds)}", common.percentages(scores)
+        rows.append([*row, chance.shown(task, chance.LONGER), f"{seeds[0]['seconds']:.0f}"])
+    return common.table(("Task", "Seeds at 90 or more", "Scores", "Chance", "Seconds"), rows)
+
+
+def _other_tasks(model: str) -> list[str]:
+    results = (_result(task, model, _FIRST_SEED) for task in _OTHER_TASKS)
+    return [f"{100 * each['score']:.1f} in {each['seconds']:.0f} s" for each in results]
+
+
+def main(_: Sequence[str]) -> None:
+    """Measures what is missing, and fills in the page's template."""
+    for part in _ONLY.value:
+        print(part, _other_tasks(part) if part in _MODELS else _suite_seeds(part))
+    if _ONLY.value:
+        return
+    suite = [_suite_seeds(task) for task in (*_TUNED_ON, *_HELD_OUT)]
+    others = [[f"`{model}`", *_other_tasks(model)] for model in _MODELS]
+    common.write_page(
+        "general",
+        reliable=sum(_solved(seeds) >= _SEEDS - _MOST_FAILURES for seeds in suite),
+        sometimes=sum(_solved(seeds) > 0 for seeds in suite),
+        tuned_on=_suite_table(_TUNED_ON),
+        held_out=_suite_table(_HELD_OUT),
+        others=common.table(["Model", *(f"`{task}`" for task in _OTHER_TASKS)], others),
+    )
+
+
+if __name__ == "__main__":
+    app.run(main)
