@@ -50,20 +50,21 @@ def random_labels(rng: np.random.Generator, graphs: int, count: int, below: int)
 
 
 def nearest_edges(
-    rng: np.random.Generator, degrees: np.ndarray, names: np.ndarray, most: int
+    rng: np.random.Generator, exists: np.ndarray, degrees: np.ndarray, names: np.ndarray, most: int
 ) -> np.ndarray:
     """Returns edges from each of some random points in a square to its nearest neighbours.
 
     Args:
         rng: The source of the points and of the edges' names.
-        degrees: How many edges leave each node, [graphs, nodes]. With 0, there is no such node.
+        exists: Whether a graph has each node, [graphs, nodes].
+        degrees: How many edges leave each node, [graphs, nodes].
         names: Whether a graph may use each name, [graphs, names]. A node uses none twice.
         most: The rows to return for each node, of which any past its degree are `NOTHING`.
     """
     graphs, nodes = degrees.shape
     x, y = rng.random((2, graphs, nodes, 1))
     apart = (x - x.swapaxes(1, 2)) ** 2 + (y - y.swapaxes(1, 2)) ** 2
-    targets = np.where(degrees[:, None] > 0, apart, np.inf).argsort()[..., 1 : most + 1]
+    targets = np.where(exists[:, None], apart, np.inf).argsort()[..., 1 : most + 1]
     draws = rng.random((graphs, nodes, names.shape[1]))
     chosen = np.where(names[:, None], draws, np.inf).argsort()[..., :most]
     edges = np.stack(np.broadcast_arrays(np.arange(nodes)[:, None], chosen, targets), -1)

@@ -57,7 +57,7 @@ class GraphTask(EdgeList, Lessons, _base.BaseTask, ReadsFile, AnswersQuestions):
 
     def __post_init__(self) -> None:
         checks.span(self, "nodes", least=2)
-        checks.span(self, "degree")
+        checks.span(self, "degree", least=0)
         checks.span(self, "length")
         checks.integers(self, "max_nodes", most=LABELS)
         checks.integers(self, "max_degree", most=self._edge_labels)
@@ -124,7 +124,7 @@ class GraphTask(EdgeList, Lessons, _base.BaseTask, ReadsFile, AnswersQuestions):
         degrees = rng.integers(self.min_degree, self.max_degree + 1, exists.shape)
         degrees = np.minimum(degrees, np.minimum(sizes - 1, named.sum(1, keepdims=True))) * exists
         most = min(self.max_degree, self.max_nodes - 1)
-        edges = arrays.nearest_edges(rng, degrees, named, most)
+        edges = arrays.nearest_edges(rng, exists, degrees, named, most)
         sources = edges[..., 0]
         if self.rewired_share:
             others = (sources + rng.integers(1, sizes, sources.shape)) % sizes

@@ -19,7 +19,7 @@ class Lessons:
     Attributes:
         min_nodes: Fewest nodes in a random graph.
         max_nodes: Most nodes in a random graph.
-        min_degree: Fewest edges that leave a node of a random graph.
+        min_degree: Fewest edges that leave a node of a random graph. With 0, it has dead ends.
         max_degree: Most edges that leave a node of a random graph.
         min_length: Fewest edges in a walk, a path or a relation.
         max_length: Most edges in a walk, a path or a relation.

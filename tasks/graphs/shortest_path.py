@@ -44,6 +44,7 @@ _PAPER = [
 _QUICK = [
     lesson(5, 8, 1, 2, 1, 4, planning_steps=4, rewired_share=1, hint_weight=1),
     lesson(6, 10, 2, 3, 2, 4, planning_steps=5, rewired_share=0.3, hint_weight=1),
+    lesson(3, 7, 0, 3, 1, 4, rewired_share=0.3),  # like a user's first graph: tiny, with dead ends
     lesson(10, 18, 2, 5, 2, 4),
 ]
 

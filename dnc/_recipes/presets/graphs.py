@@ -6,7 +6,6 @@ from dnc import tasks
 from dnc.tasks.graphs.base import GraphTask
 
 _SHARED: dict[str, Any] = dict(
-    start="plain",
     hidden_size=192,
     optimizer="soap",
     base_learning_rate=3e-3,
@@ -66,6 +65,7 @@ PRESETS: dict[type, Any] = {
             num_read_heads=4,
             base_learning_rate=4e-3,
             curriculum_accuracy=0.65,
+            curriculum_review=0.2,
             report_interval=400,
             report_sequences=256,
             num_training_iterations=24_000,
@@ -77,6 +77,7 @@ PRESETS: dict[type, Any] = {
     tasks.Inference: _presets(
         tasks.Inference,
         for_all=dict(
+            start="plain",
             base_learning_rate=4e-3,
             batch_tokens=2560,
             curriculum_accuracy=0.65,

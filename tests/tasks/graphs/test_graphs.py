@@ -90,6 +90,13 @@ def test_random_graphs_have_the_sizes_asked_for(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS.values())
+def test_random_graphs_can_have_dead_ends(kind):
+    task = kind(min_nodes=3, max_nodes=5, min_degree=0, max_degree=2, min_length=2, max_length=2)
+    graphs = [seen.graph for seen in episodes(sample(task))]
+    assert {degree for graph in graphs for _, degree in graph.out_degree} == {0, 1, 2}
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
 def test_a_share_of_the_edges_can_be_loops(kind):
     task = kind(min_nodes=6, max_nodes=9, max_length=2, loop_share=0.3)
     graphs = [seen.graph for seen in episodes(sample(task, 150))]
@@ -127,8 +134,8 @@ def test_a_graph_can_have_fewer_labels_than_a_node_has_neighbours():
 
 def test_edges_go_to_the_nearest_neighbours():
     points = np.random.default_rng(5).random((2, 15)).T[:12]
-    degrees = np.array([[1, 2, 3, 4] * 3 + [0] * 3])
-    (edges,) = arrays.nearest_edges(np.random.default_rng(5), degrees, degrees > 0, 4)
+    degrees, exists = np.array([[0, 1, 2, 4] * 3 + [0] * 3]), np.arange(15)[None] < 12
+    (edges,) = arrays.nearest_edges(np.random.default_rng(5), exists, degrees, exists, 4)
     for node, point in enumerate(points):
         targets = edges[edges[:, 0] == node, 2]
         by_distance = sorted(range(12), key=lambda other: np.linalg.norm(points[other] - point))
@@ -292,7 +299,7 @@ def test_lessons_have_hints_only_if_the_task_has():
     def weights(weight):
         return [lesson.hint_weight for lesson in ShortestPath(hint_weight=weight).curriculum()]
 
-    assert weights(0.3) == [1, 1, 0.3, 0.3] and weights(0) == [0, 0, 0, 0]
+    assert weights(0.3) == [1, 1, 0.3, 0.3, 0.3] and weights(0) == [0] * 5
 
 
 @pytest.mark.slow
@@ -337,6 +344,7 @@ def test_no_lesson_is_harder_than_the_task():
     [
         (Traversal, dict(max_nodes=1001), "max_nodes=1001 must be at most 1000"),
         (Traversal, dict(min_degree=7), "min_degree=7 is above max_degree=6"),
+        (Traversal, dict(min_degree=0, max_degree=0), "max_degree=0 must be at least 1"),
         (Traversal, dict(lessons="all"), "choose from quick, paper"),
         (Inference, dict(max_degree=11), "max_degree=11 must be at most 10"),
         (Inference, dict(max_length=6), "max_length=6 must be at most 5"),
