@@ -40,7 +40,7 @@ OLD_VALUES: dict[str, Settings] = {
     "traversal": _GRAPH,
     "shortest_path": _GRAPH | dict(planning_steps=10, hint_weight=0.0),
     "inference": _GRAPH | dict(planning_steps=10, min_edge_labels=10),
-    "babi": dict(task_weights="", trained_on={}, split_as_is=False),
+    "babi": dict(task_weights="", recall_weight=0.0, trained_on={}, split_as_is=False),
     "arrays": dict(split_as_is=False, ignore_other_arrays=True)
     | dict.fromkeys(("num_classes", "input_kind", "num_tokens", "targets_per", "causal"))
     | dict.fromkeys(("padding", "pad_value", "class_weights")),

@@ -44,9 +44,9 @@ class Request:
         task: The task to train on. By default, repeat_copy.
         model: The model to train. By default, dnc.
         preset: One of the task's sets of tuned settings: default; or paper, for a paper's ranges
-            and lessons; or joint or bidirectional, for all of bAbI; or long, for recall among
-            1,000 items, or an NTM that copies 1,000. Or general, for the model's own settings,
-            which are the same on every task.
+            and lessons; or joint, recall or bidirectional, for all of bAbI; or long, for recall
+            among 1,000 items, or an NTM that copies 1,000. Or general, for the model's own
+            settings, which are the same on every task.
         checkpoint_dir: The run's folder. If it has a checkpoint, the run resumes. By default, a new
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from dnc._util.checks import UserError
 
@@ -34,6 +35,28 @@ def tokenise(text: str) -> tuple[str, ...]:
     )
     # The Hindi files end some statements with "?.", and Devanagari's full stop is the danda.
     return tuple(_TOKEN.findall(re.sub(r"\?\s*\.|\u0964", ".", text.lower())))
+
+
+def associations(tokens: Sequence[str]) -> dict[int, str]:
+    """Returns the word to recall at each step that has one. It needs only the earlier text.
+
+    A statement pairs its first word with its last. When either comes again, its latest partner is
+    to be recalled.
+
+    >>> associations("greg is a swan . greg is white . lily is a swan .".split())
+    {5: 'swan', 12: 'greg'}
+    """
+    partners: dict[str, str] = {}
+    recalled, start = {}, 0
+    for step, token in enumerate(tokens):
+        if token in partners:
+            recalled[step] = partners[token]
+        if token == "." and start < step:
+            first, last = tokens[start], tokens[step - 1]
+            partners |= {first: last, last: first}
+        if token in (".", "?", BLANK):
+            start = step + 1
+    return recalled
 
 
 def parse(text: str, name: str) -> list[Story]:

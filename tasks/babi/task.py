@@ -21,7 +21,7 @@ from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
 from dnc.tasks._capabilities import AnswersStories, Draws, Figures, Model, Reply
 from dnc.tasks.babi import files, typed
-from dnc.tasks.babi.stories import BLANK, Story
+from dnc.tasks.babi.stories import BLANK, Story, associations
 from dnc.tasks.data import dataset
 from dnc.tasks.data.held_out import PARTS, TEST, TRAIN, VALIDATION, SplitRecord
 
@@ -108,6 +108,8 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
         babi_tasks: The tasks to train on: all, or numbers such as 1 or 1,4-6.
         task_weights: How many times likelier than the others some tasks' stories are in training,
             as in 3:4,17:2.5. By default, all stories are equally likely.
+        recall_weight: The weight, against a story's answers, of a second loss in training: when a
+            word that began or ended a statement comes again, output the word at its other end.
         split_as_is: Hold out data even if the model may have seen it, as in copies and overlaps.
         vocabulary: The symbols, in the order of the channels. By default, the training files'.
         trained_on: Which stories an earlier run was trained on.
@@ -116,6 +118,7 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
     data: str | os.PathLike[str] = ""
     babi_tasks: str | int | Sequence[int] = "all"
     task_weights: str = ""
+    recall_weight: float = 0.0
     split_as_is: bool = False
     vocabulary: tuple[str, ...] = _base.learned(())
     trained_on: SplitRecord = _base.learned(compare=False)
@@ -128,6 +131,7 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
     def __post_init__(self) -> None:
         object.__setattr__(self, "babi_tasks", _parse_tasks(self.babi_tasks))
         _parse_weights(self.task_weights)
+        checks.number(self, "recall_weight", zero=True)
         checks.switches(self, "split_as_is")
         object.__setattr__(self, "trained_on", SplitRecord.of(self.trained_on))
         object.__setattr__(self, "data", _base.absolute(self.data))
@@ -269,11 +273,25 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
         return self._with(**vars(self) | {"_gives_tokens": True})
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> _base.Batch:
-        """Returns stories of similar length. A story's chance follows its task's weight."""
+        """Returns training stories of similar length, with any words to recall as more targets.
+
+        A story's chance follows its task's weight.
+        """
         buckets, members = self._buckets
         bucket = buckets[self._draw(rng, np.arange(len(buckets)), None)]
         chosen = self._draw(rng, members[bucket], batch_size)
-        return self._batch([self._training[i] for i in chosen])
+        stories = [self._training[i] for i in chosen]
+        batch = self._batch(stories)
+        if self.recall_weight:
+            self._add_recall(batch, stories)
+        return batch
+
+    def _add_recall(self, batch: _StoryBatch, stories: Sequence[_Encoded]) -> None:
+        """Adds the words to recall as targets, whose weights sum to that of the recall loss."""
+        for row, (_, tokens, answers) in enumerate(stories):
+            if words := associations([self.vocabulary[token] for token in tokens.tolist()]):
+                batch.targets[row, list(words)] = self._indices(list(words.values()))
+                batch.mask[row, list(words)] = self.recall_weight * len(answers) / len(words)
 
     def held_out(self, split: str, limit: int | None = None) -> Iterator[_base.Batch]:
         """Yields the "validation" or the "test" stories, or an even selection of `limit`."""
@@ -290,7 +308,8 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
 
     def tally(self, batch: _StoryBatch, outputs: np.ndarray) -> dict[str, float]:
         """Counts questions, and those with any wrong word. A question is a run of blanks."""
-        asked = batch.mask > 0
+        tokens = batch.inputs if _base.are_tokens(batch.inputs) else batch.inputs.argmax(-1)
+        asked = (batch.mask > 0) & (tokens == self._channels[BLANK])
         starts = asked & ~np.pad(asked, ((0, 0), (1, 0)))[:, :-1]
         question = np.cumsum(starts).reshape(asked.shape) - 1
         wrong = np.zeros(starts.sum(), bool)

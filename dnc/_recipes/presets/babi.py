@@ -4,8 +4,9 @@ from typing import Any
 
 from dnc import tasks
 
+_TASK_WEIGHTS = "2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:{},17:6,18:2,19:2.5,20:2"
 _JOINT: dict[str, Any] = dict(
-    task_weights="2:2,3:4,4:0.6,7:1.5,14:1.5,15:3,16:0.5,17:6,18:2,19:2.5,20:2",
+    task_weights=_TASK_WEIGHTS.format(0.5),  # from its answers alone, task 16 is not learned
     token_embedding_size=48,
     hidden_size=128,
     memory_size=64,
@@ -22,6 +23,7 @@ _JOINT: dict[str, Any] = dict(
     decay_iterations=25_000,
 )
 _JOINT_DNC: dict[str, Any] = dict(temporal_links=False, bypass_dropout=0.2)
+_RECALL = dict(recall_weight=1.5, task_weights=_TASK_WEIGHTS.format(2), weight_decay=0.1)
 # A head learns only from the slots that it reads, so with more of them it finds the fact sooner.
 _SPARSE: dict[str, Any] = dict(
     memory_size=1024,
@@ -57,6 +59,7 @@ PRESETS: dict[type, Any] = {
             "sdnc": _SPARSE,
         },
         "joint": {"all": _JOINT, "dnc": _JOINT_DNC},
+        "recall": {"all": _JOINT | _RECALL, "dnc": _JOINT_DNC},
         "bidirectional": {
             "all": _JOINT | dict(backward_size=64, weight_decay=0.1),
             "dnc": _JOINT_DNC,

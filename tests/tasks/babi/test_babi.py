@@ -143,6 +143,28 @@ def test_a_tasks_weight_multiplies_the_odds_of_its_stories(tree):
             Babi(data="top", babi_tasks=1, task_weights=weights)
 
 
+def test_the_recall_loss_asks_for_the_other_end_of_a_words_latest_statement():
+    story = "1 Ada is a swan.\n2 Bo is a swan.\n3 Bo is white.\n4 Who is like Bo?\tAda,Bo\t1\n"
+    write("qa1_train.txt", (story + "5 Ada saw Bo.\n6 Who saw Ada?\tBo\t5\n") * 2)
+    task = Babi(data="qa1_train.txt", recall_weight=0.5)
+    batch, symbols = task.sample(np.random.default_rng(0), 1), np.array(task.vocabulary)
+    scored = batch.mask[0] > 0
+    seen, wanted = symbols[batch.inputs[0, scored].argmax(1)], symbols[batch.targets[0, scored]]
+    assert " ".join(map(":".join, zip(seen, wanted, strict=True))) == (
+        "swan:ada bo:swan bo:white -:ada -:bo ada:swan bo:white ada:bo -:bo"
+    )
+    assert batch.mask[0, scored] == pytest.approx(np.where(seen == "-", 1, 0.5 * 3 / 6))
+    assert task.tally(batch, np.zeros_like(batch.inputs))["questions 1"] == 2
+
+
+def test_the_recall_loss_is_in_no_score(tree):
+    plain, recalling = (Babi(data="top", babi_tasks=1, recall_weight=n) for n in (0, 2))
+    for split in "train", "validation", "test":
+        assert words(recalling, split) == words(plain, split)
+    with pytest.raises(ValueError, match="recall_weight=-1 must be a finite number, at least 0"):
+        Babi(data="top", babi_tasks=1, recall_weight=-1)
+
+
 def test_tokens_are_the_one_hot_channels_and_only_for_an_embedding(tree):
     config, task, _ = dnc.recipe("babi", preset="joint", data="top", babi_tasks="1,2")
     tokens, one_hot = (
