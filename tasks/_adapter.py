@@ -21,6 +21,7 @@ from dnc.tasks.data.dataset import DataSet
 TRAINING, VALIDATION, TEST, PROBE = range(4)
 _HELD_OUT_SEQUENCES = 2048
 _HELD_OUT_BATCH = 64
+_LONGEST_SETTING = 1000  # characters. A longer field of a user's task is data, and is not stored.
 _OPTIONAL = [name for name in vars(BaseTask) if not name.startswith("_")]
 _Capability = TypeVar("_Capability")
 
@@ -40,6 +41,14 @@ def offered(task: Any, capability: Callable[..., _Capability], flag: str) -> _Ca
     raise SettingError(f"@{flag} needs a model trained with @task={names}.")
 
 
+def _is_plain(value: object) -> bool:
+    """Tells whether a value comes back from a checkpoint's JSON as it was."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    is_number = isinstance(value, np.integer | np.floating | np.bool_)
+    return is_number or value is None or type(value) in (bool, int, float, str)
+
+
 def stored_form(task: Any) -> tuple[str, dict[str, Any]]:
     """Returns the name and the settings that a checkpoint stores for a task."""
     task = task.as_file() if type(task) is Arrays else task
@@ -47,7 +56,10 @@ def stored_form(task: Any) -> tuple[str, dict[str, Any]]:
         return name, dataclasses.asdict(task)
     if isinstance(task, DataSet):  # a user's subclass cannot be rebuilt, but its record is needed
         return type(task).__name__, {"trained_on": dataclasses.asdict(task.trained_on)}
-    return "unknown" if task is None else type(task).__name__, {}
+    fields = dataclasses.fields(task) if dataclasses.is_dataclass(task) else ()
+    values = {field.name: getattr(task, field.name) for field in fields if field.init}
+    plain = {n: v for n, v in values.items() if _is_plain(v) and len(repr(v)) <= _LONGEST_SETTING}
+    return "unknown" if task is None else type(task).__name__, plain
 
 
 class Adapted(BaseTask):

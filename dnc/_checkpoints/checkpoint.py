@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import io
 import itertools
 import json
@@ -166,8 +167,8 @@ class Stored:
         origin = f" (from the module {described['module']})" if "module" in described else ""
         raise UserError(
             f"{self.path} holds a model of your own, {described['name']}{origin}, and this "
-            "process has not defined that class. Define or import it in Python before "
-            "dnc.load(path), or call dnc.load(path, config=...)."
+            "process has not defined that class. Define or import it before dnc.load(path), or in "
+            "the file that a command names; or call dnc.load(path, config=...)."
         )
 
     def _build(self, value: Any, path: str, kinds: dict[str, type[ModelConfig]]) -> Any:
@@ -228,18 +229,21 @@ class Stored:
                 f"{name}={kept}; drop it or the preset that sets it, or use a new @checkpoint_dir."
             )
 
-    def changed_task(self, changes: dict[str, Any]) -> Task:
-        """Returns the task, which must be one of `TASKS`, with changes that keep its channels."""
-        kind = TASKS[self.task["name"]]
+    def changed_task(self, changes: dict[str, Any], kind: type | None = None) -> Task:
+        """Returns the task, with changes that keep its channels. A user's needs its `kind`."""
+        kind = kind or TASKS[self.task["name"]]
         kept = _capabilities.settings_kept(kind, self.task["settings"], changes)
-        if not changes:
+        if kind not in TASKS.values():
+            self._refuse_unknown(kept, inspect.signature(kind).parameters, kind.__name__)
+        elif not changes:
             return self._make(kind, kept)
         task, model = kind(**kept | changes), self.model["settings"]
         sizes = task.input_size, task.output_size
         if sizes != (model.get("input_size", sizes[0]), model.get("output_size", sizes[1])):
             changed = (f"@{n}={literal(v)}" for n, v in changes.items() if v != kept.get(n))
+            cause = " with ".join(changed) or kind.__name__
             raise SettingError(
-                f"{' with '.join(changed)} contradicts the run in {self.path.parent}: the task "
+                f"{cause} contradicts the run in {self.path.parent}: the task "
                 f"would have {sizes[0]} inputs and {sizes[1]} outputs, which its model does not. "
                 "Drop that or the preset that sets it, or use a new @checkpoint_dir."
             )

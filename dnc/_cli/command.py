@@ -1,5 +1,7 @@
 """What the commands share: flags made from dataclasses, and errors without tracebacks."""
 
+import ast
+import contextlib
 import functools
 import inspect
 import re
@@ -13,7 +15,7 @@ from typing import Any
 
 from absl import flags
 
-from dnc._cli import terminal
+from dnc._cli import own_code, terminal
 from dnc._models import MODELS
 from dnc._recipes import presets
 from dnc._recipes.fields import among, name_of, settable
@@ -27,6 +29,7 @@ _DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
     frozenset([float]): flags.DEFINE_float,
     frozenset([int, float]): flags.DEFINE_float,
 }
+_OWN = "Your"  # begins the heading of the flags of a user's class
 _CHOICES = {"task": TASKS, "model": MODELS}  # listed after the help of these flags
 # The flags that take one of a few words. Paths and free text are left as they are typed.
 _WORDS = {
@@ -48,11 +51,33 @@ def as_spelt(word: str) -> str:
     return {_normalised(name): name for name in names}.get(_normalised(word), _normalised(word))
 
 
-def _definer(hint: Any) -> Callable[..., Any]:
-    """Returns how to make a flag for a type. A field of any other type is given the flag's text."""
+class _LiteralParser(flags.ArgumentParser):  # type: ignore[type-arg]
+    def parse(self, argument: str) -> Any:
+        try:
+            return ast.literal_eval(argument)
+        except (ValueError, SyntaxError):
+            raise ValueError("write it as in Python, such as 3,4 for a tuple") from None
+
+
+_DEFINE_LITERAL = functools.partial(flags.DEFINE, _LiteralParser())
+
+
+def _definer(hint: Any, otherwise: Callable[..., Any] = flags.DEFINE_string) -> Callable[..., Any]:
+    """Returns how to make a flag for a type. One that may be text is given the flag's text."""
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     members = frozenset(typing.get_args(hint) if is_union else [hint])
-    return _DEFINERS.get(members - {types.NoneType}, flags.DEFINE_string)
+    if typing.get_origin(hint) is typing.Literal:
+        members = frozenset(map(type, typing.get_args(hint)))
+    if str in members:
+        return flags.DEFINE_string
+    return _DEFINERS.get(members - {types.NoneType}, otherwise)
+
+
+def _added_fields(kind: type) -> list[str]:
+    """Returns the settings of a user's class that it does not have from one of the package's."""
+    ours = (base for base in kind.__mro__ if base.__module__.partition(".")[0] == "dnc")
+    inherited = {name for base in ours for name in settable(base)}
+    return [name for name in settable(kind) if name not in inherited]
 
 
 def _help(kind: type, name: str) -> str:
@@ -72,10 +97,19 @@ class Command:
     Args:
         usage: The opening of `--help`.
         main_flags: The flags that `--help` describes first.
+        classes: The flags that may name a user's class, whose fields then become flags too.
+        lists: The same, for flags that name several.
     """
 
-    def __init__(self, usage: str, main_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        usage: str,
+        main_flags: Sequence[str] = (),
+        classes: Sequence[str] = (),
+        lists: Sequence[str] = (),
+    ) -> None:
         self.flags, self._usage, self._main_flags = flags.FlagValues(), usage, main_flags
+        self._classes, self._lists = classes, lists
         self._sections: dict[str, dict[str, str]] = {}  # heading -> flag -> description
         self._defined: dict[str, tuple[Any, str, type]] = {}
         flags.DEFINE_boolean("help", False, "Show this.", short_name="h", flag_values=self.flags)
@@ -119,6 +153,31 @@ class Command:
                 "rename one field."
             )
 
+    def _add_own(self, kind: type) -> None:
+        """Adds a flag for each new field of a user's class.
+
+        It replaces one of the package's other models and tasks, but not one of the command's own.
+        """
+        hints = {}
+        with contextlib.suppress(NameError):  # a type that is imported only for checking
+            hints = typing.get_type_hints(kind)
+        section = f"{_OWN} {kind.__name__}"
+        for name in _added_fields(kind):
+            define = _definer(hints.get(name), _DEFINE_LITERAL)
+            if name in self.flags:
+                known, where, first = self._defined.get(name, (None, "", kind))
+                if where.startswith(_OWN) and known != define:
+                    raise UserError(
+                        f"{first.__name__} and {kind.__name__} give --{name} different types; "
+                        "rename one field."
+                    )
+                if not where.startswith((_OWN, "Models", "Tasks")):
+                    continue
+                delattr(self.flags, name)
+            define(name, None, "", flag_values=self.flags)
+            self._defined[name] = define, section, kind
+            self._sections.setdefault(section, {})[name] = _help(kind, name)
+
     def _whole_description(self, name: str) -> str:
         """Returns a flag's description or, if it has several, each after its heading."""
         found = {heading: texts[name] for heading, texts in self._sections.items() if name in texts}
@@ -139,19 +198,39 @@ class Command:
                 lines.append(flags.text_wrap(entry, 100, "      ", "  "))
         return "\n".join(lines)
 
-    def parse(self, arguments: list[str]) -> Settings:
-        """Returns the flags that were given."""
+    def _read(self, arguments: list[str], known_only: bool = False) -> list[str]:
+        """Sets the flags, and returns the other arguments."""
+        self.flags.unparse_flags()
         try:
-            left = self.flags(["dnc", *arguments])[1:]
+            return self.flags(["dnc", *arguments], known_only=known_only)[1:]
         except flags.Error as error:
             raise UserError(f"{str(error).rstrip('.')} (see --help)") from None
+
+    def _own_classes(self, arguments: list[str]) -> list[type]:
+        """Returns the user's classes that the arguments name, before the other flags are known."""
+        first = Command("")
+        for name in *self._classes, *self._lists:
+            flags.DEFINE_string(name, None, "", flag_values=first.flags)
+        first._read(arguments, known_only=True)
+        named = [(name, first.flags[name].value) for name in self._classes]
+        for name in self._lists:
+            named += [(name, entry) for entry in own_code.entries(first.flags[name].value or "")]
+        return [kind for pair in named if isinstance(kind := own_code.load(*pair), type)]
+
+    def parse(self, arguments: list[str]) -> Settings:
+        """Returns the flags that were given."""
+        for kind in self._own_classes(arguments):
+            self._add_own(kind)
+        left = self._read(arguments)
         if left:
             raise UserError(
                 f"Unexpected argument {left[0]!r}. "
                 "Write --name=value, and --name or --noname for a switch."
             )
         given = {name: self.flags[name].value for name in self.flags if self.flags[name].present}
-        return given | {name: as_spelt(str(given[name])) for name in _WORDS & given.keys()}
+        words = {n for n in _WORDS & given.keys() if not self._defined[n][1].startswith(_OWN)}
+        words -= {name for name in _CHOICES if own_code.is_file(given.get(name, ""))}
+        return given | {name: as_spelt(str(given[name])) for name in words}
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""

@@ -6,13 +6,10 @@ Run it again to resume. The flags of tasks, models and training apply to all tha
 """
 
 import dataclasses
-import importlib.util
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from dnc._cli import command, startup, terminal
+from dnc._cli import command, own_code, startup, terminal
 from dnc._compare import compare
 from dnc._models import MODELS
 from dnc._recipes.recipes import NOT_IN_A_COMPARISON
@@ -65,7 +62,7 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of compare.py."""
-    made = command.Command(__doc__ or "", _MAIN_FLAGS)
+    made = command.Command(__doc__ or "", _MAIN_FLAGS, lists=("models", "tasks"))
     made.add("Comparison", [Request])
     made.add("Training", [TrainConfig], defaults=False, hidden=NOT_IN_A_COMPARISON)
     made.add("Models", MODELS.values())
@@ -73,43 +70,21 @@ def make_command() -> command.Command:
     return made
 
 
-def _entries(text: str) -> list[str]:
-    return [entry.strip() for entry in text.split(",") if entry.strip()]
-
-
 def _numbers(name: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
     try:
-        return list(map(kind, _entries(text)))
+        return list(map(kind, own_code.entries(text)))
     except ValueError:
         raise SettingError(
             f"@{name}={checks.literal(text)} must be numbers, with commas between."
         ) from None
 
 
-def _from_file(path: Path, name: str) -> Any:
-    """Returns what a user's Python file defines under a name. The file is run once."""
-    module_name = str(path.resolve())  # a path cannot clash with an imported module's name
-    if module_name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        if not (spec and spec.loader and path.is_file()):
-            raise checks.UserError(f"There is no Python file {path}.")
-        sys.path.append(str(path.resolve().parent))  # it may import the files beside it
-        sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[module_name])
-    if not hasattr(sys.modules[module_name], name):
-        raise checks.UserError(f"{path} defines no {name!r}.")
-    return getattr(sys.modules[module_name], name)
-
-
 def _named(flag: str, text: str) -> dict[str, Any]:
     """Returns the models or the tasks that a flag lists, by label."""
     pairs = []
-    for entry in _entries(text):
-        file, colon, name = entry.rpartition(":")
-        if entry.endswith(".py"):
-            raise SettingError(f"@{flag} names only the file {entry}; write {entry}:NAME.")
-        if colon:
-            pairs.append((name, _from_file(checks.path(file), name)))
+    for entry in own_code.entries(text):
+        if own_code.is_file(entry):
+            pairs.append((entry.rpartition(":")[2], own_code.load(flag, entry)))
         elif flag == "tasks" and entry.lower() == "chomsky":
             pairs += [(task, task) for task in SUITE]
         else:

@@ -17,16 +17,17 @@ import jax
 
 from dnc._checkpoints import checkpoint, files, log
 from dnc._checkpoints.run import Run, Snapshot
-from dnc._cli import command, display, startup, stored_runs, terminal
+from dnc._cli import command, display, own_code, startup, stored_runs, terminal
 from dnc._cli.pictures import Pictures
 from dnc._evaluation import evaluation, generation
 from dnc._evaluation.trained import Trained
 from dnc._runtime import devices
-from dnc._util.checks import SettingError, UserError, literal
+from dnc._util.checks import SettingError, literal
 from dnc.tasks import TASKS, _capabilities
 from dnc.tasks._adapter import Adapted, adapt, offered
 from dnc.tasks._capabilities import Reply, file_declaration, input_files
 from dnc.tasks.data import text_files
+from dnc.tasks.data.dataset import DataSet
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
 _MAIN_FLAGS = (
@@ -46,7 +47,8 @@ class Request:
     Attributes:
         checkpoint_dir: A run's folder, or a checkpoint file.
         best: Open the folder's best checkpoint on validation, in place of its last.
-        task: The task's name. It must be the one that the model was trained on.
+        task: The task that the model was trained on: FILE.py:NAME for your own.
+        model: The model that was trained: FILE.py:NAME for your own.
         memory_size: Memory slots to run with. By default the model's own, or more for a long story
             or question.
         other_equations: Run the model even if its code differs from what it was trained with.
@@ -76,6 +78,7 @@ class Request:
     checkpoint_dir: str = ""
     best: bool = False
     task: str | None = None
+    model: str | None = None
     memory_size: int | None = None
     other_equations: bool = False
     json: bool = False
@@ -122,7 +125,7 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of evaluate.py."""
-    made = command.Command(__doc__ or "", _MAIN_FLAGS)
+    made = command.Command(__doc__ or "", _MAIN_FLAGS, classes=("task",))
     made.add("Evaluation", [Request])
     made.add("Tasks", TASKS.values())
     return made
@@ -130,22 +133,22 @@ def make_command() -> command.Command:
 
 def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) -> Run:
     """Returns the stored run, with the memory and the task that the flags ask for."""
-    name, config = stored.task["name"], stored.config()
-    if not request.other_equations:
-        stored.check_equations(config, files.OTHER_EQUATIONS)
-    if name not in TASKS:
-        raise UserError(
-            f"{stored.path} has a task of your own, {name}; score it with dnc.evaluate."
-        )
-    if request.task not in (None, name):
-        raise SettingError(f"@task={request.task} contradicts the checkpoint, which is for {name}.")
-    if reader := file_declaration(TASKS[name]):
+    named = {flag: own_code.load(flag, getattr(request, flag)) for flag in ("task", "model")}
+    for flag, kept in ("task", stored.task["name"]), ("model", stored.model["name"]):
+        if (name := stored_runs.name_in_checkpoint(named[flag])) not in (None, kept):
+            raise SettingError(f"@{flag}={name} contradicts the checkpoint, which is for {kept}.")
+    task, model = named["task"], named["model"] and stored.model["name"]
+    if isinstance(task, DataSet):  # it does not know what the model was trained on
+        raise SettingError("@task cannot name a data set here; drop it and give a file as @data.")
+    if reader := file_declaration(TASKS.get(stored.task["name"], object)):
         path, unused = reader.path_setting, sorted(given.keys() & reader.unused_with_file)
         if given.get(path) and unused:
             raise SettingError(f"@{unused[0]} has no effect with @{path}; drop one of them.")
     if request.memory_size is not None:
         given = given | {"memory_size": request.memory_size}
-    _, (config, task, _) = stored_runs.continued(stored, given)
+    _, (config, task, _) = stored_runs.continued(stored, given, None, task, model)
+    if not request.other_equations:
+        stored.check_equations(config, files.OTHER_EQUATIONS)
     return stored.logged_run(config, task)
 
 
@@ -157,7 +160,7 @@ def _export(run: Run, stored: checkpoint.Stored, path: Path) -> Reply:
         if adapt(task).dataset:  # its record is still of that data, so the settings about it stay
             task = dataclasses.replace(task, **no_file)
         elif getattr(task, reader.path_setting):
-            task = stored.changed_task(no_file)
+            task = stored.changed_task(no_file, type(task))
     files.write_atomically(path, checkpoint.encode(Snapshot(dataclasses.replace(run, task=task))))
     return Reply({"export": str(path)}, f"Wrote {path}")
 
@@ -232,7 +235,7 @@ def _score(
         result["lengths"] = by_length
         lines += ["", display.sweep(by_length)]
         if pictures and task.goal:
-            trained = stored.task["settings"][task.length_fields[-1]]
+            trained = stored.task["settings"].get(task.length_fields[-1])
             figure = pictures.plot.accuracy_by_length({"model": by_length}, trained)
             pictures.figures["lengths"] = figure
     return Reply(result, "\n".join(lines))
@@ -248,7 +251,8 @@ def _perform(request: Request, given: command.Settings) -> Reply:
         text = generation.generate(run, prompt, seed=request.seed, kernel=request.kernel, **options)
         return Reply({"prompt": prompt, "text": text}, prompt + text)
     if output := request.export or request.predict:
-        inputs = [stored.path, *input_files(stored.changed_task({})), *input_files(run.task)]
+        trained_on = stored.changed_task({}) if stored.task["name"] in TASKS else None
+        inputs = [stored.path, *input_files(trained_on), *input_files(run.task)]
         if request.export:
             return _export(run, stored, files.writable(output, files.MODEL, *inputs))
         task = offered(run.task, _capabilities.Predicts, "predict")

@@ -16,7 +16,7 @@ import jax
 from dnc._checkpoints import checkpoint, files
 from dnc._checkpoints.folder import refuse_file
 from dnc._checkpoints.run import Run
-from dnc._cli import command, display, startup, stored_runs, terminal
+from dnc._cli import command, display, own_code, startup, stored_runs, terminal
 from dnc._cli.cluster import Cluster, joined
 from dnc._models import MODELS
 from dnc._models.base import Params
@@ -27,7 +27,7 @@ from dnc._runtime import devices
 from dnc._training import hosts, start
 from dnc._training.train import MOST_SEEDS, train, train_seeds
 from dnc._util import checks
-from dnc._util.checks import SettingError, UserError
+from dnc._util.checks import SettingError
 from dnc.tasks import TASKS
 
 _MAIN_FLAGS = (
@@ -41,8 +41,8 @@ class Request:
     """What to run.
 
     Attributes:
-        task: The task to train on. By default, repeat_copy.
-        model: The model to train. By default, dnc.
+        task: The task to train on, or FILE.py:NAME for your own. By default, repeat_copy.
+        model: The model to train, or FILE.py:NAME for your own. By default, dnc.
         preset: One of the task's sets of tuned settings: default; or paper, for a paper's ranges
             and lessons; or joint, recall or bidirectional, for all of bAbI; or long, for recall
             among 1,000 items, or an NTM that copies 1,000. Or general, for the model's own
@@ -72,7 +72,7 @@ class Request:
 
 def make_command() -> command.Command:
     """Returns the flags of train.py."""
-    made = command.Command(__doc__ or "", _MAIN_FLAGS)
+    made = command.Command(__doc__ or "", _MAIN_FLAGS, classes=("model", "task"))
     made.add("Run", [Request])
     made.add("Training", [TrainConfig])
     made.add("Several hosts", [Cluster])
@@ -81,7 +81,7 @@ def make_command() -> command.Command:
     return made
 
 
-def _checkpoint_to_resume(request: Request) -> checkpoint.Stored | None:
+def _checkpoint_to_resume(request: Request, named: command.Settings) -> checkpoint.Stored | None:
     """Returns the checkpoint to resume from: the folder's own, or its first seed's."""
     if not request.checkpoint_dir:
         return None
@@ -96,11 +96,8 @@ def _checkpoint_to_resume(request: Request) -> checkpoint.Stored | None:
         raise SettingError(f"{folder} holds several seeds; pass @seeds={len(found)} to resume.")
     terminal.say(f"Opening {folder}.")
     stored = files.read(min(found, key=lambda path: (len(str(path)), path)))
-    task, model = stored.task["name"], stored.model["name"]
-    stored.refuse_change("task", request.task or task, task)
-    stored.refuse_change("model", request.model or model, model)
-    if task not in TASKS or model not in MODELS:
-        raise UserError(f"{stored.path} has a task or model of your own; resume it in Python.")
+    for flag, kept in ("task", stored.task["name"]), ("model", stored.model["name"]):
+        stored.refuse_change(flag, stored_runs.name_in_checkpoint(named[flag]) or kept, kept)
     return stored
 
 
@@ -140,19 +137,20 @@ def _main(given: command.Settings) -> None:
     if request.list_devices:
         startup.list_devices()
         return
+    named = {flag: own_code.load(flag, getattr(request, flag)) for flag in ("task", "model")}
     if given.get("data"):
         terminal.say(f"Reading {given['data']}.")
     # Hosts need not share a disk, so each must be able to tell the settings from its flags alone.
-    stored = _checkpoint_to_resume(request) if cluster.size == 1 else None
+    stored = _checkpoint_to_resume(request, named) if cluster.size == 1 else None
     source = None
     if request.init_from is not None and stored and not request.seeds:
         terminal.say("The run resumes, so --init_from is not used.")
     elif request.init_from is not None:  # a resume may add seeds, which start from the source
         source = files.read(request.init_from)
     resolved, recipe = (
-        stored_runs.continued(stored, given, request.preset)
+        stored_runs.continued(stored, given, request.preset, **named)
         if stored
-        else stored_runs.started(source, given, request.task, request.model, request.preset)
+        else stored_runs.started(source, given, request.preset, **named)
     )
     if resolved.note:
         terminal.say(resolved.note)

@@ -19,7 +19,7 @@ from dnc._recipes.train_config import TrainConfig
 from dnc._runtime import shapes
 from dnc._training import start
 from dnc._util import checks, trees
-from dnc._util.checks import SettingError, UserError
+from dnc._util.checks import SettingError
 from dnc.tasks import TASKS, Task, _base
 from dnc.tasks._adapter import Adapted, adapt
 
@@ -89,19 +89,6 @@ def _class_to_build(noun: str, given: Any, registry: Mapping[str, type]) -> Any:
     if isinstance(given, str):
         return recipes.named(noun, given, registry)
     return given if isinstance(given, type) else None
-
-
-def _config(label: str, model: Any, task: Task) -> ModelConfig:
-    """Returns the config for a model that was given as one, or as a function of the task."""
-    if isinstance(model, ModelConfig):
-        return dataclasses.replace(model, input_size=task.input_size, output_size=task.output_size)
-    is_function = callable(model) and not isinstance(model, type)
-    if is_function and isinstance(config := model(task), ModelConfig):
-        return config
-    raise UserError(
-        f"The model {label} must be a name, a config, its class, or a function from a task to a "
-        f"config, not {model!r}."
-    )
 
 
 def _with_lengths(task: Adapted, shortest: int, longest: int) -> Adapted:
@@ -215,7 +202,7 @@ def make(
                 sizes = {"input_size": task.input_size, "output_size": task.output_size}
                 config = model_class(**values, **sizes)
             else:
-                config = _config(model_name, model, task.task)
+                config = recipes.config_for(model_name, model, task.task)
             if old and getattr(config, "start", None) in STARTS:
                 config = dataclasses.replace(config, **among(type(config), old))
             if train.kernel == "fused":  # this refuses a model that the kernel lacks

@@ -23,7 +23,7 @@ from dnc.tasks.data import history
 
 _GENERATED_SEQUENCES = 256
 _BATCH = 16
-# Batches to draw for a checksum. A user's task needs more, as its settings are not stored.
+# Batches to draw for a checksum. A user's task needs more, as its settings are not compared.
 _STOCK_BATCHES, _OWN_BATCHES = 4, 128
 # These differ from run to run, or may change when a comparison resumes.
 _INCIDENTAL = "learning_rate", "seed", "device", "kernel", "tensorboard", "checkpoint_interval"

@@ -11,7 +11,7 @@ from dnc.tasks import TASKS
 def settable(kind: type) -> list[str]:
     """Returns the fields of a class that a user sets. The task decides a model's two sizes."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    flags = (field.name for field in fields if field.metadata.get("flag", True))
+    flags = (field.name for field in fields if field.init and field.metadata.get("flag", True))
     return [name for name in flags if name not in ("input_size", "output_size")]
 
 

@@ -171,8 +171,8 @@ def _refuse_unused(given: Mapping[str, Any], task: type, model: type) -> None:
     """Refuses a setting that would otherwise be silently ignored, and says what it belongs to."""
     for name in given:
         users = [kind.__name__ for kind in (task, model, TrainConfig) if name in settable(kind)]
-        if name in settable(task) and len(users) > 1:
-            raise SettingError(f"@{name} is a setting of {' and '.join(users)}; rename the task's.")
+        if len(users) > 1:
+            raise SettingError(f"@{name} is a setting of {' and '.join(users)}; rename yours.")
         if users:
             continue
         if any(name in settable(kind) for kind in TASKS.values()):
@@ -318,6 +318,27 @@ def named(flag: str, name: str, registry: Mapping[str, Any]) -> Any:
     return registry[name]
 
 
+def config_for(label: str, model: Any, task: Task) -> ModelConfig:
+    """Returns the config for a model that was given as one, or as a function of the task."""
+    if isinstance(model, ModelConfig):
+        return dataclasses.replace(model, input_size=task.input_size, output_size=task.output_size)
+    is_function = callable(model) and not isinstance(model, type)
+    if is_function and isinstance(config := model(task), ModelConfig):
+        return config
+    raise checks.UserError(
+        f"The model {label} must be a name, a config, its class, or a function from a task to a "
+        f"config, not {model!r}."
+    )
+
+
+def refuse_for_object(noun: str, built: object, settings: Mapping[str, Any]) -> None:
+    """Refuses a setting of a task or a model that was given as an object, which keeps its own."""
+    if own := list(among(type(built), settings)):
+        raise SettingError(
+            f"@{own[0]} does not apply to a {noun} that is already built; set it there."
+        )
+
+
 def recipe(
     task: str | type | Task = DEFAULT_TASK,
     model: str | type[ModelConfig] = DEFAULT_MODEL,
@@ -343,8 +364,5 @@ def recipe(
     if isinstance(task, type) or not isinstance(task, Task):
         task_class = task if isinstance(task, type) else named("task", task, TASKS)
         return resolve(task_class, model_class, settings, preset).build()
-    if own := list(among(type(task), settings)):
-        raise SettingError(
-            f"@{own[0]} does not apply to a task that is already built; set it there."
-        )
+    refuse_for_object("task", task, settings)
     return resolve(type(task), model_class, settings, preset).build(task)
