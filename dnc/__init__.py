@@ -12,10 +12,12 @@ from types import ModuleType
 
 from dnc import addressing, losses, tasks
 from dnc._checkpoints.files import load, save
+from dnc._checkpoints.pretrained import load_pretrained
 from dnc._checkpoints.run import Run
 from dnc._checkpoints.sonnet import from_sonnet
 from dnc._compare.compare import compare
 from dnc._compare.report import Comparison
+from dnc._evaluation.asking import ask
 from dnc._evaluation.evaluation import evaluate, play
 from dnc._evaluation.generation import generate
 from dnc._evaluation.prediction import predict
@@ -56,6 +58,7 @@ __all__ = [
     "addressing",
     "apply",
     "apply_with_state",
+    "ask",
     "compare",
     "evaluate",
     "from_sonnet",
@@ -63,6 +66,7 @@ __all__ = [
     "init",
     "initial_state",
     "load",
+    "load_pretrained",
     "losses",
     "play",
     "predict",

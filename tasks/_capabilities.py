@@ -5,7 +5,7 @@ The code for a capability lies with the task, which is handed a `Model` to run. 
 """
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -101,7 +101,7 @@ class Generates(abc.ABC):
 
 
 class AnswersStories(abc.ABC):
-    """A task whose model answers `evaluate.py --story`."""
+    """A task whose model answers `dnc.ask` and `evaluate.py --story`."""
 
     @abc.abstractmethod
     def answer_story(self, model: Model, text: str, plot: ModuleType | None) -> Reply:
@@ -109,10 +109,16 @@ class AnswersStories(abc.ABC):
 
 
 class AnswersQuestions(abc.ABC):
-    """A task whose model answers `evaluate.py --question`."""
+    """A task whose model answers `dnc.ask` and `evaluate.py --question`."""
 
     @abc.abstractmethod
-    def answer_question(self, model: Model, text: str, seed: int, plot: ModuleType | None) -> Reply:
+    def about(self, graph: Any, **reading: Any) -> Self:
+        """Returns the task with the graph that `dnc.ask` was given."""
+
+    @abc.abstractmethod
+    def answer_question(
+        self, model: Model, names: Sequence[str], seed: int, plot: ModuleType | None
+    ) -> Reply:
         """Answers a question. `plot` is `dnc.plot` if figures are wanted."""
 
 

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cp -r dnc tasks tests setup.py pyproject.toml README.md "$scratch"
+cp -r dnc tasks tests notebooks setup.py pyproject.toml README.md "$scratch"
 cd "$scratch"
 rm -f dnc/_kernel/*.so
 

@@ -58,6 +58,8 @@ def test_the_api_and_the_flags_match_the_snapshot():
         "dnc._models.memory.sparse",
         "dnc._recipes.recipes",
         "dnc.losses",
+        "dnc.tasks.babi.stories",
+        "dnc._evaluation.asking",
     ],
 )
 def test_docstring_examples(name):

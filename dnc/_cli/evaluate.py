@@ -5,6 +5,7 @@
 Task flags and --memory_size override the stored settings, but cannot change the channels.
 """
 
+import csv
 import dataclasses
 import json
 import os
@@ -15,7 +16,7 @@ from typing import Any
 
 import jax
 
-from dnc._checkpoints import checkpoint, files, log
+from dnc._checkpoints import checkpoint, files, log, pretrained
 from dnc._checkpoints.run import Run, Snapshot
 from dnc._cli import command, display, own_code, startup, stored_runs, terminal
 from dnc._cli.pictures import Pictures
@@ -31,7 +32,7 @@ from dnc.tasks.data.dataset import DataSet
 
 _NUMBERS = r"\s*\d{1,12}\s*(,\s*\d{1,12}\s*)*"
 _MAIN_FLAGS = (
-    *("checkpoint_dir", "best", "data", "json", "lengths"),
+    *("checkpoint_dir", "pretrained", "best", "data", "json", "lengths"),
     *("memory_size", "plots", "story", "predict", "generate"),
 )
 _ACTION_OPTIONS = {
@@ -46,6 +47,7 @@ class Request:
 
     Attributes:
         checkpoint_dir: A run's folder, or a checkpoint file.
+        pretrained: One of the package's trained models, such as dnc_babi, in place of that.
         best: Open the folder's best checkpoint on validation, in place of its last.
         task: The task that the model was trained on: FILE.py:NAME for your own.
         model: The model that was trained: FILE.py:NAME for your own.
@@ -76,6 +78,7 @@ class Request:
     """
 
     checkpoint_dir: str = ""
+    pretrained: str | None = None
     best: bool = False
     task: str | None = None
     model: str | None = None
@@ -101,8 +104,13 @@ class Request:
     kernel: str = "auto"
 
     def __post_init__(self) -> None:
-        if not self.checkpoint_dir:
-            raise SettingError("@checkpoint_dir is needed: a run's folder or a checkpoint file.")
+        if self.pretrained is not None and self.checkpoint_dir:
+            raise SettingError("@pretrained and @checkpoint_dir both name a model; drop one.")
+        if self.pretrained is None and not self.checkpoint_dir:
+            raise SettingError(
+                "@checkpoint_dir is needed: a run's folder or a checkpoint file. Or name a "
+                "@pretrained model."
+            )
         if self.plot_format and not self.plots:
             raise SettingError("@plot_format needs @plots, a folder to write into.")
         for action in _ACTION_OPTIONS:
@@ -243,7 +251,9 @@ def _score(
 
 def _perform(request: Request, given: command.Settings) -> Reply:
     """Opens the checkpoint, and dispatches to the action that the flags ask for."""
-    stored = files.read(request.checkpoint_dir, request.best)
+    stored = files.read(
+        request.checkpoint_dir or pretrained.path(request.pretrained or ""), request.best
+    )
     run = _open(request, stored, given)
     model = Trained(run, request.kernel, keep_slots=request.memory_size is not None)
     if (prompt := request.generate) is not None:
@@ -268,7 +278,8 @@ def _perform(request: Request, given: command.Settings) -> Reply:
         reply = reader.answer_story(model, _story_text(request.story), plot)
     elif request.question is not None:
         graph = offered(run.task, _capabilities.AnswersQuestions, "question")
-        reply = graph.answer_question(model, request.question, request.seed, plot)
+        names = next(csv.reader([" ".join(request.question.split())], skipinitialspace=True))
+        reply = graph.answer_question(model, names, request.seed, plot)
     else:
         reply = _score(request, model, stored, pictures)
     if not pictures:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jax
 
-from dnc._checkpoints import checkpoint, files
+from dnc._checkpoints import checkpoint, files, pretrained
 from dnc._checkpoints.folder import refuse_file
 from dnc._checkpoints.run import Run
 from dnc._cli import command, display, own_code, startup, stored_runs, terminal
@@ -51,6 +51,7 @@ class Request:
             folder under runs/.
         init_from: A run's folder or a checkpoint file to fine-tune. A new run starts from its
             parameters, with its model and its task unless flags say otherwise.
+        pretrained: One of the package's trained models to fine-tune, such as dnc_babi.
         seeds: Train this many seeds, counted up from --seed, each in a folder of its own.
         print_recipe: Print each setting, its value and where that came from, and exit.
         list_devices: Print the devices, the usable cores and the kernel, and exit.
@@ -61,11 +62,16 @@ class Request:
     preset: str | None = None
     checkpoint_dir: str | None = None
     init_from: str | None = None
+    pretrained: str | None = None
     seeds: int | None = None
     print_recipe: bool = False
     list_devices: bool = False
 
     def __post_init__(self) -> None:
+        if self.pretrained is not None:
+            if self.init_from is not None:
+                raise SettingError("@pretrained and @init_from both name a model; drop one.")
+            object.__setattr__(self, "init_from", str(pretrained.path(self.pretrained)))
         if self.seeds is not None:
             checks.integers(self, "seeds", most=MOST_SEEDS)
 
@@ -144,7 +150,8 @@ def _main(given: command.Settings) -> None:
     stored = _checkpoint_to_resume(request, named) if cluster.size == 1 else None
     source = None
     if request.init_from is not None and stored and not request.seeds:
-        terminal.say("The run resumes, so --init_from is not used.")
+        flag = "pretrained" if request.pretrained else "init_from"
+        terminal.say(f"The run resumes, so --{flag} is not used.")
     elif request.init_from is not None:  # a resume may add seeds, which start from the source
         source = files.read(request.init_from)
     resolved, recipe = (

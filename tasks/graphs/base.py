@@ -1,14 +1,14 @@
 """What the three graph tasks share: their settings, and how they draw graphs and episodes."""
 
 import abc
-import csv
 import dataclasses
 import functools
 import itertools
 import operator
+import os
 import types
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from dnc._util import checks, machine
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import _base
 from dnc.tasks._capabilities import AnswersQuestions, Model, ReadsFile, Reply
-from dnc.tasks.graphs import arrays, episodes
+from dnc.tasks.graphs import arrays, episodes, objects
 from dnc.tasks.graphs.arrays import Graphs
 from dnc.tasks.graphs.edge_list import EdgeList
 from dnc.tasks.graphs.episodes import LABELS
@@ -215,11 +215,22 @@ class GraphTask(EdgeList, Lessons, _base.BaseTask, ReadsFile, AnswersQuestions):
         checks.integers(types.SimpleNamespace(seed=seed), "seed", least=0)
         return self._question(np.random.default_rng(seed), names)
 
+    def about(self, graph: Any, **reading: Any) -> Self:
+        """Returns the task with a file or an object as its graph. None keeps the one it has."""
+        known = [field.name for field in dataclasses.fields(EdgeList)]
+        if unknown := reading.keys() - known:
+            raise SettingError(f"@{min(unknown)} is no way to read a graph; see dnc.ask's help.")
+        if graph is None:
+            return dataclasses.replace(self, **reading)
+        is_file = isinstance(graph, str | os.PathLike)
+        options = EdgeList(graph=graph if is_file else None, **reading)
+        read = options.read_graph() if is_file else objects.read(graph, options)
+        return dataclasses.replace(self, **vars(options) | {"graph": read})
+
     def answer_question(
-        self, model: Model, text: str, seed: int, plot: types.ModuleType | None
+        self, model: Model, names: Sequence[str], seed: int, plot: types.ModuleType | None
     ) -> Reply:
-        """Has a model answer a question about the file's graph: names with commas between."""
-        names = next(csv.reader([" ".join(text.split())], skipinitialspace=True))
+        """Has a model answer a question about the file's graph."""
         question = self.ask(*names, seed=seed)
         if model.may_grow and model.slots < (steps := question.batch.inputs.shape[1]):
             if steps > _MAX_ADDED_SLOTS:

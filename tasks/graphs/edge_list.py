@@ -37,7 +37,7 @@ _SET_COLUMNS = (
 )
 _AS_IS = "If that is meant, set @graph_as_is."
 
-_Row = tuple[int, list[str]]  # its line in the file, and its cells
+Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,8 @@ class EdgeList:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
+        if not isinstance(self.graph, NamedGraph):  # which only a question's task has
+            object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
         checks.switches(self, "graph_as_is")
         if self.undirected is not None:
             checks.switches(self, "undirected")
@@ -76,10 +77,13 @@ class EdgeList:
         """Returns the graph in the file."""
         if not self.graph:
             raise SettingError("A question needs @graph, a CSV file of source, edge and target.")
-        return numbered(Path(self.graph).name, _edges(Path(self.graph), self))
+        if isinstance(self.graph, NamedGraph):
+            return self.graph
+        path = Path(self.graph)
+        return numbered(path.name, edges(path, _rows(path, self), self))
 
 
-def _refusal(path: Path, fault: str, advice: str = _SET_COLUMNS) -> SettingError:
+def _refusal(path: Path | str, fault: str, advice: str = _SET_COLUMNS) -> SettingError:
     return SettingError(literal(f"{path}, {fault}. ") + advice)
 
 
@@ -88,7 +92,7 @@ def _width(cells: list[str]) -> int:
     return min(sum(map(bool, cells[1:])) + bool(cells), 3)
 
 
-def _rows(path: Path, options: EdgeList) -> Iterator[_Row]:
+def _rows(path: Path, options: EdgeList) -> Iterator[Row]:
     """Yields the rows that have any text. By default, the separator is the one that splits best."""
     text = text_files.read(path, encoding=options.encoding)
 
@@ -112,7 +116,7 @@ def _rows(path: Path, options: EdgeList) -> Iterator[_Row]:
         raise _refusal(path, f"line {reader.line_num}: {error}", advice) from None
 
 
-def _header(rows: list[_Row], given: list[str]) -> int:
+def _header(rows: list[Row], given: list[str]) -> int:
     """Returns the index of the row that looks most like a header. Any rows above it are a title."""
     counts = collections.Counter(itertools.chain(*{tuple(cells) for _, cells in rows}))
     usual = max(3, 2, 1, key=[_width(cells) for _, cells in rows].count)
@@ -147,17 +151,21 @@ def _ends(words: dict[int, set[str]]) -> list[int]:
     return []
 
 
+def ends_are_outside(first: set[str], middle: set[str], last: set[str]) -> bool:
+    """Tells whether the nodes seem to be in the outer two of three columns: they occur in both."""
+    return len(middle & (first | last)) <= len(first & last)
+
+
 def _are_in_order(words: dict[int, set[str]], below: list[set[str]]) -> bool:
     """Tells whether three columns can be taken as source, edge and target, in that order."""
     for place, known in zip(words, (_SOURCE, _EDGE, _TARGET | {"next"}), strict=True):
         if not words[place] & known and any(other & known for other in words.values()):
             return False
-    sources, names, targets = (below[place] for place in words)
-    return len(names & (sources | targets)) <= len(sources & targets)  # nodes occur at both ends
+    return ends_are_outside(*(below[place] for place in words))
 
 
 def _columns(
-    path: Path, header: _Row, below: list[set], directions: list, as_is: bool
+    path: Path | str, header: Row, below: list[set], directions: list, as_is: bool
 ) -> list[int]:
     """Returns the columns of the source, of the edge's name if there is one, and of the target.
 
@@ -175,10 +183,10 @@ def _columns(
     words = {i: _words(cells[i]) for i in filled if i not in ignored + directions or i in middle}
     if ends := _ends(words):
         named = [i for i in words if i not in ends and (words[i] & _EDGE or i in middle)]
-        if len(edges := named or [i for i in words if i not in (*ends, *values)]) > 1:
-            raise _refusal(path, f"line {line}: any of {[cells[i] for i in edges]} may name edges")
-        if named or not any(below[i] & below[end] for i in edges for end in ends):
-            return [ends[0], *edges, ends[1]]
+        if len(found := named or [i for i in words if i not in (*ends, *values)]) > 1:
+            raise _refusal(path, f"line {line}: any of {[cells[i] for i in found]} may name edges")
+        if named or not any(below[i] & below[end] for i in found for end in ends):
+            return [ends[0], *found, ends[1]]
     elif len(words) == 3 and _are_in_order(words, below):
         source, _, target = words
         if as_is or (source in values) == (target in values) or below[source] & below[target]:
@@ -186,16 +194,21 @@ def _columns(
     raise _refusal(path, f"line {line}: the header leaves the columns' order open")
 
 
-def _layout(path: Path, rows: list[_Row], options: EdgeList) -> tuple[int, list, list, list]:
+def _layout(
+    path: Path | str, rows: list[Row], options: EdgeList, first: int | None
+) -> tuple[int, list, list, list]:
     """Returns the first edge's row, the header, the columns of an edge, and those of directions."""
     listed = next(csv.reader([clean(str(options.graph_columns or ""))], skipinitialspace=True))
     given = [name.strip().lower() for name in listed]
     if given and (len(given) not in (2, 3) or len(set(given) - {""}) < len(given)):
         raise _refusal(path, f"expected three columns or two, but was given {given}")
     uncommented = [i for i, (_, cells) in enumerate(rows) if cells[0].split()[:1] != ["#"]]
-    if given and uncommented and all(re.fullmatch(r"[1-9]\d?", name) for name in given):
-        return uncommented[0], [], [int(name) - 1 for name in given], []
-    first = _header(rows, given) + 1 if rows else 0
+    start = next(iter(uncommented), None) if first is None else first
+    if given and start is not None and all(re.fullmatch(r"[1-9]\d?", name) for name in given):
+        return start, [], [int(name) - 1 for name in given], []
+    if first == 0:
+        raise _refusal(path, f"its edges have no header in which to find {given}")
+    first = first or (_header(rows, given) + 1 if rows else 0)
     if not (body := [cells for _, cells in rows[first:] if cells != rows[first - 1][1]]):
         raise _refusal(path, "line 1: expected a header, and rows with three columns or two")
     line, header = rows[first - 1]
@@ -219,14 +232,19 @@ def _layout(path: Path, rows: list[_Row], options: EdgeList) -> tuple[int, list,
     return first, header, places, directions
 
 
-def _edges(path: Path, options: EdgeList) -> Iterator[Edge]:
-    """Yields the edges in a file, and the reverse of each that is undirected."""
-    rows = _rows(path, options)
+def edges(
+    path: Path | str, rows: Iterator[Row], options: EdgeList, first: int | None = None
+) -> Iterator[Edge]:
+    """Yields the edges in some rows, and the reverse of each that is undirected.
+
+    `first` is the index of the first edge's row. In a file it is not known, and is searched for.
+    """
+    is_file = first is None
     sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    first, header, places, directions = _layout(path, sample, options)
+    first, header, places, directions = _layout(path, sample, options, first)
     width = max((place + 1 for place, cell in enumerate(header) if cell), default=None)
     for line, cells in itertools.chain(sample[first:], rows):
-        if cells == header:  # the header recurs where files were concatenated
+        if is_file and cells == header:  # the header recurs where files were concatenated
             continue
         if not all(names := [cells[place] if place < len(cells) else "" for place in places]):
             raise _refusal(path, f"line {line}: expected a source, an edge and a target: {names}")

@@ -26,7 +26,7 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", name[:_MAX_COMPARED]) + name[_MAX_COMPARED:]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class NamedGraph:
     """A file's graph.
 

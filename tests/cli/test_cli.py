@@ -179,3 +179,13 @@ def test_sequences_that_outgrow_the_memory_point_to_it(cli):
     flags = "--checkpoint_dir", SHIPPED / "dnc_copy.npz", "--num_sequences=2", "--memory_size=24"
     assert cli("evaluate", *flags)[2] == ""
     assert "24 slots; try --memory_size=41" in cli("evaluate", *flags, "--lengths=40")[2]
+
+
+def test_a_trained_model_is_opened_by_its_name(cli):
+    flags = "--json", "--num_sequences=4"
+    by_path = cli("evaluate", "--checkpoint_dir", SHIPPED / "dnc_copy.npz", *flags)
+    assert cli("evaluate", "--pretrained=dnc_copy", *flags) == by_path and by_path[0] == 0
+    assert "Task copy:" in cli("train", "--pretrained=dnc_copy", "--print_recipe")[1]
+    for script, other in ("train", "init_from"), ("evaluate", "checkpoint_dir"):
+        assert "choose from dnc_babi, " in cli(script, "--pretrained=../dnc_copy")[2]
+        assert "drop one" in cli(script, "--pretrained=dnc_copy", f"--{other}=run")[2]
