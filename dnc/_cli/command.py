@@ -51,26 +51,34 @@ def as_spelt(word: str) -> str:
     return {_normalised(name): name for name in names}.get(_normalised(word), _normalised(word))
 
 
-class _LiteralParser(flags.ArgumentParser):  # type: ignore[type-arg]
-    def parse(self, argument: str) -> Any:
+class _TupleParser(flags.ArgumentParser):  # type: ignore[type-arg]
+    def parse(self, argument: str) -> tuple[Any, ...]:
         try:
-            return ast.literal_eval(argument)
+            value = ast.literal_eval(argument)
         except (ValueError, SyntaxError):
-            raise ValueError("write it as in Python, such as 3,4 for a tuple") from None
+            raise ValueError("write it as in Python, such as 3,4") from None
+        return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
-_DEFINE_LITERAL = functools.partial(flags.DEFINE, _LiteralParser())
+_OWN_DEFINERS: dict[frozenset[type], Callable[..., Any]] = {
+    **_DEFINERS,
+    frozenset([str]): flags.DEFINE_string,
+    frozenset([tuple]): functools.partial(flags.DEFINE, _TupleParser()),
+}
 
 
-def _definer(hint: Any, otherwise: Callable[..., Any] = flags.DEFINE_string) -> Callable[..., Any]:
-    """Returns how to make a flag for a type. One that may be text is given the flag's text."""
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    members = frozenset(typing.get_args(hint) if is_union else [hint])
-    if typing.get_origin(hint) is typing.Literal:
-        members = frozenset(map(type, typing.get_args(hint)))
-    if str in members:
-        return flags.DEFINE_string
-    return _DEFINERS.get(members - {types.NoneType}, otherwise)
+def _types(hint: Any) -> frozenset[type]:
+    """Returns the types that an annotation allows, apart from None."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return frozenset().union(*map(_types, arguments))
+    members = map(type, arguments) if origin is typing.Literal else [origin or hint]
+    return frozenset(members) - {types.NoneType}
+
+
+def _definer(hint: Any) -> Callable[..., Any]:
+    """Returns how to make a flag for a type. A field of any other type is given the flag's text."""
+    return _DEFINERS.get(_types(hint), flags.DEFINE_string)
 
 
 def _added_fields(kind: type) -> list[str]:
@@ -154,7 +162,7 @@ class Command:
             )
 
     def _add_own(self, kind: type) -> None:
-        """Adds a flag for each new field of a user's class.
+        """Adds a flag for each new field of a user's class that a checkpoint can store.
 
         It replaces one of the package's other models and tasks, but not one of the command's own.
         """
@@ -163,7 +171,9 @@ class Command:
             hints = typing.get_type_hints(kind)
         section = f"{_OWN} {kind.__name__}"
         for name in _added_fields(kind):
-            define = _definer(hints.get(name), _DEFINE_LITERAL)
+            hint = hints.get(name, type(getattr(kind, name, None)))
+            if not (define := _OWN_DEFINERS.get(_types(hint))):
+                continue
             if name in self.flags:
                 known, where, first = self._defined.get(name, (None, "", kind))
                 if where.startswith(_OWN) and known != define:
@@ -229,7 +239,7 @@ class Command:
             )
         given = {name: self.flags[name].value for name in self.flags if self.flags[name].present}
         words = {n for n in _WORDS & given.keys() if not self._defined[n][1].startswith(_OWN)}
-        words -= {name for name in _CHOICES if own_code.is_file(given.get(name, ""))}
+        words -= {name for name in _CHOICES if own_code.is_file(str(given.get(name)))}
         return given | {name: as_spelt(str(given[name])) for name in words}
 
     def run(self, body: Callable[[Settings], None]) -> None:

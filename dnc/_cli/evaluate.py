@@ -145,8 +145,7 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
     for flag, kept in ("task", stored.task["name"]), ("model", stored.model["name"]):
         if (name := stored_runs.name_in_checkpoint(named[flag])) not in (None, kept):
             raise SettingError(f"@{flag}={name} contradicts the checkpoint, which is for {kept}.")
-    task, model = named["task"], named["model"] and stored.model["name"]
-    if isinstance(task, DataSet):  # it does not know what the model was trained on
+    if isinstance(named["task"], DataSet):  # it does not know what the model was trained on
         raise SettingError("@task cannot name a data set here; drop it and give a file as @data.")
     if reader := file_declaration(TASKS.get(stored.task["name"], object)):
         path, unused = reader.path_setting, sorted(given.keys() & reader.unused_with_file)
@@ -154,7 +153,7 @@ def _open(request: Request, stored: checkpoint.Stored, given: command.Settings) 
             raise SettingError(f"@{unused[0]} has no effect with @{path}; drop one of them.")
     if request.memory_size is not None:
         given = given | {"memory_size": request.memory_size}
-    _, (config, task, _) = stored_runs.continued(stored, given, None, task, model)
+    _, (config, task, _) = stored_runs.continued(stored, given, None, **named)
     if not request.other_equations:
         stored.check_equations(config, files.OTHER_EQUATIONS)
     return stored.logged_run(config, task)

@@ -11,7 +11,7 @@ from dnc._recipes.fields import among, name_of, settable
 from dnc._recipes.recipes import Recipe, Resolved, Setting
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks import TASKS, Task, _capabilities
-from dnc.tasks._adapter import adapt
+from dnc.tasks._adapter import adapt, stored_form
 from dnc.tasks.data.dataset import DataSet
 
 _OF_ONE_COMMAND = "device", "max_seconds"
@@ -31,6 +31,8 @@ def name_in_checkpoint(named: Named) -> str | None:
 def _refuse_unnamed(stored: Stored, flag: str, named: Named) -> None:
     """A checkpoint never causes an import, so the user must say where their class is."""
     name = getattr(stored, flag)["name"]
+    if named is None and name == "unknown":
+        raise SettingError(f"{stored.path} has no task; fine-tune it on a @task, or use dnc.load.")
     if named is None and name not in {"task": TASKS, "model": MODELS}[flag]:
         raise SettingError(
             f"{stored.path} has a {flag} of your own; name its file, as in @{flag}=FILE.py:{name}."
@@ -42,11 +44,25 @@ def _class_of_task(task: Named) -> type:
         return recipes.named("task", task, TASKS)
     if isinstance(task, type) and not hasattr(task, "sample"):
         raise UserError(f"The task {task.__name__} has no method sample.")
+    if isinstance(task, type) and issubclass(task, DataSet) and task not in TASKS.values():
+        raise UserError(
+            f"A checkpoint could not rebuild the data set {task.__name__}; name an object of that "
+            "class to train on, and score it with dnc.evaluate."
+        )
     return task if isinstance(task, type) else type(adapt(task).task)
 
 
 def _is_built(named: Named) -> bool:
     return named is not None and not isinstance(named, str | type)
+
+
+def _refuse_unstored(task: Task, settings: Settings) -> None:
+    """Refuses a setting of a user's task that a resume or a score would lose."""
+    if lost := among(type(task), settings).keys() - stored_form(task)[1].keys():
+        raise SettingError(
+            f"A checkpoint could not store @{min(lost)}. Keep that field a number, a short text or "
+            "a tuple of them, or name an object of the task."
+        )
 
 
 def _with_objects(resolved: Resolved, *objects: object) -> Resolved:
@@ -63,26 +79,26 @@ def continued(
     _refuse_unnamed(stored, "task", task)
     _refuse_unnamed(stored, "model", model)
     kind = _class_of_task(stored.task["name"] if task is None else task)
-    if issubclass(kind, DataSet) and kind not in TASKS.values() and not _is_built(task):
-        raise UserError(f"{stored.path} cannot rebuild a data set of your own; open it in Python.")
     objects = {"task": task} if _is_built(task) else {}
     if _is_built(model):
         trained_on = objects["task"] if objects else stored.changed_task({}, kind)
         objects["model"] = recipes.config_for("that you named", model, trained_on)
+        for name, value in describe(objects["model"])["settings"].items():
+            stored.refuse_change(name, value, stored.model["settings"].get(name, value))
     for noun, built in objects.items():
-        recipes.refuse_for_object(noun, built, given)
+        recipes.refuse_for_object(noun, built, dict.fromkeys(given.keys() - {"memory_size"}))
     config = objects.get("model") or stored.config()
-    train = dataclasses.asdict(stored.train_config)
-    kept = {name: value for name, value in train.items() if name not in _OF_ONE_COMMAND}
+    kept = _capabilities.settings_kept(kind, stored.task["settings"], given)
     kept |= stored.model["settings"]
-    of_task = _capabilities.settings_kept(kind, stored.task["settings"], given)
-    # A field of the user's may share its name with a setting of the trainer or of the model.
-    kept = of_task | kept
+    # Only the trainer is built from these values, so its own win if a user's field has that name.
+    train = dataclasses.asdict(stored.train_config)
+    kept = {n: value for n, value in (kept | train).items() if n not in _OF_ONE_COMMAND}
     resolved = recipes.resolve(kind, type(config), given, preset, kept=kept, purpose="continue")
-    if "model" not in objects:
-        config = dataclasses.replace(config, **resolved.changes(type(config)))
+    changes = among(type(config), given) if "model" in objects else resolved.changes(type(config))
+    config = dataclasses.replace(config, **changes)
     changed = task if "task" in objects else stored.changed_task(resolved.changes(kind), kind)
     recipe = config, changed, resolved.train_config(config, changed)
+    _refuse_unstored(changed, given)
     return _with_objects(resolved, *objects.values()), recipe
 
 
@@ -117,16 +133,18 @@ def started(
     if not (isinstance(model, type) and issubclass(model, ModelConfig)):
         if not objects:  # a function needs the task before the model's class is known
             alone = recipes.resolve(kind, ModelConfig, among(kind, given), preset, kept=kept)  # type: ignore[type-abstract]
-            task = kind(**learned, **alone.values(kind))
+            task = alone.make(kind, **learned)
         objects["model"] = config = recipes.config_for("that you named", model, task)
         model = type(config)
     for noun, built in objects.items():
         recipes.refuse_for_object(noun, built, given)
     if source and source.model["name"] in map(name_of, model.__mro__):  # or a variant of it
         kept |= among(model, source.model["settings"])
+    recipes.refuse_unused(kept, kind, model)  # a user's field may have another's name
     resolved = recipes.resolve(kind, model, given, preset, kept=kept)
     if "model" in objects:
         recipe = config, task, resolved.train_config(config, task)
     else:
         recipe = resolved.build(objects.get("task"), **learned)
+    _refuse_unstored(recipe[1], {} if "task" in objects else resolved.values(kind))
     return _with_objects(resolved, *objects.values()), recipe

@@ -43,6 +43,8 @@ def ask(
     if not isinstance(run, Run):
         raise UserError(f"dnc.ask takes a dnc.Run and then a question, not {type(run).__name__}.")
     if memory_size is not None:
+        if not hasattr(run.config, "memory_size"):
+            raise SettingError(f"@memory_size does not apply to {type(run.config).__name__}.")
         config = dataclasses.replace(run.config, memory_size=memory_size)  # type: ignore[call-arg]
         run = dataclasses.replace(run, config=config)
     model = Trained(run, keep_slots=memory_size is not None)

@@ -10,6 +10,7 @@ A setting has the first of these values that exists:
 """
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -79,14 +80,25 @@ class Resolved:
         own = self._for(kind).items()
         return {name: setting.value for name, setting in own if setting.source != _KEPT}
 
+    def make(self, kind: Any, /, **learned: Any) -> Any:
+        """Returns the task or the model, or refuses a class that needs more arguments."""
+        values = learned | self.values(kind)
+        try:
+            inspect.signature(kind).bind(**values)
+        except TypeError as error:
+            raise checks.UserError(
+                f"{kind.__name__} cannot be built: {error}. Set that, or give an object."
+            ) from None
+        return kind(**values)
+
     def build(self, task: Task | None = None, /, **learned: Any) -> Recipe:
         """Returns the recipe, for this task if one is given.
 
         `learned` has a new task's other fields, such as a vocabulary.
         """
         TrainConfig(**self.values(TrainConfig))  # these two are checked before any data is read
-        config = self.model(**self.values(self.model))
-        task = self.task(**learned, **self.values(self.task)) if task is None else task
+        config = self.make(self.model)
+        task = self.make(self.task, **learned) if task is None else task
         sizes = {"input_size": task.input_size, "output_size": task.output_size}
         config = dataclasses.replace(config, **sizes)
         return config, task, self.train_config(config, task)
@@ -140,7 +152,7 @@ def resolve(
             "compare", in which case no model gets what was tuned for it alone.
     """
     if purpose != "compare":  # there, a setting may be meant for another task or model
-        _refuse_unused(given, task, model)
+        refuse_unused(given, task, model)
     if "batch_size" in given and given.get("batch_tokens"):
         raise SettingError("@batch_size and @batch_tokens both size a batch; drop one.")
     kept, note = kept or {}, ""
@@ -167,7 +179,7 @@ def _values(layer: _Layer) -> dict[str, Any]:
     return {name: setting.value for name, setting in layer.items()}
 
 
-def _refuse_unused(given: Mapping[str, Any], task: type, model: type) -> None:
+def refuse_unused(given: Mapping[str, Any], task: type, model: type) -> None:
     """Refuses a setting that would otherwise be silently ignored, and says what it belongs to."""
     for name in given:
         users = [kind.__name__ for kind in (task, model, TrainConfig) if name in settable(kind)]

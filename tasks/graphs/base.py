@@ -225,7 +225,8 @@ class GraphTask(EdgeList, Lessons, _base.BaseTask, ReadsFile, AnswersQuestions):
         is_file = isinstance(graph, str | os.PathLike)
         options = EdgeList(graph=graph if is_file else None, **reading)
         read = options.read_graph() if is_file else objects.read(graph, options)
-        return dataclasses.replace(self, **vars(options) | {"graph": read})
+        changes: dict[str, Any] = vars(options) | {"graph": read}
+        return dataclasses.replace(self, **changes)
 
     def answer_question(
         self, model: Model, names: Sequence[str], seed: int, plot: types.ModuleType | None

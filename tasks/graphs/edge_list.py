@@ -23,7 +23,7 @@ _TARGET = {"target", "dst", "dest", "to", "end", "destination", "object"}
 _EITHER_END = {"head", "tail", "parent", "child"}  # whichever comes first is the source
 _AMOUNT = {"weight", "cost", "distance", "length", "minutes", "time", "date", "lat", "lon"}
 _SUFFIXES = set("0123abcuv")  # what tells a pair of columns apart, as in stop1 and stop2
-_VALUE = re.compile(r"[-+.,:/\d ]*(\de[-+]?\d+)?|true|false|yes|no|nan", re.IGNORECASE)
+VALUE = re.compile(r"[-+.,:/\d ]*(\de[-+]?\d+)?|true|false|yes|no|nan", re.IGNORECASE)
 _CLOCK = re.compile(r"(^| )\d\d?:\d\d(:|$)")
 # A column gives the edges' directions if its name, or each of its cells, is a word for one.
 _ONE_WAY, _TWO_WAY = {"directed", "forward"}, {"undirected", "mutual", "both"}
@@ -66,6 +66,8 @@ class EdgeList:
         if not isinstance(self.graph, NamedGraph):  # which only a question's task has
             object.__setattr__(self, "graph", _base.absolute(self.graph or "") or None)
         checks.switches(self, "graph_as_is")
+        if not isinstance(self.graph_columns, str | None):
+            raise SettingError('@graph_columns must be one text, such as "1,2" or "from,to".')
         if self.undirected is not None:
             checks.switches(self, "undirected")
         if self.separator in ("tab", r"\t"):  # a tab is hard to type in a shell
@@ -176,7 +178,7 @@ def _columns(
     recurs = any(cells[i] in names for i in filled for names in below)
     if recurs and not {"source", "target"} <= set(map(str.lower, cells)):
         raise _refusal(path, f"line {line}: this is an edge, not a header")
-    values = {i for i in filled if 2 * len([*filter(_VALUE.fullmatch, below[i])]) > len(below[i])}
+    values = {i for i in filled if 2 * len([*filter(VALUE.fullmatch, below[i])]) > len(below[i])}
     # The middle one of three columns names the edges, whatever it holds.
     middle = filled[1:2] if len(filled) == 3 else []
     ignored = [i for i in filled if _words(cells[i]) & _AMOUNT or all(map(_CLOCK.search, below[i]))]

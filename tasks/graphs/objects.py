@@ -1,7 +1,9 @@
 """Reading a graph that is a Python object: networkx's, a DataFrame, or a list of edges."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from dnc._util.checks import SettingError, UserError
 from dnc.tasks.graphs import edge_list
@@ -38,11 +40,13 @@ def _columns_of_list(rows: list[Row]) -> str:
             "A graph's edges must all be (source, target), or all be (source, edge, target)."
         )
     sources, names, targets = map(set, zip(*(cells for _, cells in rows), strict=True))
-    if not edge_list.ends_are_outside(sources, names, targets):
+    numeric = [all(map(edge_list.VALUE.fullmatch, each)) for each in (sources, names, targets)]
+    may_be_weighted = numeric[2] and numeric[0] == numeric[1]
+    if may_be_weighted or not edge_list.ends_are_outside(sources, names, targets):
         raise SettingError(
-            "The middle items of the graph's edges look like nodes. Set @graph_columns to the "
-            'places of the source, the edge and the target, as in "1,3,2" or "1,2,3", or to those '
-            "of the two ends alone."
+            "The graph's edges may be (source, target, weight), or in another order. Give the "
+            'places of the source, the edge and the target, as in @graph_columns="1,2,3", or '
+            'those of the two ends alone, as in "1,2".'
         )
     return "1,2,3"
 
@@ -57,8 +61,10 @@ def read(graph: Any, options: EdgeList) -> NamedGraph:
         rows = _rows([graph.columns, *graph.itertuples(index=False)], 0)
     else:
         edges = graph.itertuples(index=False) if hasattr(graph, "itertuples") else graph
-        edges = list(edges) if isinstance(edges, Iterable) and not isinstance(edges, dict) else [0]
-        if not all(isinstance(edge, Sized) and not isinstance(edge, str | dict) for edge in edges):
+        # A mapping, such as networkx's view of its edges, says more than its keys do.
+        is_list = isinstance(edges, Iterable) and not isinstance(edges, Mapping)
+        edges = list(edges) if is_list else []
+        if not (is_list and all(isinstance(edge, tuple | list | np.ndarray) for edge in edges)):
             raise UserError("A graph is a file, a networkx graph, a DataFrame or a list of edges.")
         rows = _rows(edges, 1)
         columns = columns or (_columns_of_list(rows) if rows else None)

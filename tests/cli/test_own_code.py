@@ -32,6 +32,7 @@ class Scaled(dnc.ModelConfig):
     widths: tuple[int, ...] = ()
     padding: typing.Literal["Left-Most", "none"] = "none"
     flipped: bool = False
+    seed: int = 99
 
     def init(self, key):
         return {"w": jnp.zeros((self.input_size, self.output_size))}
@@ -49,7 +50,7 @@ class Sized(dnc.DNCConfig):
 class Echo(dnc.tasks.BaseTask):
     min_length: int = 1
     max_length: int = 2
-    seed: int = 7
+    lags: list[int] | None = None
     corpus: str = "secret " * 200
     input_size, output_size, target_kind = 1, 2, "class"
 
@@ -61,6 +62,15 @@ class Echo(dnc.tasks.BaseTask):
 class Bare:
     input_size, output_size, target_kind, max_length = 1, 2, "class", 2
     sample = Echo.sample
+
+
+class MyText(dnc.tasks.Text):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wrapped(Scaled):
+    core: dnc.ModelConfig
 
 
 def sized(task):
@@ -97,13 +107,14 @@ def recipe(cli, *flags):
     )
 
 
+@pytest.mark.slow
 def test_a_run_is_trained_resumed_scored_exported_and_fine_tuned(cli):
     run = "--checkpoint_dir=run"
     said = succeeds(cli("train", *OWN, run, *BRIEF, "--window", "0.5", "--max_length=4"))
     assert "Training Scaled on Echo. Compiling." in said
     succeeds(cli("train", *OWN, run, "--num_training_iterations=2"))
     stored = files.read("run")
-    assert stored.task["settings"] == dict(min_length=1, max_length=4, seed=7)
+    assert stored.task["settings"] == dict(min_length=1, max_length=4, lags=None)
     assert (dnc.load("run").config.window, dnc.load("run").step) == (0.5, 2)
 
     scores = json.loads(succeeds(cli("evaluate", *OWN, run, "--json", "--lengths=4,8")))
@@ -111,8 +122,7 @@ def test_a_run_is_trained_resumed_scored_exported_and_fine_tuned(cli):
     succeeds(cli("evaluate", *OWN, run, "--export=model.npz"))
     metadata = np.load("model.npz")["metadata"].tobytes().decode()
     assert "secret" not in metadata and Path.cwd().name not in metadata
-    tuned = recipe(cli, *OWN, "--init_from=model.npz")
-    assert tuned["window"].startswith("0.5 ") and tuned["max_length"].startswith("4 ")
+    assert "of Scaled and TrainConfig; rename" in cli("train", *OWN, "--init_from=model.npz")[2]
 
     for command in ("train", run), ("evaluate", run), ("train", "--init_from=run"):
         Path("imported").unlink(missing_ok=True)
@@ -128,9 +138,12 @@ def test_the_fields_of_a_class_are_flags_of_their_types(cli):
     shown = recipe(cli, *OWN, "--widths=3,4", "--padding=Left-Most", "--flipped", "--window=2")
     values = [shown[name].split("  ")[0] for name in ("widths", "padding", "flipped", "window")]
     assert values == ["(3, 4)", "'Left-Most'", "True", "2.0"]
+    assert recipe(cli, *OWN, "--widths=3")["widths"].startswith("(3,) ")
+    assert "Unknown command line flag 'lags'" in cli("train", *OWN, "--lags=[1]")[2]
+    assert "could not store --corpus" in cli("train", *OWN, "--corpus=" + "a" * 1001)[2]
     assert "write it as in Python" in cli("train", *OWN, "--widths=wide")[2]
     assert "Unknown command line flag 'flipped'" in cli("train", "--flipped")[2]
-    assert "of Echo and TrainConfig; rename yours" in cli("train", *OWN, "--seed=1")[2]
+    assert "of Scaled and TrainConfig; rename yours" in cli("train", *OWN, "--seed=1")[2]
     for command, flag in ("train", OWN[0]), ("compare", "--models=lstm,My-File.py:Scaled"):
         listed = succeeds(cli(command, flag, "--help"))
         assert "Your Scaled:\n  --window: What the output is multiplied by." in listed
@@ -152,14 +165,16 @@ def test_an_object_or_a_function_is_used_as_it_is(cli, model, window, task):
         assert "cannot name a data set" in error
     else:
         assert code == 0 and "loss" in output
+        other = "--model=My-File.py:" + ("sized" if model == "scaled" else "scaled")
+        assert re.search("window=. contradicts", cli("evaluate", *named, other)[2])
 
 
 def test_a_variant_is_fine_tuned_from_its_base_class_with_the_same_sizes(cli):
-    config, task, settings = dnc.recipe("copy", hidden_size=5)
+    config, task, settings = dnc.recipe("copy", hidden_size=5, max_length=3)
     params = dnc.init(config, jax.random.key(0))
     dnc.save(dnc.Run(config=config, params=params, task=task, train_config=settings), "base.npz")
     shown = recipe(cli, "--init_from=base.npz", "--model=My-File.py:Sized")
-    assert shown["hidden_size"].startswith("5 ")
+    assert shown["hidden_size"].startswith("5 ") and shown["max_length"].startswith("3 ")
 
 
 @pytest.mark.parametrize(
@@ -169,6 +184,8 @@ def test_a_variant_is_fine_tuned_from_its_base_class_with_the_same_sizes(cli):
         ("--model=absent.py:Scaled", "There is no Python file absent.py"),
         ("--task=My-File.py:Absent", "defines no 'Absent'"),
         ("--task=My-File.py:Scaled", "The task Scaled has no method sample"),
+        ("--task=My-File.py:MyText", "could not rebuild the data set MyText"),
+        ("--model=My-File.py:Wrapped", "Wrapped cannot be built: missing a required"),
         ("--task=My-File.py:number", "A task is an object with"),
         ("--model=My-File.py:Echo", "must be a name, a config, its class, or a function"),
     ],

@@ -23,7 +23,7 @@ def test_lists_and_networkx_graphs_give_the_same_edges():
     for graph in NAMED, iter(NAMED), np.array(NAMED), labelled, nx.MultiDiGraph(labelled):
         assert edges_of(graph) == NAMED
     weighted = nx.DiGraph((*pair, {"weight": 1}) for pair in PAIRS)
-    for graph in PAIRS, nx.DiGraph(PAIRS), nx.DiGraph(PAIRS).edges, weighted:
+    for graph in PAIRS, nx.DiGraph(PAIRS), weighted:
         assert edges_of(graph) == UNNAMED
     assert edges_of(labelled, graph_columns="source,target") == UNNAMED
     both_ways = [*UNNAMED, ("c, d", "to b", "b")]
@@ -48,10 +48,13 @@ def test_no_edge_is_taken_for_a_header_or_a_comment(make):
 
 
 def test_weighted_edges_are_not_taken_for_named_ones():
-    weighted = [(*pair, 0.5) for pair in PAIRS]
-    with pytest.raises(ValueError, match="look like nodes"):
-        edges_of(weighted)
+    weighted, numbered = [(*pair, 0.5) for pair in PAIRS], [(0, 1, 2), (1, 2, 3), (2, 3, 1)]
+    for graph in weighted, numbered, [("a", "b", 1)], [(s, t, e) for s, e, t in NAMED]:
+        with pytest.raises(ValueError, match="or in another order"):
+            edges_of(graph)
     assert edges_of(weighted, graph_columns="1,2") == UNNAMED
+    assert edges_of(numbered, graph_columns="1,2,3")[0] == ("0", "1", "2")
+    assert edges_of([(0, "up", 1)]) == [("0", "up", "1")]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +63,9 @@ def test_weighted_edges_are_not_taken_for_named_ones():
         ([], {}, "has no edges"),
         (nx.Graph(), {}, "has no edges"),
         (["ab", "bc"], {}, "a list of edges"),
-        ({("a", "b"): 1}, {}, "a list of edges"),
+        (nx.Graph(PAIRS).edges, {}, "a list of edges"),
+        ([{"a", "b"}], {}, "a list of edges"),
+        (PAIRS, dict(graph_columns=(1, 2)), "must be one text"),
         (7, {}, "a list of edges"),
         ([*PAIRS, *NAMED], {}, "must all be"),
         (PAIRS, dict(graph_columns="from,to"), "no header in which to find"),
