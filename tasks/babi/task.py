@@ -357,9 +357,10 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
     def slots_for(self, symbols: Sequence[str], memory_size: int) -> int:
         """Returns the slots to read a story with, for a model that was trained with `memory_size`.
 
-        That is `memory_size`, or one slot for each sentence if that is more. More slots do not make
-        up for a lack of training. So a story is refused if it has both more words than
-        `memory_size` and more facts than any training story.
+        That is `memory_size` unless the story has more sentences. It then gets a slot for each, or
+        two after training with the recall loss. More slots do not make up for a lack of training.
+        So a story is refused if it has both more words than `memory_size` and more facts than any
+        training story.
         """
         facts = symbols.count(".")
         most = max(_MOST_FACTS[task - 1] for task in _parse_tasks(self.babi_tasks))
@@ -372,7 +373,9 @@ class Babi(dataset.VocabularyDataSet, AnswersStories, Draws):
                     f"with {memory_size:,} slots. Shorten it or, to have it answered all the same, "
                     f"set @memory_size; {len(symbols)} gives each word a slot."
                 )
-        return max(memory_size, facts + symbols.count("?"))
+        if (sentences := facts + symbols.count("?")) <= memory_size:
+            return memory_size
+        return sentences * (2 if self.recall_weight else 1)
 
     def answers(self, symbols: Sequence[str], outputs: np.ndarray) -> list[tuple[str, str]]:
         """Returns each question among the tokens, with its answer from the model's outputs."""

@@ -27,6 +27,16 @@ def test_a_story_gets_a_slot_for_each_sentence(cli):
     assert [task.slots_for(task.encode(story(n))[0], 64) for n in (40, 63, 150)] == [64, 64, 151]
 
 
+def test_the_model_with_the_recall_loss_induces_and_gets_two_slots_for_each_sentence():
+    run = dnc.load_pretrained("dnc_babi_recall")
+    animals = (
+        "Lily is a swan. Greg is a frog. Lily is white. Greg is green. Julius is a lion. "
+        "Julius is green. Bernhard is a rhino. Bernhard is green. Brian is a swan. "
+    )
+    assert dnc.ask(run, animals + "What color is Brian?") == [("what color is brian?", "white")]
+    assert [run.task.slots_for(run.task.encode(story(n))[0], 64) for n in (63, 150)] == [64, 302]
+
+
 def test_a_story_longer_than_any_in_training_is_answered_only_with_slots_that_were_chosen(cli):
     path = SHIPPED / "dnc_babi1.npz"
     said = cli("evaluate", f"--checkpoint_dir={path}", "--story", story(11))[2]
