@@ -370,6 +370,21 @@ def test_the_shipped_model_rides_the_underground():
     assert (SHIPPED / "dnc_traversal.npz").stat().st_size < 5e6
 
 
+@pytest.mark.slow
+def test_the_shipped_models_are_right_on_tiny_graphs():
+    run = dnc.load_pretrained("dnc_traversal")
+    task = Traversal(min_nodes=3, max_nodes=5, max_degree=3, min_length=7, max_length=7)
+    assert dnc.evaluate(run.config, run.params, task, num_sequences=512).sequence_accuracy >= 0.99
+    run = dnc.load_pretrained("dnc_shortest_path")
+    edges = [
+        ("Harbour", "north", "Market"),
+        ("Market", "south", "Harbour"),
+        ("Market", "east", "Town"),
+    ]
+    task = dataclasses.replace(run.task, graph=write_graph(edges))
+    assert dnc.evaluate(run.config, run.params, task, num_sequences=512).sequence_accuracy >= 0.99
+
+
 @pytest.mark.parametrize(
     "name, graph, least", [("inference", "family", 0.86), ("shortest_path", "underground", 0.56)]
 )
