@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from dnc._checkpoints import provenance
 from dnc._checkpoints.checkpoint import Stored, describe
 from dnc._cli.command import Settings
 from dnc._models import MODELS, ModelConfig
@@ -77,7 +78,8 @@ def continued(
 ) -> tuple[Resolved, Recipe]:
     """Returns a run's own recipe with the user's changes. An object keeps its own settings."""
     _refuse_unnamed(stored, "task", task)
-    _refuse_unnamed(stored, "model", model)
+    if not provenance.find_classes(stored.model):  # the task's file may have defined it
+        _refuse_unnamed(stored, "model", model)
     kind = _class_of_task(stored.task["name"] if task is None else task)
     objects = {"task": task} if _is_built(task) else {}
     if _is_built(model):

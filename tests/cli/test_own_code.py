@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dnc
-from dnc._checkpoints import files
+from dnc._checkpoints import files, provenance
 
 MINE = '''
 from __future__ import annotations
@@ -108,7 +108,7 @@ def recipe(cli, *flags):
 
 
 @pytest.mark.slow
-def test_a_run_is_trained_resumed_scored_exported_and_fine_tuned(cli):
+def test_a_run_is_trained_resumed_scored_exported_and_fine_tuned(cli, monkeypatch):
     run = "--checkpoint_dir=run"
     said = succeeds(cli("train", *OWN, run, *BRIEF, "--window", "0.5", "--max_length=4"))
     assert "Training Scaled on Echo. Compiling." in said
@@ -128,7 +128,9 @@ def test_a_run_is_trained_resumed_scored_exported_and_fine_tuned(cli):
         Path("imported").unlink(missing_ok=True)
         assert re.search(r"name its file, as in --\w+=FILE.py:(Echo|Scaled)", cli(*command)[2])
         assert not Path("imported").exists()
-        assert "--model=FILE.py:Scaled" in cli(*command, OWN[1])[2]
+        with monkeypatch.context() as patch:  # as in a process that has not defined the class
+            patch.setattr(provenance, "find_classes", lambda described: [])
+            assert "--model=FILE.py:Scaled" in cli(*command, OWN[1])[2]
     for command in "train", "evaluate":
         assert "Bare contradicts" in cli(command, run, OWN[0], "--task=My-File.py:Bare")[2]
     assert "window=2.0 contradicts" in cli("train", *OWN, run, "--window=2")[2]
