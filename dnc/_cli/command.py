@@ -210,7 +210,6 @@ class Command:
 
     def _read(self, arguments: list[str], known_only: bool = False) -> list[str]:
         """Sets the flags, and returns the other arguments."""
-        self.flags.unparse_flags()
         try:
             return self.flags(["dnc", *arguments], known_only=known_only)[1:]
         except flags.Error as error:

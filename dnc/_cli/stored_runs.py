@@ -59,6 +59,8 @@ def _is_built(named: Named) -> bool:
 
 def _refuse_unstored(task: Task, settings: Settings) -> None:
     """Refuses a setting of a user's task that a resume or a score would lose."""
+    if type(task) in TASKS.values():  # all of it is stored, and a data set's record is large
+        return
     if lost := among(type(task), settings).keys() - stored_form(task)[1].keys():
         raise SettingError(
             f"A checkpoint could not store @{min(lost)}. Keep that field a number, a short text or "
@@ -104,17 +106,19 @@ def continued(
     return _with_objects(resolved, *objects.values()), recipe
 
 
-def _kept_of(source: Stored, task: type, given: Settings, preset: str | None) -> list[Settings]:
+def _kept_of(
+    source: Stored, task: type, given: Settings, preset: str | None
+) -> tuple[Settings, Settings]:
     """Returns what a fine-tuned run keeps of its source's task: settings, and what it learned."""
     if name_of(task) != source.task["name"]:
-        return [{}, {}]
+        return {}, {}
     stored = _capabilities.settings_kept(task, source.task["settings"], given)
     learned = {name: value for name, value in stored.items() if name not in settable(task)}
     reader = _capabilities.file_declaration(task)
     of_file = (reader.path_setting, *reader.per_file_settings) if reader else ()
     # A preset replaces the task's settings, but cannot know about the user's file.
     kept = {n: value for n, value in among(task, stored).items() if not preset or n in of_file}
-    return [kept, learned]
+    return kept, learned
 
 
 def started(
