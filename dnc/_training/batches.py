@@ -73,6 +73,7 @@ class Feed:
     Attributes:
         edges: The padded lengths.
         full_time: The padded length that marks a batch as one to run with the full memory, or 0.
+            No mark is needed if a batch can be padded to a step for each slot.
         largest: The sequences and the steps of the largest batch among the probed samples.
         longest: The steps of the longest batch that is likely to come.
         mean_rows: The sequences in an average batch.
@@ -103,8 +104,9 @@ class Feed:
         elif train.batch_tokens:  # a short stage then has more sequences in each batch
             stated = {stage.longest_length() or 0 for stage in stages}
             self.edges = sorted({n for n in stated if 0 < n < self.edges[0]} | set(self.edges))
-        self._full_share = train.full_memory_share * (train.grow_memory and slots > self.edges[-1])
-        self.full_time = self.edges[-1] + 1 if self._full_share else 0
+        self._full_share = train.full_memory_share * (train.grow_memory and slots > self.edges[0])
+        self.full_time = self.edges[-1] + 1 if self._full_share and slots > self.edges[-1] else 0
+        self._full_length = self.full_time or slots
         times = [self.full_time] if self.full_time else self.edges
         self.largest = max(((self.rows(time), time) for time in times), key=math.prod)
         # If the probe met its longest length only once or twice, there are likely longer ones.
@@ -177,7 +179,7 @@ class Feed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns packed sequences of a stage, mixed with other stages', and their lengths.
 
-        One that is to run with the full memory counts as `full_time` long.
+        One that is to run with the full memory counts as long enough to get it.
         """
         odds = {earlier: self._review / stage for earlier in range(stage) if self._review}
         if self._preview and stage < len(self.stages) - 1:
@@ -189,7 +191,8 @@ class Feed:
         batches = [self.stages[each].sample(rng, n) for each, n in counts.items() if n]
         lengths = np.concatenate([_base.lengths_of(batch.mask) for batch in batches])
         if self._full_share:
-            lengths = np.maximum(lengths, self.full_time * (rng.random(count) < self._full_share))
+            is_full = rng.random(count) < self._full_share
+            lengths = np.maximum(lengths, self._full_length * is_full)
         time = self.time(lengths.max())
         parts = [self.packing.pack(batch, time) for batch in batches]
         if len(parts) == 1:

@@ -78,8 +78,15 @@ def test_marked_batches_run_with_every_slot_and_others_with_one_for_each_step():
         assert made.update.objective._model_for(batch).config.memory_size == slots
 
 
-@pytest.mark.parametrize("slots, grows", [(64, True), (200, False)])
-def test_nothing_is_padded_where_the_longest_batches_have_the_full_memory(slots, grows):
+@pytest.mark.parametrize("slots, steps", [(40, 48), (48, 48), (64, 64)])
+def test_short_sequences_get_their_share_of_a_memory_that_long_ones_outgrow(slots, steps):
+    _, padded, _ = _drawn(0, slots, grow_memory=True, full_memory_share=0.25, batch_tokens=1024)
+    assert set(padded) == {32, steps}
+    assert np.mean(padded == steps) == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("slots, grows", [(32, True), (200, False)])
+def test_nothing_is_padded_where_every_batch_has_the_full_memory(slots, grows):
     settings = dict(grow_memory=grows, batch_tokens=1024)
     padded = _drawn(0, slots, full_memory_share=0.25, **settings)[1]
     assert set(padded) == set(_drawn(0, slots, **settings)[1])
