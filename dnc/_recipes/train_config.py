@@ -47,9 +47,15 @@ class TrainConfig:
         warmup_iterations: Updates over which the rate first rises from zero. 0: no warm-up.
         weight_decay: Decoupled weight decay, as a multiple of the learning rate. With muon and
             soap, only matrices decay.
+        weight_noise: The standard deviation of Gaussian noise that is added to every parameter for
+            each gradient, and not kept. It favours a model whose decisions have wide margins.
         optimizer_epsilon: Added to the root of the optimizer's second moment.
         max_grad_norm: Bound on the gradient's global norm. 0: no bound.
         seed: Seed of the parameters, the data and the dropout.
+        candidates: The most sets of initial parameters to try for a new run. Each has a trial, and
+            the run then starts from the one that reached the least held-out loss.
+        trial_iterations: Updates in each candidate's trial. It never gets more than a tenth of the
+            run's updates, or of its max_seconds.
         device: Where to train: cpu, gpu, gpu:N or auto.
         workers: How many workers train in parallel, each on one core: Hogwild's threads, the sync
             strategy's devices, or seeds. By default, one worker uses up to 8 cores, and several
@@ -89,9 +95,12 @@ class TrainConfig:
     stretch_decay: bool = False
     warmup_iterations: int = 0
     weight_decay: float = 0.0
+    weight_noise: float = 0.0
     optimizer_epsilon: float = 1e-8
     max_grad_norm: float = 10.0
     seed: int = 0
+    candidates: int = 1
+    trial_iterations: int = 600
     device: str = "auto"
     workers: int | None = None
     most_workers: int = 0
@@ -105,11 +114,13 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         checks.integers(self, "batch_size", "report_interval", "report_sequences")
+        checks.integers(self, "trial_iterations")
+        checks.integers(self, "candidates", most=1000)
         checks.integers(self, "num_training_iterations", "decay_iterations", "seed", least=0)
         checks.integers(self, "checkpoint_interval", least=-1)
         checks.switches(self, "early_stop", "curriculum", "oversubscribe", "tensorboard")
         checks.number(self, "optimizer_epsilon")
-        for name in "weight_decay", "max_grad_norm":
+        for name in "weight_decay", "weight_noise", "max_grad_norm":
             checks.number(self, name, zero=True)
         for name in "max_seconds", "learning_rate", "base_learning_rate":
             if getattr(self, name) is not None:

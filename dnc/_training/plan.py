@@ -92,9 +92,8 @@ def make(
     else:
         chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
-    update = Update(
-        objective, chosen, params, feed.rows, feed.mean_rows, placement.racing, mesh, feed.chunks
-    )
+    sizes = feed.rows, feed.mean_rows, placement.racing
+    update = Update(objective, chosen, params, *sizes, mesh, feed.chunks, train.weight_noise)
 
     budget = Budget(update, feed, placement, train, seeds)
     own: dict[str, Any] = {}

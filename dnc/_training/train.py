@@ -20,6 +20,7 @@ from dnc._models.base import Params
 from dnc._recipes.train_config import TrainConfig
 from dnc._training import clock, hogwild, hosts, plan, signals, start, sync
 from dnc._training.callbacks import Progress, for_folder, of_user
+from dnc._training.candidates import Trials
 from dnc._training.monitor import Monitor
 from dnc._training.schedule import MOST_DROPPED_IN_A_ROW
 from dnc._util import checks
@@ -88,9 +89,9 @@ def _train(
     progress.say("\n".join(filter(None, made.lines)))
     if quiet:
         update.objective.model.backend.warn_if_stale(stacklevel=3)
-    labels = [f"seed {seed}: " if len(paths) > 1 else "" for seed in paths]
+    labels = {seed: f"seed {seed}: " if len(paths) > 1 else "" for seed in paths}
     asked = Run(config=config, params=None, task=task, train_config=train, own=made.own or None)
-    starts, monitors = [], []
+    starts, monitors = {}, []
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(signals.stop_on_signals(stop))
         awake = stack.enter_context(clock.running())
@@ -99,9 +100,18 @@ def _train(
         for seed, path in paths.items():  # every seed is checked before any folder is changed
             settings = dataclasses.replace(train, seed=seed)
             run = dataclasses.replace(asked, train_config=settings, directory=path)
-            starts.append(start.find(run, init, update.optimizer, stack))
+            starts[seed] = start.find(run, init, update.optimizer, stack)
         history.update(given, task)
-        for found, label in zip(starts, labels, strict=True):
+        if params is None:
+            trials = Trials(strategy, schedule, init, score, stop, awake)
+            new = {seed: found.snapshot for seed, found in starts.items() if not found.resumed}
+            chosen = trials.choose(new, lambda seed, line: progress.say(labels[seed] + line))
+            if chosen is None:  # a checkpoint now would make the next command skip the trials
+                progress.say("Interrupted among the candidates; no new run is saved.")
+                runs = [on_device(found.snapshot.run) for found in starts.values()]
+                raise signals.ending(None, caught, runs)
+            starts |= {seed: starts[seed]._replace(snapshot=each) for seed, each in chosen.items()}
+        for found, label in zip(starts.values(), labels.values(), strict=True):
             if found.resumed:
                 unused = "" if params is None else " The starting parameters are not used."
                 progress.say(label + found.note + unused)
@@ -118,7 +128,7 @@ def _train(
     runs = [monitor.run for monitor in monitors]
     error = next((monitor.error for monitor in monitors if monitor.error), None)
     if error or caught or any(run.outcome == "interrupted" for run in runs):
-        for run, label in zip(runs, labels, strict=True):
+        for run, label in zip(runs, labels.values(), strict=True):
             saved = f"; saved in {run.directory}" if run.directory else ""
             progress.say(f"{label}Interrupted at step {run.step}{saved}.")
         raise signals.ending(error, caught, list(map(on_device, runs)))

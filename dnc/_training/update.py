@@ -19,6 +19,7 @@ from dnc._training.optimizers.optimizers import Optimizer
 from dnc._util import trees
 
 AXIS = "batch"
+_NOISE_STREAM = np.uint32(2**32 - 1)  # dropout folds the numbers of rows into the same key
 
 
 class Chunk(NamedTuple):
@@ -54,6 +55,7 @@ class Update:
         stride: How far the run's step advances for each update of one worker.
         mesh: The devices over which to shard each batch.
         chunks: The updates that each batch is cut into, or 0.
+        weight_noise: The standard deviation of the noise at which the gradient is taken.
     """
 
     objective: Objective
@@ -64,6 +66,7 @@ class Update:
     stride: int = 1
     mesh: Mesh | None = None
     chunks: int = 0
+    weight_noise: float = 0.0
 
     def start(
         self,
@@ -143,8 +146,13 @@ class Update:
         key = jax.random.wrap_key_data(carry.key, impl="threefry2x32")
         key = jax.random.fold_in(key, carry.step)
         number, before, is_first = carry.chunk or (None, None, None)
-        rows = jnp.arange(len(packed))
-        (loss, gradient), after = gradient_of(flat, key, is_first, before, packed, rows)
+        rows, noisy = jnp.arange(len(packed)), flat
+        if self.weight_noise:
+            noise = jax.random.normal(
+                jax.random.fold_in(key, _NOISE_STREAM), flat.shape, flat.dtype
+            )
+            noisy = flat + self.weight_noise * noise
+        (loss, gradient), after = gradient_of(noisy, key, is_first, before, packed, rows)
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
             change, state = self.optimizer.update(gradient, carry.optimizer, flat, loss, carry.step)
         good = jnp.isfinite(loss + jnp.sum(gradient**2) + jnp.sum(flat + change))

@@ -62,10 +62,11 @@ def test_affinity_and_container_quotas(group, files, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_sync_gives_the_same_bits_across_a_resume_with_dropout_and_a_curriculum():
+def test_sync_gives_the_same_bits_across_a_resume_with_dropout_noise_and_a_curriculum():
     config = dnc.DNCConfig(input_size=3, output_size=2, hidden_size=16, bypass_dropout=0.1)
     task = dnc.tasks.Copy(num_bits=2, min_length=3, max_length=5)
     settings = dict(curriculum=True, curriculum_accuracy=0.1, decay_iterations=200, strategy="sync")
+    settings["weight_noise"] = 0.01
     whole = dnc.train(config, task, short(200, **settings), quiet=True)
     first = dnc.train(config, task, short(157, **settings), "run", quiet=True)
     resumed = dnc.train(config, task, short(200, **settings), "run", quiet=True)
