@@ -54,8 +54,8 @@ class TrainConfig:
         seed: Seed of the parameters, the data and the dropout.
         candidates: The most sets of initial parameters to try for a new run. Each has a trial, and
             the run then starts from the one that reached the least held-out loss.
-        trial_iterations: Updates in each candidate's trial. It never gets more than a tenth of the
-            run's updates, or of its max_seconds.
+        trial_iterations: Updates in each candidate's trial. All trials together get at most half
+            of num_training_iterations, and of max_seconds.
         device: Where to train: cpu, gpu, gpu:N or auto.
         workers: How many workers train in parallel, each on one core: Hogwild's threads, the sync
             strategy's devices, or seeds. By default, one worker uses up to 8 cores, and several

@@ -21,7 +21,7 @@ from dnc._training.monitor import Monitor
 from dnc._training.schedule import Schedule
 from dnc._training.sync import Lockstep
 
-_TRIALS_IN_A_RUN = 10  # so a short run is not mostly trials
+_BUDGET = 0.5  # all of a run's trials together may take this share of its updates and its seconds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +40,12 @@ class Trials:
     stop: threading.Event
     clock: Clock
 
+    @property
+    def _updates(self) -> int:
+        train = self.schedule.train
+        most = int(_BUDGET * train.num_training_iterations / train.candidates)
+        return min(train.trial_iterations, most)
+
     def choose(
         self, new: dict[int, Snapshot], say: Callable[[int, str], None]
     ) -> dict[int, Snapshot] | None:
@@ -48,41 +54,41 @@ class Trials:
         `say` is given a seed and a line about each of its trials. If they are interrupted, the
         result is None.
         """
-        train, chosen = self.schedule.train, dict(new)
-        if train.candidates == 1 or train.num_training_iterations < _TRIALS_IN_A_RUN:
+        count, chosen = self.schedule.train.candidates, dict(new)
+        if count == 1 or not self._updates:
             return chosen
         least_loss = dict.fromkeys(new, math.inf)  # of the seeds that are still searching
-        for number in range(train.candidates):
-            if not (trials := {seed: self._trial(new[seed], number) for seed in least_loss}):
+        for number in range(count):
+            trials = {seed: self._trial(chosen[seed].run, number) for seed in least_loss}
+            if not trials:
                 break
             self.strategy.run(list(trials.values()), self.stop, lambda _: None)
             if hosts.gather(self.stop.is_set()).max():
                 return None
             for seed, trial in trials.items():
-                loss, is_solved = self._judge(trial.run)
-                is_best, is_solved = hosts.gather(loss < least_loss[seed], is_solved)[0]
+                loss, is_solved, is_cut_short = self._judge(trial.run)
+                is_best = not is_cut_short and (is_solved or loss < least_loss[seed])
+                is_best, is_last = hosts.gather(is_best, is_solved or is_cut_short)[0]
                 least_loss[seed] = min(loss, least_loss[seed])
-                best = trial.start if is_best else chosen[seed]
-                run = dataclasses.replace(
-                    _charged(chosen[seed].run, trial.run), params=best.run.params
-                )
-                chosen[seed] = best._replace(run=run)
-                if is_solved:
+                if is_last:
                     del least_loss[seed]
+                best = trial.start if is_best else chosen[seed]
+                spent = dict(sequences=trial.run.sequences, seconds=trial.run.seconds)
+                run = dataclasses.replace(new[seed].run, params=best.run.params, **spent)
+                chosen[seed] = best._replace(run=run)
                 result = f"held out {loss:.4g} after {trial.run.step} updates"
-                verdict = ", the best so far" if is_best else ""
-                say(seed, f"Candidate {number + 1} of {train.candidates}: {result}{verdict}.")
+                verdict = ", the best so far" if is_best else ", out of time" * is_cut_short
+                say(seed, f"Candidate {number + 1} of {count}: {result}{verdict}.")
         return chosen
 
-    def _trial(self, new: Snapshot, number: int) -> Monitor:
-        """The first candidate is what the seed gives without trials."""
-        train, params = new.run.train_config, new.run.params
-        if number:
+    def _trial(self, run: Run, number: int) -> Monitor:
+        """Returns a trial, whose sequences and seconds are counted on from the run's."""
+        train, params = run.train_config, run.params
+        if number:  # the first candidate is what the seed gives without trials
             params = self.init(np.random.SeedSequence([train.seed, number]).generate_state(1)[0])
-        updates = min(train.trial_iterations, train.num_training_iterations // _TRIALS_IN_A_RUN)
-        seconds = train.max_seconds and train.max_seconds / _TRIALS_IN_A_RUN
-        train = dataclasses.replace(train, num_training_iterations=updates, max_seconds=seconds)
-        run = dataclasses.replace(new.run, params=params, train_config=train)
+        limit = train.max_seconds and _BUDGET * train.max_seconds
+        train = dataclasses.replace(train, num_training_iterations=self._updates, max_seconds=limit)
+        run = dataclasses.replace(run, params=params, train_config=train)
         start = Snapshot(run, self.strategy.update.optimizer.init(params))
         schedule = dataclasses.replace(self.schedule, train=train)
         return Monitor(start, schedule, self._report, [], self.stop, self.clock)
@@ -91,16 +97,11 @@ class Trials:
         """Scores only a report's sequences, even where a run would score all."""
         return self.score(params, stage, self.schedule.train.report_sequences)
 
-    def _judge(self, trial: Run) -> tuple[float, bool]:
-        """Returns a trial's loss on the whole task, and whether it has solved that."""
-        train, goal = self.schedule.train, self.schedule.goal
-        scores = self._report(trial.params, self.schedule.stages - 1)
+    def _judge(self, trial: Run) -> tuple[float, bool, bool]:
+        """Returns a trial's loss on the whole task, whether it solved that, and if time ran out."""
+        scores, goal = self._report(trial.params, self.schedule.stages - 1), self.schedule.goal
+        is_cut_short = trial.outcome == "finished" and trial.step < self._updates
         if trial.outcome == "diverged" or math.isnan(scores["loss"]):
-            return math.inf, False
-        return scores["loss"], goal is not None and scores[goal] >= train.target_accuracy
-
-
-def _charged(run: Run, trial: Run) -> Run:
-    """Returns a run with a trial's sequences and seconds added to its own."""
-    sequences, seconds = run.sequences + trial.sequences, run.seconds + trial.seconds
-    return dataclasses.replace(run, sequences=sequences, seconds=seconds)
+            return math.inf, False, is_cut_short
+        is_solved = goal is not None and scores[goal] >= trial.train_config.target_accuracy
+        return scores["loss"], is_solved, is_cut_short

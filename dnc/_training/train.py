@@ -180,6 +180,7 @@ def train(
     if monitor.run.outcome == "diverged":
         kept = f" The checkpoint of step {monitor.saved_step} is intact." if checkpoint_dir else ""
         rate = "learning_rate" if optimizer is None else "the optimizer's rate"
+        rate += " and weight_noise" if settings.weight_noise else ""
         suspects = "the data" if loss is None else "the data, the loss and its gradient"
         raise FloatingPointError(
             f"Training stopped at step {monitor.run.step}: {MOST_DROPPED_IN_A_ROW} updates in a "

@@ -1,5 +1,6 @@
 """Trials of several initial parameters, and the run that starts from the best."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -9,9 +10,10 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import TINY_LSTM, TINY_TASK, Echo, Linear, assert_same, logged, short
+from helpers import TINY_LSTM, TINY_TASK, Echo, Linear, assert_close, assert_same, logged, short
 
 import dnc
+from dnc._training import clock
 
 WIDE = Linear(input_size=3, output_size=2, scale=(3.0,))
 
@@ -24,13 +26,13 @@ def trials(capsys, label=""):
 
 
 def test_the_run_repeats_the_trial_of_least_loss_and_counts_all_trials(capsys):
-    run = dnc.train(WIDE, Echo(), short(100, candidates=6), "run")
+    run = dnc.train(WIDE, Echo(), short(120, candidates=6), "run")
     losses, updates = trials(capsys)
     assert len(set(losses)) == 6 and updates == {10}
     assert 0 < np.argmin(losses) < 5  # so neither the first nor the last would pass
     assert run.metrics[0]["held_out_loss"] == pytest.approx(min(losses), rel=1e-3)
-    assert [row["step"] for row in logged("run")] == list(range(10, 101, 10))
-    assert run.sequences == (6 * 10 + 100) * 16
+    assert [row["step"] for row in logged("run")] == list(range(10, 121, 10))
+    assert run.sequences == (6 * 10 + 120) * 16
 
 
 def test_a_candidate_that_solves_the_task_ends_the_search(capsys):
@@ -57,11 +59,22 @@ def test_each_seed_chooses_as_it_would_alone():
 
 
 @pytest.mark.slow
-def test_a_time_limit_ends_the_trials_too(capsys):
-    endless = dict(trial_iterations=10**9, report_interval=10**9, learning_rate=1e-9)
-    run = dnc.train(WIDE, Echo(), short(10**9, candidates=2, max_seconds=3, **endless))
-    assert run.outcome == "finished" and len(trials(capsys)[0]) == 2
-    assert run.sequences > 16 * run.step
+def test_a_trial_that_runs_out_of_time_is_not_chosen_and_ends_the_search(capsys, monkeypatch):
+    now = [0]  # the clock moves on by a second for each pool of batches that is drawn
+
+    def tick(batch, rng):
+        now[0] += len(batch.mask) > 256
+
+    monkeypatch.setattr(clock, "running", lambda: contextlib.nullcontext(lambda: now[0]))
+    settings = dict(candidates=30, trial_iterations=64, max_seconds=7, report_interval=8)
+    run = dnc.train(WIDE, Echo(tick), short(10**6, learning_rate=1e-9, **settings))
+    lines = [line for line in capsys.readouterr().out.splitlines() if "Candidate" in line]
+    assert [line.split(" after ")[1] for line in lines] == [
+        "64 updates, the best so far.",
+        "33 updates, out of time.",
+    ]
+    assert (run.outcome, run.step, run.seconds) == ("finished", 65, 7)
+    assert_close(run.params, WIDE.init(jax.random.key(0)), 1e-5)
 
 
 @pytest.mark.slow
@@ -79,7 +92,7 @@ def test_a_candidate_that_diverges_is_passed_over(capsys):
 @pytest.mark.slow
 def test_hogwild_runs_the_trials_too(capsys):
     settings = dict(candidates=2, workers=2, oversubscribe=True)
-    assert dnc.train(TINY_LSTM, TINY_TASK, short(50, **settings)).step == 50
+    assert dnc.train(TINY_LSTM, TINY_TASK, short(20, **settings)).step == 20
     assert trials(capsys)[1] == {5}
 
 
