@@ -73,8 +73,12 @@ class Trials:
                 if is_last:
                     del least_loss[seed]
                 best = trial.start if is_best else chosen[seed]
-                spent = dict(sequences=trial.run.sequences, seconds=trial.run.seconds)
-                run = dataclasses.replace(new[seed].run, params=best.run.params, **spent)
+                run = dataclasses.replace(
+                    new[seed].run,
+                    params=best.run.params,
+                    sequences=trial.run.sequences,
+                    seconds=trial.run.seconds,
+                )
                 chosen[seed] = best._replace(run=run)
                 result = f"held out {loss:.4g} after {trial.run.step} updates"
                 verdict = ", the best so far" if is_best else ", out of time" * is_cut_short
