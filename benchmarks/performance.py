@@ -25,6 +25,8 @@ _TORCH = flags.DEFINE_string(
 # Slots and steps at which every contender is timed, and those at which only the kernel is.
 _GROWTH = common.sized([(32, 42), (128, 42), (512, 42), (128, 420)], tiny=[(8, 4)])
 _KERNEL_GROWTH = common.sized([(512, 1000), (512, 10_000)], tiny=[(8, 10)])
+_BUILDS = common.sized(list(library.runnable()), tiny=list(library.runnable())[:1])
+_VARIANTS = common.sized(list(VARIANTS), tiny=list(VARIANTS)[:1])
 _PEAK = """
 import time, numpy
 a = numpy.ones((1536, 1536), "f")
@@ -63,9 +65,9 @@ def gradients() -> str:
     """Returns the table of the three standard sizes."""
     single = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     peak = float(subprocess.check_output([sys.executable, "-c", _PEAK], env=single))
-    builds = {build: f"Kernel, {build}" for build in library.runnable()}
+    builds = {build: f"Kernel, {build}" for build in _BUILDS}
     names = {"yardstick": NAMES["yardstick"], **builds, "jax": NAMES["jax"]}
-    names |= {stage: f"Variant of `{stage}`" for stage in VARIANTS} | {"torch": NAMES["torch"]}
+    names |= {stage: f"Variant of `{stage}`" for stage in _VARIANTS} | {"torch": NAMES["torch"]}
     rows = []
     for label, size in SIZES.items():
         timings = race(size, 7, list(names))

@@ -77,6 +77,7 @@ def test_a_composite_equals_its_steps_and_need_not_think_of_padding(kernel):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
+@pytest.mark.slow
 def test_a_composite_trains_on_the_kernel_and_its_checkpoint_holds_its_parts(kernel, capsys):
     config = Wrapped(**SIZES, core=dataclasses.replace(CORE, bypass_dropout=0.1))
     run = dnc.train(config, TINY_TASK, short(40, kernel="fused", optimizer="adam"), "run")

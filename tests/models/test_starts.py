@@ -1,11 +1,14 @@
 """What a model does before any training, with the ready start and with the plain one."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
 import pytest
-from helpers import TINY_TASK, assert_close, assert_same, normal, short
+from helpers import ROOT, TINY_TASK, assert_close, assert_same, normal, short
 
 import dnc
 
@@ -155,5 +158,8 @@ def test_another_field_of_that_name_cannot_change_on_a_resume(tmp_path):
 
 @pytest.mark.slow
 def test_the_dnc_learns_recall_by_key(kernel):
-    run = dnc.train(*dnc.recipe("mqar", "dnc", device="cpu", workers=1), quiet=True)
+    flags = "--task=mqar", "--model=dnc", "--device=cpu", "--workers=1", "--checkpoint_dir=run"
+    optimized = os.environ | {"XLA_FLAGS": ""}  # the tests' own flags compile slow code
+    subprocess.run([sys.executable, ROOT / "train.py", *flags], env=optimized, check=True)
+    run = dnc.load("run")
     assert dnc.evaluate(run.config, run.params, run.task, num_sequences=256).accuracy > 0.99

@@ -145,6 +145,7 @@ def test_compiling_needs_memory_too(free, monkeypatch):
         dnc.evaluate(TINY_LSTM, random_params(TINY_LSTM), TINY_TASK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, slots", [("dnc", 400), ("sam", 50_000)])
 def test_scores_do_not_depend_on_the_free_memory(name, slots, free, monkeypatch):
     class Watched(dnc.tasks.Copy):
@@ -209,6 +210,7 @@ def test_every_shard_of_a_batch_is_counted(free):
         dnc.train(config, task, short(1, workers=3, **settings), quiet=True)
 
 
+@pytest.mark.slow
 def test_predictions_are_the_same_in_batches_that_fit(free, compiled):
     inputs = normal(40, 4, 1)
     task = dnc.tasks.Arrays(inputs, inputs)
