@@ -48,6 +48,7 @@ def checkpoints():
     return [RELEASED.read_bytes(), *(checkpoint.encode(Snapshot(run, optimizer)) for run in runs)]
 
 
+@pytest.mark.slow
 @seeded
 @given(st.data())
 def test_damaged_bytes_are_refused_or_change_nothing(checkpoints, data):
@@ -111,6 +112,7 @@ def assert_ends_clearly(code, _, error):
     assert code == 0 or (code in (1, 2) and error.startswith("Error: "))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.sampled_from(sorted(TASKS)), arguments_of(train))
 @example("babi", ["--babi_tasks=" + "1" * 5000])

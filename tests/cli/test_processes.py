@@ -60,6 +60,7 @@ def test_the_readmes_command(start):
     assert {"step", "sequences", "seconds", "loss"} <= logged(folder)[0].keys()
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(
     "number, flag", [(signal.SIGINT, "--workers=2"), (signal.SIGTERM, "--workers=1")]
@@ -192,6 +193,7 @@ def test_two_hosts_take_a_users_objects_and_one_can_stop_both(start):
     assert dnc.load("2_0", best=True).step == dnc.load("1_0", best=True).step
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_and_leaves_out_flax_and_matplotlib():
     script = """
 import sys

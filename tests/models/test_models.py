@@ -71,6 +71,7 @@ def test_gradients_match_finite_differences(config, x64):
     check_grads(outputs, arrays, 1, modes=["rev"], eps=1e-6, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", IN_FLOAT64)
 def test_stepwise_chunked_padded_traced_and_batched_runs_agree(config, x64, device):
     params, xs = random_params(config, dtype=float), normal(6, 3, dtype=float)

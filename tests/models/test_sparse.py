@@ -42,6 +42,7 @@ def as_dense(config, history):
     return history.output, state.memory, reads, tuple(links)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [
