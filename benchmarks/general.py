@@ -5,6 +5,7 @@
 Measurements are kept in --folder, so the command goes on from where it was stopped.
 """
 
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ import chance
 from absl import app
 from support import common, runs
 
+import dnc
+
 _SEEDS, _SLOTS, _LONGEST, _QUESTIONS = common.sized((10, 2048, 500, 256), tiny=(1, 64, 41, 2))
-_FIRST_SEED, _SOLVED, _MOST_FAILURES = 10, 0.9, 2
+_FIRST_SEED, _OTHER_SEED, _SOLVED, _MOST_FAILURES = 50, 10, 0.9, 2
 # Drawn at random before the recipe was tuned on the other ten.
 _HELD_OUT = common.sized(
     ["parity", "cycle_navigation", "solve_equation", "missing_duplicate", "binary_multiplication"],
@@ -30,19 +33,37 @@ _FOLDER, _ONLY = common.folder_flag("general"), common.only_flag([*chance.SUITE,
 Result = dict[str, Any]
 
 
-def _result(task: str, model: str, seed: int) -> Result:
-    """Trains a seed and scores it. The first seed is timed, from an empty compilation cache."""
+def _flags(task: str, model: str) -> list[str]:
+    return common.as_flags(dict(task=task, model=model, preset="general", workers=1))
+
+
+def _scored(task: str, run: dnc.Run, seconds: float | None = None) -> Result:
+    if task in chance.SUITE:
+        lengths = dict(min_length=41, max_length=_LONGEST)
+        score = runs.score(run, "test", _QUESTIONS, _SLOTS, **lengths)["score"]
+    else:
+        score = runs.score(run, "test", 512)["sequence_accuracy"]
+    return dict(score=score, seconds=seconds, updates=run.step)
+
+
+def _timed(task: str, model: str, seed: int) -> Result:
+    """Trains a seed from an empty compilation cache, and scores it."""
 
     def measure() -> Result:
-        recipe = dict(task=task, model=model, preset="general", seed=seed, workers=1)
-        flags, is_timed = common.as_flags(recipe), seed == _FIRST_SEED
-        run, seconds = runs.train_from_cold(*flags) if is_timed else (runs.train(*flags), None)
-        if task not in chance.SUITE:
-            return dict(score=runs.score(run, "test", 512)["sequence_accuracy"], seconds=seconds)
-        scores = runs.score(run, "test", _QUESTIONS, _SLOTS, min_length=41, max_length=_LONGEST)
-        return dict(score=scores["score"], seconds=seconds)
+        return _scored(task, *runs.train_from_cold(*_flags(task, model), f"--seed={seed}"))
 
     return common.cached(Path(_FOLDER.value, model, task, f"seed_{seed}.json"), measure)
+
+
+def _untimed(task: str, first: int, count: int) -> list[Result]:
+    """Trains seeds of the NTM in one command, and scores them."""
+    folder = Path(_FOLDER.value, "ntm", task)
+
+    def measure() -> list[Result]:
+        trained = runs.train_seeds(folder, count, *_flags(task, "ntm"), first=first)
+        return [_scored(task, run) for run in trained]
+
+    return common.cached(folder / f"seeds_from_{first}.json", measure)
 
 
 def _solved(seeds: list[Result]) -> int:
@@ -51,9 +72,9 @@ def _solved(seeds: list[Result]) -> int:
 
 def _suite_seeds(task: str) -> list[Result]:
     """Returns each seed's result, up to the failure after which the task cannot be reliable."""
-    found: list[Result] = []
-    while len(found) < _SEEDS and len(found) - _solved(found) <= _MOST_FAILURES:
-        found.append(_result(task, "ntm", _FIRST_SEED + len(found)))
+    found = [_timed(task, "ntm", _FIRST_SEED)]
+    while count := min(_SEEDS - len(found), _MOST_FAILURES + 1 - len(found) + _solved(found)):
+        found += _untimed(task, _FIRST_SEED + len(found), count)
     return found
 
 
@@ -61,14 +82,17 @@ def _suite_table(tasks: list[str]) -> str:
     rows = []
     for task in tasks:
         seeds = _suite_seeds(task)
-        scores = [each["score"] for each in seeds]
-        row = f"`{task}`", f"{_solved(seeds)} of {len(seeds)}", common.percentages(scores)
-        rows.append([*row, chance.shown(task, chance.LONGER), f"{seeds[0]['seconds']:.0f}"])
-    return common.table(("Task", "Seeds at 90 or more", "Scores", "Chance", "Seconds"), rows)
+        scores = common.percentages([each["score"] for each in seeds])
+        row = f"`{task}`", f"{_solved(seeds)} of {len(seeds)}", scores
+        updates = statistics.median(each["updates"] for each in seeds)
+        cost = f"{updates:,.0f}", f"{seeds[0]['seconds']:.0f}"
+        rows.append([*row, chance.shown(task, chance.LONGER), *cost])
+    header = "Task", "Seeds at 90 or more", "Scores", "Chance", "Median updates", "Seconds"
+    return common.table(header, rows)
 
 
 def _other_tasks(model: str) -> list[str]:
-    results = (_result(task, model, _FIRST_SEED) for task in _OTHER_TASKS)
+    results = (_timed(task, model, _OTHER_SEED) for task in _OTHER_TASKS)
     return [f"{100 * each['score']:.1f} in {each['seconds']:.0f} s" for each in results]
 
 

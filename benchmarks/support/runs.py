@@ -14,15 +14,15 @@ def _train(folder: Path, *flags: str, cache: str = "") -> common.Usage:
     return common.command("train.py", *flags, *common.as_flags(common.SHORT), *place, cache=cache)
 
 
-def load_seeds(folder: Path, seeds: int) -> list[dnc.Run]:
+def load_seeds(folder: Path, seeds: int, first: int = 0) -> list[dnc.Run]:
     """Returns the last checkpoint of each seed in a folder."""
-    return [dnc.load(folder / f"seed_{seed}") for seed in range(seeds)]
+    return [dnc.load(folder / f"seed_{seed}") for seed in range(first, first + seeds)]
 
 
-def train_seeds(folder: Path, seeds: int, *flags: str) -> list[dnc.Run]:
-    """Trains seeds 0 and up in a folder, or resumes them, and returns their last checkpoints."""
-    _train(folder, *flags, f"--seeds={seeds}")
-    return load_seeds(folder, seeds)
+def train_seeds(folder: Path, seeds: int, *flags: str, first: int = 0) -> list[dnc.Run]:
+    """Trains seeds in a folder, or resumes them, and returns their last checkpoints."""
+    _train(folder, *flags, f"--seed={first}", f"--seeds={seeds}")
+    return load_seeds(folder, seeds, first)
 
 
 def train(*flags: str) -> dnc.Run:

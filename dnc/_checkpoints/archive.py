@@ -33,7 +33,7 @@ _LAYOUT = {
     },
     "train": {"own": {"optimizer": list[str], "loss": {"shape": list[int], "value": float}}},
     "progress": dict.fromkeys(("step", "sequences", "seconds", "dropped"), float)
-    | {"stage": int, "outcome": str, "scores": dict},
+    | {"stage": int, "cooldown_end": int, "outcome": str, "scores": dict},
     "last_row": dict | None,
     "rows": list[dict],
     "record": typing.get_type_hints(BestScore),

@@ -27,7 +27,7 @@ from dnc.tasks import TASKS, Task, _adapter, _capabilities
 FILE = "checkpoint.npz"
 BEST_FILE = "best.npz"
 _OPAQUE = "<not stored>"
-_PROGRESS = ("step", "sequences", "seconds", "dropped", "stage", "outcome", "scores")
+_PROGRESS = "step", "sequences", "seconds", "dropped", "stage", "cooldown_end", "outcome", "scores"
 
 
 def _tuples(value: Any) -> Any:

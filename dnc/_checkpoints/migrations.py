@@ -52,7 +52,7 @@ OLD_VALUES: dict[str, Settings] = {
     "train": dict(shrink_batch=False, batch_tokens=0, chunk_length=0, patience=0)
     | dict(curriculum_review=0.0, grow_memory=False, stretch_decay=False, warmup_iterations=0)
     | dict(most_workers=0, report_sequences=128, curriculum_preview=0.0, full_memory_share=0.0)
-    | dict(weight_noise=0.0, candidates=1, trial_iterations=600)
+    | dict(weight_noise=0.0, candidates=1, trial_iterations=600, cooldown_iterations=0)
     | dict.fromkeys(("max_seconds", "learning_rate", "base_learning_rate", "workers", "strategy")),
 }
 # In a user's subclass of one of our models, format 1 stored null for these values.

@@ -29,6 +29,7 @@ class Run:
         seconds: Time in training so far, with compilation and held-out scoring.
         dropped: Updates that were dropped because they were not finite.
         stage: The stage of the curriculum, from 0.
+        cooldown_end: The step at which its cooldown will end, or 0 if it is in none.
         outcome: "solved", "finished" (at a limit), "stalled" (out of patience), "stopped" (by a
             callback), "interrupted", "diverged" or "running".
         scores: The latest held-out scores.
@@ -46,6 +47,7 @@ class Run:
     seconds: float = 0.0
     dropped: int = 0
     stage: int = 0
+    cooldown_end: int = 0
     outcome: str = "running"
     scores: dict[str, Any] = dataclasses.field(default_factory=dict)
     metrics: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)

@@ -112,6 +112,9 @@ class Resolved:
             # A variant may have parameters for each slot.
             sizes = map(shapes.of_params, (config, config.with_slots(config.slots_in_memory + 1)))
             values["grow_memory"] = trees.same_shapes(*sizes)
+        if adapt(task).target_kind not in ("binary", "class"):
+            own = {name for name in values if self.settings[name].source == _GENERAL}
+            values |= {n: value for n, value in general.FOR_REAL_TARGETS.items() if n in own}
         return TrainConfig(**values)
 
     def table(self, recipe: Recipe) -> str:
@@ -313,6 +316,8 @@ def _implied(given: Mapping[str, Any], decays: bool) -> _Layer:
     }
     if given.get("doubling"):
         consequences["doubling"] = dict(curriculum=True)
+    if given.get("cooldown_iterations"):
+        consequences["cooldown_iterations"] = dict(early_stop=True)
     if decays and (updates := given.get("num_training_iterations")) is not None:
         consequences["num_training_iterations"] = dict(
             decay_iterations=updates, stretch_decay=False

@@ -25,6 +25,8 @@ class TrainConfig:
         early_stop: Stop when held-out accuracy reaches target_accuracy.
         target_accuracy: The held-out accuracy that counts as solved: of whole sequences, or of
             bAbI's questions.
+        cooldown_iterations: Updates to make between solving the task and stopping early, while the
+            rate falls to zero. If the task is then no longer solved, training goes on.
         patience: Stop after so many reports in a row at which neither the held-out accuracy nor the
             held-out loss reached a new best. 0: never.
         curriculum: Start on short sequences, and lengthen them as held-out accuracy allows.
@@ -81,6 +83,7 @@ class TrainConfig:
     max_seconds: float | None = None
     early_stop: bool = True
     target_accuracy: float = 0.999
+    cooldown_iterations: int = 0
     patience: int = 0
     curriculum: bool = False
     curriculum_accuracy: float = 0.9
@@ -113,8 +116,9 @@ class TrainConfig:
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
-        checks.integers(self, "batch_size", "report_interval", "report_sequences")
-        checks.integers(self, "trial_iterations")
+        for name in "batch_size", "report_interval", "report_sequences", "trial_iterations":
+            checks.integers(self, name)
+        checks.integers(self, "cooldown_iterations", least=0, most=10**9)
         checks.integers(self, "candidates", most=1000)
         checks.integers(self, "num_training_iterations", "decay_iterations", "seed", least=0)
         checks.integers(self, "checkpoint_interval", least=-1)

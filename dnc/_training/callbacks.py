@@ -28,6 +28,7 @@ _FORMATS = {
     "rmse": "rmse {:.4g}",
     "persistence_rmse": "persistence {:.4g}",
     "stage": "stage {}",
+    "cooldown_end": "cooling until {}",
     "staleness": "staleness {:.1f}",
     "sequences_per_second": "{:,.0f} seq/s",
 }

@@ -99,9 +99,13 @@ class _Workers:
         monitor, shared = self.monitor, self.shared
         blocks = self.strategy.feed.blocks(self.seed, worker, self.first_step)
         carry = self.update.start(monitor.start.optimizer, self.seed, worker, self.first_step, 0)
-        carry = jax.device_put(carry, self.strategy.placement.local)
+        device = self.strategy.placement.local
+        carry = jax.device_put(carry, device)
         turn, updates, turn_length = race.Turn(shared), 0, 1
         while not self.halted.is_set() and shared.claimed < self.total:
+            if self.update.cooldown:
+                end = np.uint32(monitor.run.cooldown_end)
+                carry = carry._replace(cooldown_end=jax.device_put(end, device))
             stage = shared.stage
             turn.begin(blocks(updates, stage)[:turn_length], stage)
             start = time.perf_counter()

@@ -50,7 +50,9 @@ class Monitor:
         self._schedule, self._score, self._callbacks, self._stop = schedule, score, callbacks, stop
         run = self._reported = start.run
         stage = min(run.stage, schedule.stages - 1)
-        self._position = Position(run.step, run.dropped, stage, "running", run.scores, start.record)
+        self._position = Position(
+            run.step, run.dropped, stage, "running", run.scores, run.cooldown_end, start.record
+        )
         self._user_callback = user_callback
         self.needs_every_report = bool(user_callback or run.train_config.patience)
         self.clock, self.saved_step = clock, run.step
@@ -142,9 +144,10 @@ class Monitor:
 
     def _move_to(self, at: Position, **fields: Any) -> None:
         """Updates the run. Hosts may round scores differently, so all follow the leader."""
-        outcome, stage = hosts.gather(_OUTCOMES.index(at.outcome), at.stage)[0].tolist()
-        self._position = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage)
-        fields |= dict(step=at.step, dropped=at.dropped, stage=at.stage)
+        decided = _OUTCOMES.index(at.outcome), at.stage, at.cooldown_end
+        outcome, stage, end = hosts.gather(*decided)[0].tolist()
+        self._position = at = at._replace(outcome=_OUTCOMES[outcome], stage=stage, cooldown_end=end)
+        fields |= dict(step=at.step, dropped=at.dropped, stage=at.stage, cooldown_end=end)
         fields |= dict(outcome=at.outcome, scores=at.scores)
         self.run = dataclasses.replace(self.run, **fields)
 
@@ -168,4 +171,6 @@ def _row(run: Run, last: Run, losses: list[float], staleness: list[int], scored:
         row |= {"staleness": statistics.fmean(staleness), "max_staleness": max(staleness)}
     if run.train_config.curriculum:
         row["stage"] = run.stage
+    if run.cooldown_end:
+        row["cooldown_end"] = run.cooldown_end
     return log.finite(row)

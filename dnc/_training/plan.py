@@ -92,8 +92,18 @@ def make(
     else:
         chosen = optimizers.Own(optimizer, params, placement.racing)
     mesh = Mesh(np.array(placement.devices), (AXIS,)) if len(placement.devices) > 1 else None
-    sizes = feed.rows, feed.mean_rows, placement.racing
-    update = Update(objective, chosen, params, *sizes, mesh, feed.chunks, train.weight_noise)
+    update = Update(
+        objective,
+        chosen,
+        params,
+        rows=feed.rows,
+        mean_rows=feed.mean_rows,
+        stride=placement.racing,
+        mesh=mesh,
+        chunks=feed.chunks,
+        weight_noise=train.weight_noise,
+        cooldown=train.cooldown_iterations,
+    )
 
     budget = Budget(update, feed, placement, train, seeds)
     own: dict[str, Any] = {}

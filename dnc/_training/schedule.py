@@ -18,13 +18,14 @@ Score = Callable[[int, int | None], dict[str, Any]]
 
 
 class Position(NamedTuple):
-    """How far a run has come. The first five fields are also those of `Run`."""
+    """How far a run has come. The first six fields are also those of `Run`."""
 
     step: int
     dropped: int
     stage: int
     outcome: str
     scores: dict[str, Any]
+    cooldown_end: int = 0
     record: BestScore = BestScore()
     dropped_in_a_row: int = 0
 
@@ -49,6 +50,8 @@ class Schedule:
 
     def begin(self, at: Position, score: Score, was_solved: bool, out_of_time: bool) -> Position:
         """Returns the position to train from, which has ended if there is nothing left to do."""
+        if not (self.train.early_stop and self.train.cooldown_iterations):
+            at = at._replace(cooldown_end=0)  # the run was stored under other settings
         at_limit = out_of_time or at.step >= self.train.num_training_iterations
         if not (at_limit or was_solved or self._outcome(at) == "stalled"):
             return at
@@ -93,11 +96,19 @@ class Schedule:
             return at._replace(outcome="interrupted")
         latest = self._with_best(at._replace(record=BestScore())).record
         at = self._with_best(at, counts=on_report)
-        if finished or self._solved(at):
+        has_cooled = 0 < at.cooldown_end <= at.step
+        if has_cooled:
+            at = at._replace(cooldown_end=0)
+        if finished or (self._solved(at) and not at.cooldown_end):
             at = at._replace(scores=score(at.stage, None))
-        if self._solved(at):  # it passed on all sequences, so only a higher accuracy beats it
+        if self._solved(at) and (finished or has_cooled or not self.train.cooldown_iterations):
+            # It passed on all sequences, so only a higher accuracy beats it.
             is_best = latest.rank[:2] >= at.record.rank[:2]
             return at._replace(outcome="solved", record=latest if is_best else at.record)
+        if self._solved(at) and not at.cooldown_end:
+            interval = self.train.report_interval  # only a report can end a cooldown
+            reports = math.ceil(self.train.cooldown_iterations / interval)
+            at = at._replace(cooldown_end=at.step + reports * interval)
         passed = on_report and self._accuracy(at) >= self.train.curriculum_accuracy
         if passed and at.stage < self.stages - 1:
             at = at._replace(stage=at.stage + 1, record=at.record._replace(waited=0))

@@ -121,6 +121,12 @@ class Lockstep:
         carry = self.update.start(start.optimizer, seed, 0, run.step, run.step, start.chunk)
         return trees.ravel(run.params), carry
 
+    def _with_cooldowns(self, state: State, monitors: Sequence[Monitor]) -> State:
+        if not self.update.cooldown:
+            return state
+        ends = np.array([monitor.run.cooldown_end for monitor in monitors], np.uint32)
+        return state[0], state[1]._replace(cooldown_end=self._put(ends))
+
     def _next_span(self, monitor: Monitor, step: int) -> _Span:
         updates = min(self.updates_a_dispatch, monitor.next_pause(step) - step)
         return _Span(step, updates if monitor.running else 0, monitor.run.stage)
@@ -133,6 +139,7 @@ class Lockstep:
         streams = [self.feed.stream(monitor.run.train_config.seed) for monitor in monitors]
         starts = map(self._initial_state, monitors)
         state = jax.tree.map(lambda *leaves: self._put(np.stack(leaves)), *starts)
+        state = self._with_cooldowns(state, monitors)
         # For each seed, its dispatches since its last pause: their losses, updates and batch size.
         pending: list[list[tuple[Array, int, int]]] = [[] for _ in monitors]
         prefetched: dict[tuple[_Span, ...], Any] = {}
@@ -160,6 +167,7 @@ class Lockstep:
             for seed in due:
                 self._pause(monitors[seed], seed, on_host, pending[seed])
                 pending[seed].clear()
+                state = self._with_cooldowns(state, monitors)
 
     def _pause(self, monitor: Monitor, seed: int, state: Any, dispatches: Sequence[Any]) -> None:
         flat, carry = jax.tree.map(lambda x: x[seed], state)

@@ -20,6 +20,8 @@ from dnc._util import trees
 
 AXIS = "batch"
 _NOISE_STREAM = np.uint32(2**32 - 1)  # dropout folds the numbers of rows into the same key
+# A cooldown starts at this share of the rate. At all of it, one bad batch can undo a solution.
+_COOLDOWN_RATE = 0.3
 
 
 class Chunk(NamedTuple):
@@ -36,12 +38,17 @@ class Chunk(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """What a worker keeps between updates."""
+    """What a worker keeps between updates.
+
+    Attributes:
+        cooldown_end: `Run.cooldown_end`, which the strategy keeps current if runs may cool down.
+    """
 
     optimizer: list[Array]
     key: Array  # the data of a random key: the seed and the worker's number
     step: Array
     chunk: Chunk | None = None
+    cooldown_end: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +63,7 @@ class Update:
         mesh: The devices over which to shard each batch.
         chunks: The updates that each batch is cut into, or 0.
         weight_noise: The standard deviation of the noise at which the gradient is taken.
+        cooldown: The updates over which a cooldown takes the rate to zero, or 0.
     """
 
     objective: Objective
@@ -67,6 +75,7 @@ class Update:
     mesh: Mesh | None = None
     chunks: int = 0
     weight_noise: float = 0.0
+    cooldown: int = 0
 
     def start(
         self,
@@ -100,7 +109,8 @@ class Update:
         rows = self.padded_rows(rows)
         key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)
         chunk = self._first_chunk(0, rows, jax.ShapeDtypeStruct)
-        carry = Carry(list(self.optimizer.shapes), key, step, chunk)  # type: ignore[arg-type]
+        end = step if self.cooldown else None
+        carry = Carry(list(self.optimizer.shapes), key, step, chunk, end)  # type: ignore[arg-type]
         packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
         return jax.eval_shape(trees.ravel, self.shapes), carry, packed
 
@@ -155,11 +165,15 @@ class Update:
         (loss, gradient), after = gradient_of(noisy, key, is_first, before, packed, rows)
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
             change, state = self.optimizer.update(gradient, carry.optimizer, flat, loss, carry.step)
+        if carry.cooldown_end is not None:
+            left = jnp.maximum(carry.cooldown_end, carry.step) - carry.step
+            share = _COOLDOWN_RATE * jnp.minimum(1, left.astype(jnp.float32) / self.cooldown)
+            change *= jnp.where(carry.cooldown_end > 0, share, 1)
         good = jnp.isfinite(loss + jnp.sum(gradient**2) + jnp.sum(flat + change))
         state = optax.tree.where(good, state, carry.optimizer)
         chunk = None
         if number is not None:
             number = (number + 1) % self.chunks
             chunk = Chunk(number, optax.tree.where(good, after, before), (number == 0) | ~good)
-        carry = Carry(state, carry.key, carry.step + self.stride, chunk)
+        carry = carry._replace(optimizer=state, step=carry.step + self.stride, chunk=chunk)
         return jnp.where(good, change, 0), carry, jnp.where(good, loss, jnp.nan)

@@ -58,7 +58,7 @@ def test_it_keeps_the_task_of_the_default_preset_and_room_for_it():
     assert dnc.recipe("shortest_path", "dnc", "general")[1] == dnc.recipe("shortest_path")[1]
     assert dnc.recipe("mqar", "dnc", "general")[0].tie_embedding
     assert dnc.recipe("associative_recall", "sam", "general")[0].memory_size == 1024
-    assert dnc.recipe("parity", "ntm", "general")[0].memory_size == 256
+    assert dnc.recipe("parity", "sam", "general")[0].memory_size == 128
 
 
 def test_the_packages_presets_take_nothing_from_it():
@@ -75,7 +75,6 @@ def test_the_packages_presets_take_nothing_from_it():
         (dict(optimizer="adam"), dict(base_learning_rate=None)),
         (dict(num_training_iterations=50), dict(decay_iterations=50)),
         (dict(chunk_length=2), dict(batch_tokens=0, grow_memory=False)),
-        (dict(target_accuracy=0.9), dict(early_stop=True)),
         (dict(curriculum_review=0.9), dict(curriculum_preview=0)),
         (dict(controller="feedforward"), dict(forget_gate_offset=0)),
     ],
@@ -86,6 +85,21 @@ def test_it_yields_to_a_users_preset_and_to_a_users_setting(settings, consequenc
     assert settings_of(dnc.recipe(with_preset(**settings), "ntm")) == expected
     assert settings_of(dnc.recipe(with_preset("soap", **settings), "ntm")) == expected
     assert settings_of(dnc.recipe(Delay, "ntm", **settings)) == expected
+
+
+def test_a_target_turns_on_early_stopping():
+    assert not dnc.recipe(Delay, "dnc")[2].early_stop
+    assert dnc.recipe(Delay, "dnc", target_accuracy=0.9)[2].early_stop
+    assert dnc.recipe(with_preset(target_accuracy=0.9), "dnc")[2].early_stop
+
+
+@pytest.mark.parametrize("kind, is_noisy", [("binary", True), ("class", True), ("real", False)])
+def test_it_adds_weight_noise_only_where_targets_are_discrete(kind, is_noisy):
+    task = type("Mine", (Delay,), {"target_kind": kind, "output_size": 2})
+    config, _, train = dnc.recipe(task, "ntm")
+    assert (train.weight_noise > 0) == (train.optimizer_epsilon > 1e-6) == is_noisy
+    assert recipes.own_train_config(config, task()) == train
+    assert dnc.recipe(task, "ntm", weight_noise=0.01)[2].weight_noise == 0.01
 
 
 def test_it_never_changes_a_field_of_the_task():
@@ -118,7 +132,7 @@ def test_a_variant_keeps_the_defaults_that_it_changed():
 
 
 def test_naming_it_sets_a_users_preset_aside_unless_that_has_its_name():
-    assert dnc.recipe(with_preset(hidden_size=5), "ntm", "general")[0].hidden_size == 48
+    assert dnc.recipe(with_preset(hidden_size=5), "ntm", "general")[0].hidden_size == 64
     mine = type("Mine", (Delay,), {"presets": {"general": {"all": {"hidden_size": 5}}}})
     assert dnc.recipe(mine, "ntm", "general")[0].hidden_size == 5
 

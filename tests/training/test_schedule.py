@@ -62,6 +62,37 @@ def test_nothing_is_scored_between_reports_unless_the_run_ends():
     assert rules.advance(START, [1.0] * 3, score, True, True).outcome == "interrupted"
 
 
+def test_a_cooldown_runs_to_a_report_and_only_its_end_is_judged():
+    positions = drive(schedule(cooldown_iterations=25), (0, 1), (1, 1), (0, 1), (1, 1), (1, 1))
+    assert [at.cooldown_end for at in positions] == [0, 50, 50, 50, 0]
+    assert [at.outcome for at in positions] == [*["running"] * 4, "solved"]
+
+
+def test_a_cooldown_that_ends_unsolved_gives_way_to_training_and_then_to_another():
+    positions = drive(schedule(cooldown_iterations=10), (1, 1), (0, 1), (0, 1), (1, 1), (1, 1))
+    assert [at.cooldown_end for at in positions] == [20, 0, 0, 50, 0]
+    assert positions[-1].outcome == "solved"
+
+
+def test_only_the_full_score_begins_or_ends_a_cooldown():
+    rules, lucky = schedule(cooldown_iterations=10), scoring(1, full=0.5)
+    assert not rules.advance(START, [1.0] * 10, lucky).cooldown_end
+    assert rules.advance(START._replace(cooldown_end=10), [1.0] * 10, lucky).outcome == "running"
+
+
+def test_a_limit_cuts_a_cooldown_short():
+    rules = schedule(cooldown_iterations=100, num_training_iterations=20)
+    assert drive(rules, (1, 1), (1, 1))[-1].outcome == "solved"
+    assert drive(rules, (1, 1), (0, 1))[-1].outcome == "finished"
+
+
+@pytest.mark.parametrize("early_stop, updates, end", [(True, 5, 30), (False, 5, 0), (True, 0, 0)])
+def test_a_stored_cooldown_goes_on_only_if_the_settings_allow_one(early_stop, updates, end):
+    rules = schedule(early_stop=early_stop, cooldown_iterations=updates)
+    stored = START._replace(cooldown_end=30)
+    assert rules.begin(stored, scoring(1), False, False).cooldown_end == end
+
+
 def test_a_curriculum_moves_on_and_is_solved_only_at_its_end():
     positions = drive(schedule(stages=3), (1, 1), (0.5, 1), (0.9, 1), (0.95, 1), (1, 1))
     assert [at.stage for at in positions] == [1, 1, 2, 2, 2]

@@ -16,26 +16,27 @@ _TRAINER = dict(
     weight_decay=0.03,
     max_grad_norm=1,
     batch_tokens=1024,
-    # Margins go on growing after the task is solved, so the run does not stop there.
-    num_training_iterations=8000,
-    decay_iterations=8000,
-    early_stop=False,
     curriculum=True,
     curriculum_accuracy=0.8,
     curriculum_preview=0.1,
     grow_memory=True,
-    full_memory_share=0.2,
     report_interval=50,
     report_sequences=64,
     most_workers=1,
 )
 _NTM = _TRAINER | dict(
     base_learning_rate=0.015,
-    hidden_size=48,
+    num_training_iterations=6000,
+    decay_iterations=6000,
+    cooldown_iterations=800,
+    candidates=3,  # from about one in five, the controller learns to do without the memory
+    weight_noise=0.07,  # or heads are only as sharp as the training lengths need
+    optimizer_epsilon=4e-4,  # once gradients are tiny, it damps the batches that the noise spoils
     controller_init_scale=2,
     forget_gate_offset=-6,  # no counters: they run on past the values that training has seen
     clip_value=0,
-    memory_size=256,
+    memory_size=1024,  # what a blurred head reads depends on the number of slots
+    full_memory_share=0.06,
     word_size=6,
     num_read_heads=4,
     max_shift=2,
@@ -44,11 +45,18 @@ _NTM = _TRAINER | dict(
 _BY_CONTENT = _TRAINER | dict(
     base_learning_rate=0.005,
     warmup_iterations=50,
+    # Margins go on growing after the task is solved, so the run does not stop there.
+    num_training_iterations=8000,
+    decay_iterations=8000,
+    early_stop=False,
     clip_value=0,
     memory_size=128,
+    full_memory_share=0.2,
     word_size=32,
     num_read_heads=2,
 )
+# Noise would limit the precision of real-valued outputs, and so would the epsilon that it needs.
+FOR_REAL_TARGETS = dict(weight_noise=0.0, optimizer_epsilon=_TRAINER["optimizer_epsilon"])
 
 _RECIPES: dict[str, dict[str, Any]] = {
     "ntm": _NTM,
