@@ -6,7 +6,6 @@ Runs are kept in --folder, so the command goes on from where it was stopped. Aft
 preset, delete its `presets`.
 """
 
-import csv
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from absl import app
 from support import common, runs
 
 import dnc
-from dnc._evaluation.comparison import Summary, summaries
+from dnc._results.summary import Summary, summaries
 
 _FOLDER = common.folder_flag("comparison")
 
@@ -67,17 +66,8 @@ def _compared(
     folder = Path(_FOLDER.value, name)
     chosen = f"--models={','.join(models)}", f"--tasks={','.join(tasks)}", f"--folder={folder}"
     terms = *" ".join(_TERMS).split(), *more, *common.as_flags(common.SHORT)
-    common.command("compare.py", *chosen, *terms)
-
-    def value(column: str, cell: str) -> Any:
-        if column in ("task", "model", "split", "metric", "checkpoint") or not cell:
-            return cell or None
-        return int(cell) if cell.isdigit() else float(cell)
-
-    with (folder / "results.csv").open() as file:
-        return [
-            {key: value(key, cell) for key, cell in row.items()} for row in csv.DictReader(file)
-        ]
+    common.command("compare.py", *chosen, *terms, "--processes=1")
+    return dnc.Comparison.load(folder).rows
 
 
 def _preset_run(task: str, model: str, seed: int) -> dict[str, Any]:
@@ -156,8 +146,8 @@ def main(_: Sequence[str]) -> None:
     """Measures what is missing, and fills in the page's template."""
     rows = [row for name, each in _COMPARISONS.items() for row in _compared(name, *each)]
     rows.sort(key=lambda row: chance.SUITE.index(row["task"]))
-    found = summaries(rows)
-    wholly = summaries(row | {"value": row["sequence_accuracy"] or 0} for row in rows)
+    found = summaries(rows, {}, {})
+    wholly = summaries((row | {"value": row["sequence_accuracy"] or 0} for row in rows), {}, {})
 
     common.write_figure("comparison", dnc.plot.comparison(dnc.Comparison(rows)), dpi=100)
     common.write_page(

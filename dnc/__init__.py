@@ -16,7 +16,6 @@ from dnc._checkpoints.pretrained import load_pretrained
 from dnc._checkpoints.run import Run
 from dnc._checkpoints.sonnet import from_sonnet
 from dnc._compare.compare import compare
-from dnc._compare.report import Comparison
 from dnc._evaluation.asking import ask
 from dnc._evaluation.evaluation import evaluate, play
 from dnc._evaluation.generation import generate
@@ -36,6 +35,7 @@ from dnc._models import (
 from dnc._models.memory.sparse import SparseWeights
 from dnc._recipes.recipes import recipe
 from dnc._recipes.train_config import TrainConfig
+from dnc._results.comparison import Comparison
 from dnc._runtime.running import apply, apply_with_state, init, initial_state, step, trace, unroll
 from dnc._training.train import train, train_seeds
 

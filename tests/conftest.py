@@ -12,6 +12,7 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones refuse the flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"  # compiles twice as fast
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # an example in the docs imports it
 
 import jax
 import pytest

@@ -78,6 +78,8 @@ def _types(hint: Any) -> frozenset[type]:
 
 def _definer(hint: Any) -> Callable[..., Any]:
     """Returns how to make a flag for a type. A field of any other type is given the flag's text."""
+    if hint == Sequence[str]:
+        return flags.DEFINE_multi_string
     return _DEFINERS.get(_types(hint), flags.DEFINE_string)
 
 
@@ -236,10 +238,23 @@ class Command:
                 f"Unexpected argument {left[0]!r}. "
                 "Write --name=value, and --name or --noname for a switch."
             )
-        given = {name: self.flags[name].value for name in self.flags if self.flags[name].present}
-        words = {n for n in _WORDS & given.keys() if not self._defined[n][1].startswith(_OWN)}
-        words -= {name for name in _CHOICES if own_code.is_file(str(given.get(name)))}
-        return given | {name: as_spelt(str(given[name])) for name in words}
+        given = [name for name in self.flags if self.flags[name].present]
+        return {name: self._spelt(name, self.flags[name].value) for name in given}
+
+    def _spelt(self, name: str, value: Any) -> Any:
+        is_word = name in _WORDS and not self._defined[name][1].startswith(_OWN)
+        is_file = name in _CHOICES and own_code.is_file(str(value))
+        return as_spelt(str(value)) if is_word and not is_file else value
+
+    def value_of(self, name: str, text: str) -> Any:
+        """Returns what `--name=text` would mean, and sets nothing."""
+        if name not in self.flags:
+            raise UserError(f"There is no setting {name!r} (see --help).")
+        try:
+            return self._spelt(name, self.flags[name].parser.parse(text))
+        except (ValueError, TypeError):
+            kind = self.flags[name].parser.flag_type()
+            raise UserError(f"{text!r} is no value for --{name}, whose type is {kind}.") from None
 
     def run(self, body: Callable[[Settings], None]) -> None:
         """Runs a command, and exits with 2 for a mistake, 1 for a failure, or 130 for Ctrl-C."""

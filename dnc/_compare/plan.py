@@ -1,14 +1,15 @@
 """Pairs each model with each task, on equal terms. It checks a request, and writes nothing."""
 
 import dataclasses
-import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dnc._checkpoints import checkpoint
+from dnc._compare import sweep as sweeps
 from dnc._evaluation import evaluation
 from dnc._models import MODELS, ModelConfig
 from dnc._models.network import STARTS
@@ -48,6 +49,9 @@ class Pairing(NamedTuple):
 
     Attributes:
         bands: The lengths trained on, and then any longer ones.
+        swept: The values of the swept settings that apply to it.
+        of_task: Those of them that the task has.
+        folder: Where its runs are, within the comparison's.
     """
 
     task_name: str
@@ -56,6 +60,9 @@ class Pairing(NamedTuple):
     task: Adapted
     train: TrainConfig
     bands: list[Band]
+    swept: dict[str, Any]
+    of_task: dict[str, Any]
+    folder: Path
 
 
 def _name(thing: Any) -> str:
@@ -157,19 +164,25 @@ def _bands(
     return bands
 
 
+def _train_config(shared: recipes.Resolved, chosen: Mapping[str, Any]) -> TrainConfig:
+    """Returns the trainer's settings, which have a rate only if that is swept."""
+    return TrainConfig(**shared.values(TrainConfig), learning_rate=chosen.get(sweeps.RATE))
+
+
 def make(
     models: Models,
     tasks: Tasks,
     preset: str,
     lengths: Sequence[int] | None,
     settings: dict[str, Any],
+    sweep: sweeps.Sweep | None = None,
     kept: Callable[[str], dict[str, Any]] = lambda label: {},
 ) -> list[Pairing]:
-    """Returns every pairing, or refuses the request.
+    """Returns every pairing, with each choice of the swept settings that it has; or refuses.
 
     `kept` gives, by a task's label, the settings that its models keep unless they are given.
     """
-    models, tasks = _labelled("models", models), _labelled("tasks", tasks)
+    models, tasks, sweep = _labelled("models", models), _labelled("tasks", tasks), sweep or {}
     model_classes = {
         label: kind
         for label, model in models.items()
@@ -177,36 +190,51 @@ def make(
     }
     task_classes = {label: _class_to_build("tasks", task, TASKS) for label, task in tasks.items()}
     built = [TrainConfig, *model_classes.values(), *filter(None, task_classes.values())]
-    if unused := [name for name in settings if not any(name in settable(kind) for kind in built)]:
+    named = [*settings, *sweep]
+    if unused := [name for name in named if not any(name in settable(kind) for kind in built)]:
         raise SettingError(
             f"@{unused[0]} is not a setting of the trainer, or of any of these tasks and models. "
             "One that is given as an object keeps its own settings."
         )
     any_has_slots = any(kind.has_slots for kind in model_classes.values())
 
-    resolve = functools.partial(recipes.resolve, given=settings, preset=preset, purpose="compare")
-    pairings = []
-    for task_name, kind in task_classes.items():
-        task_class = kind or type(tasks[task_name])
-        shared = resolve(task_class, ModelConfig)  # type: ignore[type-abstract]
-        task = adapt(kind(**shared.values(kind)) if kind else tasks[task_name])  # type: ignore[arg-type]
-        train = TrainConfig(**shared.values(TrainConfig))
-        # A data set is split now, as each run will split it.
-        task = adapt(start.task_to_train(task.task, [], train.device, is_new=True))
-        old = {name: value for name, value in kept(task_name).items() if name not in settings}
-        for model_name, model in models.items():
-            if model_class := model_classes.get(model_name):
-                values = resolve(task_class, model_class).values(model_class)
-                if any_has_slots and model_class.has_window:
-                    values.pop("memory_size", None)  # others' slots must not narrow its window
-                sizes = {"input_size": task.input_size, "output_size": task.output_size}
-                config = model_class(**values, **sizes)
+    def resolve(task_name: str, model: Any, chosen: dict[str, Any]) -> recipes.Resolved:
+        given = settings | {name: value for name, value in chosen.items() if name != sweeps.RATE}
+        kind = task_classes[task_name] or type(tasks[task_name])
+        return recipes.resolve(kind, model, given, preset, purpose="compare")
+
+    def pair(
+        task_name: str, task: Adapted, of_task: dict[str, Any], label: str
+    ) -> Iterator[Pairing]:
+        kind = model_classes.get(label)
+        fields = set(settable(kind) if kind else ())
+        if kind and any_has_slots and kind.has_window:
+            fields.remove("memory_size")  # others' slots must not narrow its window
+        old = {name: value for name, value in kept(task_name).items() if name not in named}
+        for own in sweeps.combinations(sweep, {*fields, *settable(TrainConfig)} - set(of_task)):
+            chosen = of_task | own
+            train = _train_config(resolve(task_name, ModelConfig, chosen), chosen)
+            if kind:
+                values = resolve(task_name, kind, chosen).values(kind)
+                values = {name: value for name, value in values.items() if name in fields}
+                config = kind(**values, input_size=task.input_size, output_size=task.output_size)
             else:
-                config = recipes.config_for(model_name, model, task.task)
+                config = recipes.config_for(label, models[label], task.task)
             if old and getattr(config, "start", None) in STARTS:
                 config = dataclasses.replace(config, **among(type(config), old))
             if train.kernel == "fused":  # this refuses a model that the kernel lacks
                 Runner(config, "fused", "cpu", (1, 1))
             bands = _bands(task_name, config, task, lengths)
-            pairings.append(Pairing(task_name, model_name, config, task, train, bands))
+            folder = Path(task_name, sweeps.folder_name(label, chosen))
+            yield Pairing(task_name, label, config, task, train, bands, chosen, of_task, folder)
+
+    pairings: list[Pairing] = []
+    for task_name, kind in task_classes.items():
+        for of_task in sweeps.combinations(sweep, settable(kind) if kind else ()):
+            shared = resolve(task_name, ModelConfig, of_task)
+            task = adapt(kind(**shared.values(kind)) if kind else tasks[task_name])  # type: ignore[arg-type]
+            # A data set is split now, as each run will split it.
+            device = _train_config(shared, {}).device
+            task = adapt(start.task_to_train(task.task, [], device, is_new=True))
+            pairings += (each for label in models for each in pair(task_name, task, of_task, label))
     return pairings

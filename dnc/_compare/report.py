@@ -1,54 +1,70 @@
-"""The files in which a comparison reports: a table, a spreadsheet and a figure."""
+"""The files in which a comparison reports: tables, spreadsheets and figures."""
 
-import csv
+import dataclasses
 import io
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dnc._compare.plan import Pairing
-from dnc._evaluation.comparison import Comparison
+from dnc._results import comparison, markup
+from dnc._results.comparison import Comparison
 from dnc._util import checks
 from dnc._util.checks import SettingError
 from dnc.tasks._capabilities import input_files
 
-_TABLE, _CSV, _FIGURE = "table.md", "results.csv", "lengths.png"
-_FIRST_BYTES = {_TABLE: b"| Task ", _CSV: b"task,model,seed,", _FIGURE: b"\x89PNG"}
+_FIRST_BYTES = {
+    "table.md": b"| Task ",
+    "table.tex": b"% Needs \\usepackage{booktabs}.",
+    "table.csv": b"task,model,",
+    "results.csv": b"task,model,seed,",
+    comparison.FILE: b'{"rows": [',
+}
 
 
-def contents(comparison: Comparison, with_figure: bool) -> dict[str, bytes]:
+def _figures(swept: Iterable[str]) -> dict[str, str | None]:
+    """Returns what each figure has on its horizontal axis, by its file's name."""
+    return {"lengths.png": None} | {f"sweep_{name}.png": name for name in swept}
+
+
+def contents(compared: Comparison, with_figures: bool) -> dict[str, bytes]:
     """Returns the bytes of each file, by its name."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(comparison.rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(comparison.rows)
-    files = {_TABLE: f"{comparison}\n".encode(), _CSV: text.getvalue().encode()}
-    if with_figure:
+    texts = {
+        "table.md": f"{compared}\n",
+        "table.tex": f"{compared.latex()}\n",
+        "table.csv": markup.spreadsheet(list(comparison.numbers(compared))),
+        "results.csv": markup.spreadsheet(compared.rows),
+        comparison.FILE: json.dumps(dataclasses.asdict(compared)),
+    }
+    files = {name: text.encode() for name, text in texts.items()}
+    for name, against in _figures(compared.swept).items() if with_figures else ():
         from dnc import plot
 
         figure = io.BytesIO()
-        plot.comparison(comparison).savefig(figure, format="png", dpi=150)
-        files[_FIGURE] = figure.getvalue()
+        plot.comparison(compared, against=against).savefig(figure, format="png", dpi=150)
+        files[name] = figure.getvalue()
     return files
 
 
-def _begins_like_ours(file: Path) -> bool:
-    start = _FIRST_BYTES[file.name]
+def _begins_with(file: Path, start: bytes) -> bool:
     with file.open("rb") as opened:
         return opened.read(len(start)) == start
 
 
-def refuse_to_overwrite(root: Path, pairings: Sequence[Pairing]) -> None:
+def refuse_to_overwrite(root: Path, pairings: Sequence[Pairing], swept: Iterable[str]) -> None:
     """Refuses to write over a task's data, or over any file that no comparison wrote."""
-    outputs = [root / name for name in _FIRST_BYTES if (root / name).is_file()]
-    ours = list(filter(_begins_like_ours, outputs))
-    # Every PNG begins alike, so one counts as ours only beside our table or spreadsheet.
-    taken = [file for file in outputs if file not in ours or ours == [root / _FIGURE]]
+    starts = _FIRST_BYTES | dict.fromkeys(_figures(swept), b"\x89PNG")
+    outputs = [root / name for name in starts if (root / name).is_file()]
+    ours = [file for file in outputs if _begins_with(file, starts[file.name])]
+    # Every PNG begins alike, so one counts as ours only beside a table or a spreadsheet of ours.
+    has_table = any(file.name in _FIRST_BYTES for file in ours)
+    taken = [file for file in outputs if file not in ours or not has_table]
     inputs = [file for each in pairings for file in input_files(each.task.task) if file.is_file()]
     taken += [file for file in outputs if any(map(file.samefile, inputs))]
     for pairing in pairings:
-        if pairing.task_name.lower() in _FIRST_BYTES:
+        if pairing.task_name.lower() in starts:
             raise SettingError(f"@tasks has the label {pairing.task_name}, which names an output.")
-        runs = (root / pairing.task_name / pairing.model_name).resolve()
+        runs = (root / pairing.folder).resolve()
         taken += [file for file in inputs if runs in file.resolve().parents]
     if taken:
         raise SettingError(

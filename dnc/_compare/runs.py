@@ -7,17 +7,19 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from dnc import losses
 from dnc._checkpoints import checkpoint, files, migrations
 from dnc._checkpoints.log import Row
+from dnc._checkpoints.run import Run
 from dnc._compare import terms
 from dnc._compare.plan import Band, Pairing, longest_length
-from dnc._evaluation.comparison import LOWER_IS_BETTER
 from dnc._evaluation.evaluation import evaluate
+from dnc._results.summary import LOWER_IS_BETTER, labelled
 from dnc._runtime import shapes
 from dnc._training.train import train
 from dnc._util import checks
@@ -52,6 +54,14 @@ def kept_settings(root: Path, task: str) -> dict[str, Any]:
     return migrations.kept_by_comparison(map(_read, (root / task).glob("*/terms.json")))
 
 
+class Job(NamedTuple):
+    """A run to train and to score on validation; and on every band, if it `is_reported`."""
+
+    rate: float
+    seed: int
+    is_reported: bool
+
+
 @dataclasses.dataclass(eq=False)
 class Runs:
     """The runs of one pairing. Each has a run's usual folder, with `result.json` beside its log."""
@@ -61,10 +71,18 @@ class Runs:
     data: terms.Data
     as_is: bool
     say: Callable[[str], None]
+    rates: Sequence[float]
+    seeds: Sequence[int]
+    loss: losses.Loss | None = None
+    callbacks: Sequence[Callable[[Run], Any]] = ()
 
-    def __post_init__(self) -> None:
+    @property
+    def folder(self) -> Path:
+        """Where the runs are."""
+        return self.root / self.pairing.folder
+
+    def check(self) -> None:
         """Refuses a folder whose results were made on other terms."""
-        self.folder = self.root / self.pairing.task_name / self.pairing.model_name
         self._checked_terms()
         if not self.as_is:
             self._refuse_other_scores()
@@ -91,6 +109,9 @@ class Runs:
         others = [(n, old.get(n), now) for n, now in scoring.items() if old.get(n) != now]
         stored = list(map(files.read, self._files(checkpoint.FILE)))
         others += [other for run in stored for other in terms.other_settings(pairing, run, old)]
+        if any(("loss" in run.own) != bool(self.loss) for run in stored):
+            names = "a loss of yours", "the task's loss"
+            others.append(("the loss", *(names[::-1] if self.loss else names)))
         if others:
             raise self._refusal("{}: they have {}, not {}".format(*others[0]), way_out="")
         if self.as_is:
@@ -123,8 +144,8 @@ class Runs:
             slack = 1e-5 if name in LOWER_IS_BETTER else 0.01
             if not np.isclose(again, value, _ROUNDING, slack, equal_nan=True):
                 raise self._refusal(
-                    f"their data or their code: {place.relative_to(self.folder)} had a {name} of "
-                    f"{value:.5g}, and gets {again:.5g}"
+                    f"their data, their code or their loss: {place.relative_to(self.folder)} had "
+                    f"a {name} of {value:.5g}, and gets {again:.5g}"
                 )
 
     def _refuse_other_split(self) -> None:
@@ -152,16 +173,20 @@ class Runs:
             split=split,
             device=settings.device,
             kernel=settings.kernel,
+            loss=self.loss,
         )
         return {name: scores[name] for name in (*_METRICS, "sequence_accuracy") if name in scores}
 
     def _place(self, rate: float, seed: int) -> Path:
         return self.folder / f"rate_{rate}" / f"seed_{seed}"
 
+    def _record(self, rate: float, seed: int) -> dict[str, Any]:
+        return _read(self._place(rate, seed) / _RESULT)
+
     def _trained(self, rate: float, seed: int) -> dict[str, Any]:
         """Returns a run's record once it has been trained, and scored on validation."""
         pairing, place = self.pairing, self._place(rate, seed)
-        record = _read(place / _RESULT)
+        record = self._record(rate, seed)
         if "validation" in record:
             return record
         if not (self.as_is or (place / checkpoint.FILE).exists()):
@@ -175,7 +200,8 @@ class Runs:
         settings = dataclasses.replace(pairing.train, learning_rate=rate, seed=seed)
         config, task, run = pairing.config, pairing.task, None
         with contextlib.suppress(FloatingPointError):  # a run that diverges has no scores
-            run = train(config, task.task, settings, place, quiet=True, callbacks=[note_time])
+            own: dict[str, Any] = dict(loss=self.loss, callbacks=[note_time, *self.callbacks])
+            run = train(config, task.task, settings, place, quiet=True, **own)
         note_time()
         record["validation"] = self._score(place, self._tuning_band, "validation") if run else None
         if run:
@@ -185,28 +211,56 @@ class Runs:
         ending = "diverged"
         if scores := record["validation"]:
             ending = f"validation {_metric_of(scores)} {scores[_metric_of(scores)]:.4g}"
-        self.say(
-            f"{pairing.task_name}, {pairing.model_name}, rate {rate:g}, seed {seed}: {ending}, "
-            f"{record['cpu_seconds']:.0f} s"
-        )
+        label = f"{pairing.task_name}, {labelled(pairing.model_name, pairing.swept)}"
+        self.say(f"{label}, rate {rate:g}, seed {seed}: {ending}, {record['cpu_seconds']:.0f} s")
         return record
 
-    def complete(self, rates: Sequence[float], seeds: Sequence[int]) -> list[Row]:
-        """Does what is left to do, and returns a row for each seed and band at the best rate."""
-        # Another process may have begun since the terms were last checked.
-        _write(self.folder / "terms.json", self._checked_terms())
-        rate = max(rates, key=lambda rate: _rank(self._trained(rate, seeds[0])["validation"]))
-        return [row for seed in seeds for row in self._rows(rate, seed)]
+    def _best_rate(self) -> float:
+        scores = {rate: self._record(rate, self.seeds[0]).get("validation") for rate in self.rates}
+        return max(self.rates, key=lambda rate: _rank(scores[rate]))
 
-    def _rows(self, rate: float, seed: int) -> Iterator[Row]:
-        """Yields a run's row for each band, having scored it there unless it diverged."""
-        pairing, record, place = self.pairing, self._trained(rate, seed), self._place(rate, seed)
-        if "test" not in record:
+    def _untried(self) -> list[float]:
+        """Returns the rates that must still be tried on the first seed, if there is a choice."""
+        rates = self.rates if len(self.rates) > 1 else []
+        return [rate for rate in rates if "validation" not in self._record(rate, self.seeds[0])]
+
+    def due(self) -> list[Job]:
+        """Returns the jobs that can be done now, in any order."""
+        if untried := self._untried():
+            return [Job(rate, self.seeds[0], False) for rate in untried]
+        rate = self._best_rate()
+        return [
+            Job(rate, seed, True) for seed in self.seeds if "test" not in self._record(rate, seed)
+        ]
+
+    def left(self) -> int:
+        """Returns the most jobs that will be due at one time."""
+        return max(len(self.due()), len(self.seeds) if self._untried() else 0)
+
+    def do(self, job: Job) -> None:
+        """Does what is left of a job."""
+        record, place = self._trained(job.rate, job.seed), self._place(job.rate, job.seed)
+        if job.is_reported:
             record["test"] = [
                 self._score(place, band, self.data.split) if record["validation"] else {}
-                for band in pairing.bands
+                for band in self.pairing.bands
             ]
             _write(place / _RESULT, record)
+
+    def agree_terms(self) -> None:
+        """Checks the terms again once the folder is locked, as another command may have begun."""
+        _write(self.folder / "terms.json", self._checked_terms())
+
+    def complete(self) -> list[Row]:
+        """Does what is left to do, and returns a row for each seed and band at the best rate."""
+        self.agree_terms()
+        while jobs := self.due():
+            self.do(jobs[0])
+        rate = self._best_rate()
+        return [row for seed in self.seeds for row in self._rows(rate, seed)]
+
+    def _rows(self, rate: float, seed: int) -> Iterator[Row]:
+        pairing, record = self.pairing, self._record(rate, seed)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.of_params(pairing.config)))
         for band, scores in zip(pairing.bands, record["test"], strict=True):
             metric = _metric_of(scores) if scores else None
@@ -228,6 +282,11 @@ class Runs:
                 "cpu_seconds": round(record["cpu_seconds"], 1),
                 "checkpoint": "last",
             }
+
+
+def judged(scores: dict[str, float]) -> float | None:
+    """Returns the score that a pairing is judged by, if there is one."""
+    return next((scores[name] for name in _METRICS if name in scores), None)
 
 
 def _metric_of(scores: dict[str, float]) -> str:

@@ -41,7 +41,8 @@ def _correct(kind: str, batch: Batch, outputs: Array) -> Array:
     return correct & ~jnp.isnan(outputs[..., :1])
 
 
-def _count_mistakes(batch: Batch, correct: np.ndarray) -> dict[str, float]:
+def count_mistakes(batch: Batch, correct: np.ndarray) -> dict[str, float]:
+    """Returns a batch's part in the totals for accuracies."""
     counted = batch.mask != 0
     wrong = ~correct & counted[..., None]
     return {
@@ -51,13 +52,22 @@ def _count_mistakes(batch: Batch, correct: np.ndarray) -> dict[str, float]:
     }
 
 
+def count_outputs(task: Adapted, batch: Batch, outputs: np.ndarray) -> dict[str, float]:
+    """Returns a batch's part in the totals for errors, and for the task's own scores."""
+    counts = {}
+    if task.target_kind == "real":
+        counts = _base.errors(batch, outputs)
+        counts["values"] = int(np.count_nonzero(batch.mask)) * outputs.shape[2]
+    return counts | task.tally(batch, outputs)
+
+
 def _with_steps(array: np.ndarray, time: int) -> np.ndarray:
     """Returns [batch, steps, channels], cut or padded with zeros to so many steps."""
     missing = time - array.shape[1]
     return np.pad(array, ((0, 0), (0, missing), (0, 0))) if missing > 0 else array[:, :time]
 
 
-def _summarise(kind: str, totals: dict[str, float]) -> dict[str, float]:
+def _usual_scores(kind: str, totals: dict[str, float]) -> dict[str, float]:
     values, sequences = max(totals["values"], 1), totals["sequences"]
     scores = {"loss": totals["minimised"] / sequences}
     if kind == "custom":
@@ -69,6 +79,11 @@ def _summarise(kind: str, totals: dict[str, float]) -> dict[str, float]:
         "bit_accuracy" if kind == "binary" else "accuracy": 1 - totals["wrong values"] / values,
         "bits_per_sequence": totals["loss"] / sequences / math.log(2),
     }
+
+
+def summarise(task: Adapted, totals: dict[str, float]) -> dict[str, Any]:
+    """Returns the scores that follow from the totals over all batches."""
+    return _usual_scores(task.target_kind, totals) | task.summarise(totals)
 
 
 class Scorer:
@@ -132,13 +147,9 @@ class Scorer:
             batch = packing.as_played(batch, results["played"])
         counts = {"sequences": count} | {n: results[n].sum() for n in ("minimised", "loss")}
         if "correct" in results:
-            counts |= _count_mistakes(batch, _with_steps(results["correct"], time))
+            counts |= count_mistakes(batch, _with_steps(results["correct"], time))
         if "outputs" in results:
-            outputs = _with_steps(results["outputs"], time)
-            if task.target_kind == "real":
-                counts |= _base.errors(batch, outputs)
-                counts["values"] = np.count_nonzero(batch.mask) * outputs.shape[2]
-            counts |= task.tally(batch, outputs)
+            counts |= count_outputs(task, batch, _with_steps(results["outputs"], time))
         return counts
 
     def __call__(self, params: Params, task: Adapted, data: Iterable[Batch], split: str) -> Scores:
@@ -156,5 +167,4 @@ class Scorer:
                 totals[name] += float(value)
         if not rows:
             raise UserError(f"{task.name}.held_out gave no sequences.")
-        scores = _summarise(task.target_kind, totals) | task.summarise(totals)
-        return Scores(scores, num_sequences=int(totals["sequences"]), split=split)
+        return Scores(summarise(task, totals), num_sequences=int(totals["sequences"]), split=split)

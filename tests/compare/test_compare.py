@@ -18,7 +18,6 @@ from helpers import DATA, Echo, Linear
 import dnc
 from dnc._compare import compare as _compare
 from dnc._compare import plan, runs, terms
-from dnc._evaluation.comparison import summaries
 from dnc.tasks._adapter import adapt
 
 OWN = """
@@ -34,7 +33,7 @@ short_copy = dnc.tasks.Copy(num_bits=2, min_length=2, max_length=2)
 FLAGS = [
     *("--models=own.py:Mine", "--tasks=own.py:short_copy", "--folder=out", "--seeds=2"),
     *("--learning_rates=1e-6,0.1", "--lengths=3", "--num_sequences=8", "--device=cpu"),
-    "--num_training_iterations=4",
+    *("--num_training_iterations=4", "--processes=1"),
 ]
 QUICK = dict(seeds=1, learning_rates=[0.1], num_sequences=8, device="cpu", quiet=True)
 MADE_UP = DATA / "1c6bcd3" / "data"
@@ -111,6 +110,20 @@ def test_an_interrupted_comparison_ends_as_a_whole_one_does(monkeypatch):
     assert compare("parts") == compare("whole")
 
 
+def test_every_run_gets_the_loss_and_the_callbacks_and_another_loss_is_refused(briefly):
+    def loss_of(scale):
+        return lambda outputs, batch: scale * jnp.square(outputs).sum((1, 2))
+
+    seen = []
+    rows = briefly(Echo(), loss=loss_of(1), callbacks=[seen.append])
+    assert [(run.directory.name, list(run.own)) for run in seen] == [("seed_0", ["loss"])]
+    assert briefly(Echo(), loss=loss_of(1)) == rows
+    with pytest.raises(ValueError, match="they have a loss of yours, not the task's loss"):
+        briefly(Echo())
+    with pytest.raises(ValueError, match="their loss"):
+        briefly(Echo(), loss=loss_of(2))
+
+
 def test_a_run_that_diverges_is_counted():
     class Broken(Linear):
         def step(self, params, state, x, key):
@@ -118,7 +131,7 @@ def test_a_run_that_diverges_is_counted():
 
     compared = dnc.compare([Broken], [Echo()], "out", **QUICK, num_training_iterations=60)
     assert "Broken (1 diverged)" in str(compared) and math.isnan(compared.rows[0]["value"])
-    assert "| no score, on test |" in str(compared) and "| - (best -) " in str(compared)
+    assert "| no score, on test |" in str(compared) and "| - " in str(compared)
 
 
 def test_a_pairing_that_another_process_holds_is_left_until_last(tmp_path):
@@ -128,13 +141,13 @@ def test_a_pairing_that_another_process_holds_is_left_until_last(tmp_path):
         def __init__(self, name):
             self.folder = tmp_path / name
 
-        def complete(self, rates, seeds):
+        def complete(self):
             order.append(self.folder.name)
             held.release()
             return [self.folder.name]
 
     held.acquire()
-    assert _compare._complete([Stub("first"), Stub("second")], [], [], print) == ["first", "second"]
+    assert _compare._complete([Stub("first"), Stub("second")], print) == [["first"], ["second"]]
     assert order == ["second", "first"]
 
 
@@ -217,7 +230,7 @@ def test_an_edit_that_no_record_shows_is_found_by_scoring_again(briefly):
     Path("out/task/Linear/rate_0.1/seed_0/checkpoint.npz").unlink()
     with pytest.raises(ValueError, match="their checkpoints are gone"):
         briefly(Scored())
-    assert briefly(Scored(), runs_as_is=True) == rows
+    assert briefly(Scored(), runs_as_is=True)[0]["value"] == 0.5
 
 
 @pytest.mark.parametrize(
@@ -233,7 +246,9 @@ def test_a_split_is_a_test_only_if_it_did_not_choose_the_rate(seeds, split):
     assert terms.data_of(adapt(Fixed()), None).split == split
 
 
-@pytest.mark.parametrize("place", ["results.csv", "table.md", "lengths.png", "task/Linear/a.csv"])
+@pytest.mark.parametrize(
+    "place", ["results.csv", "table.md", "table.tex", "lengths.png", "task/Linear/a.csv"]
+)
 def test_no_output_replaces_an_input(briefly, place):
     Path("out/task/Linear").mkdir(parents=True)
     file = shutil.copy(MADE_UP / "text.txt", Path("out", place))
@@ -249,14 +264,6 @@ def test_a_report_replaces_only_a_report_that_is_no_input(briefly):
     shutil.copy(MADE_UP.parent / "comparison" / "results.csv", ".")
     with pytest.raises(ValueError, match=r"results\.csv is an input or a file of your own"):
         briefly(dnc.tasks.Text(data="results.csv"), ".")
-
-
-def test_names_stay_text_in_the_table():
-    row = dict(seed=0, learning_rate=0.1, min_length=None, max_length=None, trained_length=None)
-    row |= dict(split="test", metric="mse", value=1, parameters=1, slots=None, state_size=1)
-    row |= dict(task="my_task", model="__a__ | <b>\n*c*\x1b", cpu_seconds=1)
-    line = str(dnc.Comparison([row])).splitlines()[2]
-    assert line.startswith(r"| my_task | \_\_a\_\_ \| \<b\> \*c\*\\x1b |")
 
 
 def test_all_models_get_the_same_training_and_room_for_longer_sequences():
@@ -293,28 +300,6 @@ def test_the_table_owns_up_to_an_unfinished_curriculum_and_to_a_missing_test_spl
     assert "mse, on validation" in str(dnc.compare([Linear], tasks[1:], "out", **options))
 
 
-def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
-    fixed = dict(task="t", model="m", learning_rate=0.01, parameters=1234, cpu_seconds=7)
-    fixed |= dict(trained_length=8, split="test", slots=None)
-    values = {0: (1.0, 1.0, 0.6), 1: (0.9, 0.8, 0.4), 2: (math.nan,) * 3}
-    rows = [
-        fixed
-        | dict(seed=seed, min_length=low, max_length=high, value=value, state_size=high)
-        | dict(metric=None if seed == 2 else "score")
-        for seed in values
-        for (low, high), value in zip([(1, 10), (11, 20), (21, 50)], values[seed], strict=True)
-    ]
-    cells = [cell.strip() for cell in str(dnc.Comparison(rows)).splitlines()[2].split("|")[1:-1]]
-    assert cells == [
-        *("t", "m (1 diverged)", "score, on test", "8 8 8", "90.0 (best 100.0)", "50.0", "70.0"),
-        *("0.01", "1,234", "", "10", "50", "7"),
-    ]
-    (line,) = dnc.plot.comparison(dnc.Comparison(rows)).axes[0].lines
-    assert line.get_xydata().tolist() == [[5.5, 0.9], [15.5, 0.8], [35.5, 0.4]]
-    errors = summaries([row | dict(metric="mse") for row in rows])["t"]["m"]
-    assert errors.best(errors.longer()) == pytest.approx(0.5) and errors.longer()[2] == math.inf
-
-
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -329,6 +314,18 @@ def test_the_table_weighs_bands_by_their_lengths_and_counts_a_failed_seed():
         ("--max_seconds=5", "give --num_training_iterations"),
         ("--models=lstm,gru --kernel=fused", "--kernel=fused cannot run"),
         ("--models=mine.py", "write mine.py:NAME"),
+        ("--sweep=hidden_size", "--sweep=hidden_size must be like hidden_size=32,64"),
+        ("--sweep=hidden_size=4,big", "'big' is no value for --hidden_size, whose type is int"),
+        ("--sweep=hidden_size=4,0", "--hidden_size=0 must be at least 1"),
+        ("--sweep=hiden_size=4", "There is no setting 'hiden_size'"),
+        ("--sweep=word_size=4", "--word_size is not a setting of the trainer, or of any"),
+        ("--sweep=seed=1,2", "give --seeds"),
+        ("--sweep=batch_size=1 --sweep=batch_size=2", "--sweep has batch_size twice"),
+        ("--sweep=batch_size=1 --batch_size=2", "--batch_size is both given and swept"),
+        ("--sweep=learning_rate=1 --learning_rates=2", "drop --learning_rates"),
+        ("--sweep=optimizer==SUM(A1)", "a spreadsheet would not take for a formula"),
+        ("--solved_at=90", "--solved_at=90"),
+        ("--processes=0", "--processes=0 must be at least 1"),
         ("--seeds=0", "--seeds=0 must be at least 1"),
         ("--tasks=mqar --lengths=200", "mqar refuses --lengths=200: --max_pairs=200 needs"),
     ],

@@ -1,0 +1,1 @@
+"""What a comparison found: summaries over seeds, their uncertainty, and tables."""

@@ -1,0 +1,148 @@
+"""`dnc.Comparison`: the rows of a comparison, and the tables that are made of them."""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+from dnc._checkpoints.log import Row
+from dnc._results import markup, summary, uncertainty
+from dnc._results.summary import Summary
+from dnc._util import checks
+
+FILE = "comparison.json"
+SOLVED_AT = 0.9
+_FOR_A_PAPER = "Task's lengths", "Longer", "Solved", "Chance", "Parameters"
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `dnc.compare` found. Printed, it is a Markdown table.
+
+    Attributes:
+        rows: The rows of results.csv: one for each task, model, swept value, seed and band of
+            lengths.
+        swept: The column of each swept setting, by its name.
+        of_tasks: The names of those that change the task, so that scores are not on equal terms.
+        solved_at: The accuracy at which a seed counts as solved.
+        sizes: A sentence for each size in which the models on a task differ.
+    """
+
+    rows: list[Row] = dataclasses.field(repr=False)
+    swept: dict[str, str] = dataclasses.field(default_factory=dict)
+    of_tasks: list[str] = dataclasses.field(default_factory=list)
+    solved_at: float = SOLVED_AT
+    sizes: list[str] = dataclasses.field(default_factory=list, repr=False)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Returns the comparison that was last written in a folder. It needs no model's code."""
+        file = checks.path(folder) / FILE
+        try:
+            loaded = cls(**json.loads(file.read_bytes()))
+            str(loaded)
+        except FileNotFoundError:
+            problem = "is missing"
+        except (ValueError, TypeError, LookupError, AttributeError):
+            problem = "is damaged, or from a newer version"
+        else:
+            return loaded
+        raise checks.UserError(
+            f"{file} {problem}. Run the comparison again to write it; finished runs are kept."
+        )
+
+    def latex(self) -> str:
+        """Returns the main columns as a LaTeX table, with the notes as its caption."""
+        table = self._table()
+        labels = ["Task", "Model", *self.swept.values(), "Score"]
+        names = [*labels, *(name for name in _FOR_A_PAPER if any(row[name] for row in table))]
+        chosen = [{name: row[name] for name in names} for row in table]
+        return markup.latex(chosen, list(self._notes()), len(labels))
+
+    def __str__(self) -> str:
+        return markup.markdown(self._table(), list(self._notes()))
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+    def _table(self) -> list[dict[str, Any]]:
+        return [_cells(self, each) for each in _in_order(self)]
+
+    def _notes(self) -> Iterator[str]:
+        seeds = len({row["seed"] for row in self.rows})
+        if seeds > 1:
+            yield f"Scores are means of {seeds} seeds' last checkpoints, with 95% intervals."
+        else:
+            yield "Scores are of one seed's last checkpoint, so no two models can be told apart."
+        judged = "Solved, Chance and any verdict are for the longer lengths, if there are any."
+        yield f"A seed has solved its task at {100 * self.solved_at:g}%. {judged}"
+        for task, by_model in summaries(self).items():
+            if seeds > 1 and len(by_model) > 1:
+                yield f"On {task}: {verdict(by_model)}."
+        yield from self.sizes
+
+
+def summaries(compared: Comparison, but: str = "") -> dict[str, dict[str, Summary]]:
+    """Returns a summary by task and model. Their labels have every swept setting `but` one."""
+    swept = {name: column for name, column in compared.swept.items() if name != but}
+    of_tasks = {name: swept.pop(name) for name in compared.of_tasks if name != but}
+    return summary.summaries(compared.rows, of_tasks, swept)
+
+
+def verdict(by_model: dict[str, Summary]) -> str:
+    """Says which of the models on one task cannot be told apart."""
+    pairs = uncertainty.undecided({model: each.judged() for model, each in by_model.items()})
+    if len(pairs) == math.comb(len(by_model), 2) > 1:
+        return "no two can be told apart"
+    like = {model: [other for one, other in pairs if one == model] for model in by_model}
+    clauses = [f"{m} cannot be told from {' or '.join(each)}" for m, each in like.items() if each]
+    return "; ".join(clauses) or "all can be told apart"
+
+
+def _in_order(compared: Comparison) -> list[Summary]:
+    return [each for by_model in summaries(compared).values() for each in by_model.values()]
+
+
+def _with_interval(each: Summary, values: list[float]) -> str:
+    if not values:
+        return ""
+    mean, low, high = map(each.shown, estimate := each.estimate(values))
+    return mean if math.isnan(estimate.low) else f"{mean} ({low} to {high})"
+
+
+def _cells(compared: Comparison, each: Summary) -> dict[str, Any]:
+    """Returns a line of the table, for a reader."""
+    first, solved = each.first, each.solved(compared.solved_at)
+    reached = sorted({seed[0]["trained_length"] for seed in each.seeds} - {None})
+    return {
+        "Task": first["task"],
+        "Model": first["model"] + (f" ({each.diverged} diverged)" if each.diverged else ""),
+        **{name: "" if first[name] is None else first[name] for name in compared.swept.values()},
+        "Score": f"{each.metric}, on {first['split']}",
+        "Trained to": " to ".join(map(str, reached[:1] + reached[1:][-1:])),
+        "Task's lengths": _with_interval(each, each.trained()),
+        "Longer": _with_interval(each, each.longer()),
+        "Best seed": each.shown(each.best(each.judged())),
+        "Solved": "" if solved is None else f"{solved} of {len(each.seeds)}",
+        "Chance": each.shown(each.chance()),
+        "Rate": f"{first['learning_rate']:g}",
+        "Parameters": f"{first['parameters']:,}",
+        "Slots": first["slots"] or "",
+        "State": f"{first['state_size']:,}",
+        "State at the longest": f"{each.last['state_size']:,}",
+        "CPU seconds": f"{each.cpu_seconds:.0f}",
+    }
+
+
+def numbers(compared: Comparison) -> Iterator[Row]:
+    """Yields the table's lines for a spreadsheet, with each figure in a cell of its own."""
+    for each in _in_order(compared):
+        row = {name: each.first[name] for name in ("task", "model", *compared.swept.values())}
+        row |= dict(metric=each.metric, split=each.first["split"], seeds=len(each.seeds))
+        figures = dict(solved=each.solved(compared.solved_at), chance=each.chance())
+        for lengths, values in ("trained", each.trained()), ("longer", each.longer()):
+            estimate = each.estimate(values or [math.nan])
+            figures |= {f"{lengths}_{end}": value for end, value in estimate._asdict().items()}
+        yield row | {n: None if x is None or math.isnan(x) else x for n, x in figures.items()}
