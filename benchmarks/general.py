@@ -25,6 +25,9 @@ _HELD_OUT = common.sized(
 )
 _TUNED_ON = common.sized([name for name in chance.SUITE if name not in _HELD_OUT], tiny=["parity"])
 
+# No recipe of ours lifts these far above chance, so each gets one seed.
+_UNSOLVED = "bracketed_arithmetic", "solve_equation", "binary_multiplication", "square_root"
+
 _MODELS = common.sized(["ntm", "dnc", "sam", "sdnc"], tiny=["dnc"])
 _OTHER_TASKS = common.sized(["copy", "associative_recall", "mqar"], tiny=["copy"])
 
@@ -73,7 +76,8 @@ def _solved(seeds: list[Result]) -> int:
 def _suite_seeds(task: str) -> list[Result]:
     """Returns each seed's result, up to the failure after which the task cannot be reliable."""
     found = [_timed(task, "ntm", _FIRST_SEED)]
-    while count := min(_SEEDS - len(found), _MOST_FAILURES + 1 - len(found) + _solved(found)):
+    seeds = 1 if task in _UNSOLVED else _SEEDS
+    while count := min(seeds - len(found), _MOST_FAILURES + 1 - len(found) + _solved(found)):
         found += _untimed(task, _FIRST_SEED + len(found), count)
     return found
 

@@ -136,7 +136,7 @@ def _costs() -> list[list[str]]:
     """Returns the time and the memory of each command, for each size of file."""
     rows: dict[tuple[str, str], list[str]] = {}
     for size in _SIZES:
-        for task, settings in _write_large(size).items():
+        for task, settings in list(_write_large(size).items())[: common.sized(None, tiny=1)]:
             folder = f"--checkpoint_dir runs/{task}-{size}"
             commands = {
                 "Read, and train 100 updates": (

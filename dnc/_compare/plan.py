@@ -192,9 +192,11 @@ def make(
     built = [TrainConfig, *model_classes.values(), *filter(None, task_classes.values())]
     named = [*settings, *sweep]
     if unused := [name for name in named if not any(name in settable(kind) for kind in built)]:
+        has_objects = len(model_classes) < len(models) or not all(task_classes.values())
+        advice = " One that is given as an object keeps its own settings." * has_objects
         raise SettingError(
-            f"@{unused[0]} is not a setting of the trainer, or of any of these tasks and models. "
-            "One that is given as an object keeps its own settings."
+            f"@{unused[0]} is not a setting of the trainer, or of any of these tasks and "
+            f"models.{advice}"
         )
     any_has_slots = any(kind.has_slots for kind in model_classes.values())
 

@@ -207,6 +207,7 @@ class Runs:
         if run:
             reached = adapt(task.curriculum()[run.stage]) if settings.curriculum else task
             record["trained_length"] = longest_length(reached)
+            record["ended_early"] = run.step < settings.num_training_iterations
         _write(place / _RESULT, record)
         ending = "diverged"
         if scores := record["validation"]:
@@ -281,6 +282,7 @@ class Runs:
                 "state_size": band.state_size,
                 "cpu_seconds": round(record["cpu_seconds"], 1),
                 "checkpoint": "last",
+                "ended_early": record.get("ended_early", False),
             }
 
 

@@ -14,6 +14,7 @@ from dnc._util.checks import SettingError
 Sweep = dict[str, list[Any]]
 RATE = "learning_rate"
 _MOST_COMBINATIONS, _LONGEST_NAME = 1000, 200
+_WAYS_OUT = {"seed": "give @seeds", "learning_rates": f"sweep {RATE}"}
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -34,8 +35,8 @@ def checked(given: Any, settings: Collection[str]) -> Sweep:
         raise SettingError('@sweep must be a dict, such as {"hidden_size": [32, 64]}.')
     found = {}
     for name, values in given.items():
-        if name == "seed":
-            raise SettingError("@sweep cannot vary the seed; give @seeds.")
+        if name in _WAYS_OUT:
+            raise SettingError(f"@sweep cannot vary {name}; {_WAYS_OUT[name]}.")
         if name in settings:
             raise SettingError(f"@{name} is both given and swept; drop one.")
         is_list = isinstance(values, Iterable) and not isinstance(values, str)

@@ -38,6 +38,7 @@ NOT_IN_A_COMPARISON = {
     "learning_rate": "give @learning_rates",
     "base_learning_rate": "give @learning_rates",
     "max_seconds": "all models make the same updates, so give @num_training_iterations",
+    "cooldown_iterations": "all models make the same updates, and their rates decay over those",
     "grow_memory": "only some models could use it",
 }
 
@@ -289,6 +290,8 @@ def _on_equal_terms(
     task: type, model: type[ModelConfig], preset: str, given: Mapping[str, Any]
 ) -> _Layer:
     """Returns what a comparison gives to every model. Each run makes all of its updates."""
+    if preset == general.NAME and preset not in presets.of(task):
+        raise SettingError("@preset=general differs by model, so a comparison cannot use it.")
     chosen = _layer(_COMPARISON, "the comparison")
     for name in "default", preset:
         chosen |= _group(task, model, name, "all")

@@ -14,7 +14,7 @@ from dnc._util import checks
 
 FILE = "comparison.json"
 SOLVED_AT = 0.9
-_FOR_A_PAPER = "Task's lengths", "Longer", "Solved", "Chance", "Parameters"
+_FOR_A_PAPER = "Task's lengths", "Longer", "Group", "Solved", "Chance", "Parameters"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +39,15 @@ class Comparison:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Returns the comparison that was last written in a folder. It needs no model's code."""
-        file = checks.path(folder) / FILE
+        file = checks.path(folder)
+        file = file if file.is_file() else file / FILE
         try:
             loaded = cls(**json.loads(file.read_bytes()))
             str(loaded)
         except FileNotFoundError:
             problem = "is missing"
         except (ValueError, TypeError, LookupError, AttributeError):
-            problem = "is damaged, or from a newer version"
+            problem = "is damaged, or is not a comparison of this version"
         else:
             return loaded
         raise checks.UserError(
@@ -54,15 +55,17 @@ class Comparison:
         )
 
     def latex(self) -> str:
-        """Returns the main columns as a LaTeX table, with the notes as its caption."""
+        """Returns the main columns as a LaTeX table, with a caption that explains them."""
         table = self._table()
         labels = ["Task", "Model", *self.swept.values(), "Score"]
         names = [*labels, *(name for name in _FOR_A_PAPER if any(row[name] for row in table))]
         chosen = [{name: row[name] for name in names} for row in table]
-        return markup.latex(chosen, list(self._notes()), len(labels))
+        return markup.latex(chosen, [*self._legend(), *self.sizes], len(labels))
 
     def __str__(self) -> str:
-        return markup.markdown(self._table(), list(self._notes()))
+        tasks = summaries(self).items()
+        verdicts = (f"On {task}, {said}." for task, each in tasks if (said := _verdict(each)))
+        return markup.markdown(self._table(), [*self._legend(), *verdicts, *self.sizes])
 
     def _repr_markdown_(self) -> str:
         return str(self)
@@ -70,35 +73,41 @@ class Comparison:
     def _table(self) -> list[dict[str, Any]]:
         return [_cells(self, each) for each in _in_order(self)]
 
-    def _notes(self) -> Iterator[str]:
-        seeds = len({row["seed"] for row in self.rows})
-        if seeds > 1:
+    def _legend(self) -> Iterator[str]:
+        every = _in_order(self)
+        if (seeds := len(every[0].seeds)) > 1:
             yield f"Scores are means of {seeds} seeds' last checkpoints, with 95% intervals."
+            yield "Rows of a task that share a group's letter cannot be told apart."
         else:
             yield "Scores are of one seed's last checkpoint, so no two models can be told apart."
-        judged = "Solved, Chance and any verdict are for the longer lengths, if there are any."
-        yield f"A seed has solved its task at {100 * self.solved_at:g}%. {judged}"
-        for task, by_model in summaries(self).items():
-            if seeds > 1 and len(by_model) > 1:
-                yield f"On {task}: {verdict(by_model)}."
-        yield from self.sizes
+        if any(each.is_share for each in every):
+            has_bits = any(each.metric == "bit_accuracy" for each in every)
+            whole = ", which for bits is of whole sequences" * has_bits
+            yield f"A seed has solved its task at {100 * self.solved_at:g}%{whole}."
+        if any(each.longer() for each in every):
+            yield "Group, Solved and Chance are for the longer lengths, where there are any."
 
 
-def summaries(compared: Comparison, but: str = "") -> dict[str, dict[str, Summary]]:
-    """Returns a summary by task and model. Their labels have every swept setting `but` one."""
-    swept = {name: column for name, column in compared.swept.items() if name != but}
-    of_tasks = {name: swept.pop(name) for name in compared.of_tasks if name != but}
-    return summary.summaries(compared.rows, of_tasks, swept)
+def summaries(compared: Comparison) -> dict[str, dict[str, Summary]]:
+    """Returns a summary by the label of each task and model, which has its swept settings."""
+    of_models = dict(compared.swept)
+    of_tasks = {name: of_models.pop(name) for name in compared.of_tasks}
+    return summary.summaries(compared.rows, of_tasks, of_models)
 
 
-def verdict(by_model: dict[str, Summary]) -> str:
-    """Says which of the models on one task cannot be told apart."""
-    pairs = uncertainty.undecided({model: each.judged() for model, each in by_model.items()})
-    if len(pairs) == math.comb(len(by_model), 2) > 1:
-        return "no two can be told apart"
-    like = {model: [other for one, other in pairs if one == model] for model in by_model}
-    clauses = [f"{m} cannot be told from {' or '.join(each)}" for m, each in like.items() if each]
-    return "; ".join(clauses) or "all can be told apart"
+def _verdict(by_model: dict[str, Summary]) -> str:
+    """Says which of the models on one task cannot be told from the best, if there are several."""
+    tested = [model for model in summary.ranked(by_model) if by_model[model].group]
+    if len(tested) < 2:
+        return ""
+    best, *others = tested
+    if len(by_model[best].seeds) < (needed := uncertainty.seeds_needed(len(tested))):
+        return f"the models cannot be told apart: {len(tested)} rows need {needed} seeds or more"
+    alike = [model for model in others if set(by_model[model].group) & set(by_model[best].group)]
+    if not alike:
+        return f"{best} is better than {others[0] if len(others) == 1 else 'all the others'}"
+    named = " or ".join(alike) if len(alike) <= 3 else f"{len(alike)} others"
+    return f"{best} has the best mean, but cannot be told apart from {named}"
 
 
 def _in_order(compared: Comparison) -> list[Summary]:
@@ -118,12 +127,13 @@ def _cells(compared: Comparison, each: Summary) -> dict[str, Any]:
     reached = sorted({seed[0]["trained_length"] for seed in each.seeds} - {None})
     return {
         "Task": first["task"],
-        "Model": first["model"] + (f" ({each.diverged} diverged)" if each.diverged else ""),
+        "Model": first["model"] + each.mishaps,
         **{name: "" if first[name] is None else first[name] for name in compared.swept.values()},
         "Score": f"{each.metric}, on {first['split']}",
         "Trained to": " to ".join(map(str, reached[:1] + reached[1:][-1:])),
         "Task's lengths": _with_interval(each, each.trained()),
         "Longer": _with_interval(each, each.longer()),
+        "Group": "".join(each.group),
         "Best seed": each.shown(each.best(each.judged())),
         "Solved": "" if solved is None else f"{solved} of {len(each.seeds)}",
         "Chance": each.shown(each.chance()),
@@ -141,6 +151,7 @@ def numbers(compared: Comparison) -> Iterator[Row]:
     for each in _in_order(compared):
         row = {name: each.first[name] for name in ("task", "model", *compared.swept.values())}
         row |= dict(metric=each.metric, split=each.first["split"], seeds=len(each.seeds))
+        row["group"] = "".join(each.group)
         figures = dict(solved=each.solved(compared.solved_at), chance=each.chance())
         for lengths, values in ("trained", each.trained()), ("longer", each.longer()):
             estimate = each.estimate(values or [math.nan])

@@ -19,10 +19,12 @@ class Summary(NamedTuple):
     Attributes:
         metric: The name of the score in their `value`.
         seeds: For each seed, a row for each band of lengths, from the task's own.
+        group: Letters, of which it shares one with each model that it cannot be told from.
     """
 
     metric: str
     seeds: list[list[Row]]
+    group: tuple[str, ...] = ()
 
     @property
     def first(self) -> Row:
@@ -43,6 +45,13 @@ class Summary(NamedTuple):
     def diverged(self) -> int:
         """The number of seeds that have no score."""
         return sum(seed[0]["metric"] is None for seed in self.seeds)
+
+    @property
+    def mishaps(self) -> str:
+        """What to add to the model's name, if any of its runs did not make all their updates."""
+        early = sum(bool(seed[0].get("ended_early")) for seed in self.seeds)
+        counts = {"diverged": self.diverged, "ended early": early}
+        return "".join(f" ({count} {what})" for what, count in counts.items() if count)
 
     @property
     def cpu_seconds(self) -> float:
@@ -111,6 +120,14 @@ def _grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[R
     return groups
 
 
+def ranked(by_model: Mapping[str, Summary]) -> list[str]:
+    """Returns the models on one task, from the best mean to the worst."""
+    means = {model: statistics.fmean(each.judged()) for model, each in by_model.items()}
+    return sorted(
+        means, key=lambda model: -means[model] if by_model[model].is_share else means[model]
+    )
+
+
 def summaries(
     rows: Iterable[Row], of_tasks: Mapping[str, str], of_models: Mapping[str, str]
 ) -> dict[str, dict[str, Summary]]:
@@ -125,8 +142,12 @@ def summaries(
     found = {}
     for task, of_task in _grouped(rows, label("task", of_tasks)).items():
         metric = next((row["metric"] for row in of_task if row["metric"]), _NO_SCORE)
-        found[task] = {
+        by_model = {
             model: Summary(metric, list(_grouped(of_model, lambda row: row["seed"]).values()))
             for model, of_model in _grouped(of_task, label("model", of_models)).items()
         }
+        letters = uncertainty.groups(
+            {model: by_model[model].judged() for model in ranked(by_model)}
+        )
+        found[task] = {m: each._replace(group=tuple(letters[m])) for m, each in by_model.items()}
     return found

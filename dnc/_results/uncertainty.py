@@ -3,8 +3,9 @@
 import itertools
 import math
 import statistics
+import string
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,25 +36,57 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - half, mean + half)
 
 
-def _p_value(one: Sequence[float], other: Sequence[float]) -> float:
-    """Returns the p of Welch's t-test, or 1 if it does not apply."""
+def _least_p(seeds: Any) -> Any:
+    """Returns the least p that is granted to two samples of so many seeds together.
+
+    A seed often either solves a task or fails. At even odds, this is the chance that all of one
+    model's seeds do the one and all of its equal's the other, which a t-test takes for certainty.
+    """
+    return 2.0 ** (1 - seeds)
+
+
+def seeds_needed(samples: int) -> int:
+    """Returns the fewest seeds with which any of so many samples can be told apart."""
+    pairs = math.comb(samples, 2)
+    return next(seeds for seeds in itertools.count(2) if _least_p(2 * seeds) * pairs <= _ALPHA)
+
+
+def _alike(samples: Sequence[Sequence[float]]) -> np.ndarray:
+    """Tells, for each pair, whether Welch's t-test with Holm's correction finds no difference."""
     from scipy import stats
 
-    if not (_has_spread(one) and _has_spread(other)):
-        return 1.0
-    first, second = ((statistics.mean(x), statistics.stdev(x), len(x)) for x in (one, other))
+    moments = np.array([(statistics.mean(x), statistics.stdev(x), len(x)) for x in samples], float)
+    pairs = np.triu_indices(len(samples), 1)
+    first, second = (moments[side].T for side in pairs)
     p = stats.ttest_ind_from_stats(*first, *second, equal_var=False).pvalue
-    return float(np.nan_to_num(p, nan=1))  # NaN is for two equal constants
+    p = np.maximum(np.nan_to_num(p, nan=1), _least_p(first[2] + second[2]))  # NaN: equal constants
+    order = np.argsort(p)
+    differs = np.zeros((len(samples), len(samples)), bool)
+    passed = np.logical_and.accumulate(p[order] <= _ALPHA / np.arange(len(p), 0, -1))
+    differs[pairs[0][order], pairs[1][order]] = passed
+    return ~(differs | differs.T)
 
 
-def undecided(samples: Mapping[str, Sequence[float]]) -> list[tuple[str, str]]:
-    """Returns the pairs of samples whose means cannot be told apart.
+def groups(samples: Mapping[str, Sequence[float]]) -> dict[str, list[str]]:
+    """Returns letters for each sample, such that two share one if they cannot be told apart.
 
-    Holm's correction keeps the chance of telling any two equal ones apart at 5%.
+    The first samples get the first letters. One that has no interval gets none.
     """
-    p = {(a, b): _p_value(samples[a], samples[b]) for a, b in itertools.combinations(samples, 2)}
-    for pair in sorted(p, key=p.__getitem__):
-        if p[pair] > _ALPHA / len(p):
+    names = [name for name, values in samples.items() if _has_spread(values)]
+    letters: dict[str, list[str]] = {name: [] for name in samples}
+    if not names:
+        return letters
+    alike = _alike([samples[name] for name in names])
+    unshown = alike.copy()
+    for number in itertools.count():
+        if not unshown.any():
             break
-        del p[pair]
-    return list(p)
+        members = [unshown.any(1).argmax()]
+        for other in *np.flatnonzero(unshown[members[0]]), *range(len(names)):
+            if other not in members and alike[other, members].all():
+                members.append(other)
+        unshown[np.ix_(members, members)] = False
+        letter = string.ascii_lowercase[number % 26] + str(number // 26 or "")
+        for member in members:
+            letters[names[member]].append(letter)
+    return letters

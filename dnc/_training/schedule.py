@@ -53,7 +53,8 @@ class Schedule:
         if not (self.train.early_stop and self.train.cooldown_iterations):
             at = at._replace(cooldown_end=0)  # the run was stored under other settings
         at_limit = out_of_time or at.step >= self.train.num_training_iterations
-        if not (at_limit or was_solved or self._outcome(at) == "stalled"):
+        is_over = was_solved and at.cooldown_end <= at.step  # or a limit cut its cooldown short
+        if not (at_limit or is_over or self._outcome(at) == "stalled"):
             return at
         at = at._replace(scores=score(at.stage, None))
         if self._solved(at):
@@ -141,7 +142,8 @@ class Schedule:
         return at._replace(record=record)
 
     def _outcome(self, at: Position) -> str:
-        return "stalled" if at.record.waited >= (self.train.patience or math.inf) else "running"
+        is_stalled = at.record.waited >= (self.train.patience or math.inf) and not at.cooldown_end
+        return "stalled" if is_stalled else "running"
 
     def _accuracy(self, at: Position) -> float:
         """Returns the goal's score. A task without a goal stays at 0, which is below any target."""

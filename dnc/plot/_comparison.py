@@ -1,39 +1,60 @@
 """Several models on several tasks."""
 
-import dataclasses
 import itertools
 import math
 import statistics
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import ScaledTranslation
 
-from dnc._results.comparison import Comparison, summaries, verdict
-from dnc._results.summary import Summary
+from dnc._results.comparison import Comparison, summaries
+from dnc._results.summary import Summary, labelled
 from dnc._results.uncertainty import Estimate
 from dnc._util.checks import UserError
 from dnc.plot import _panels
 
-_MAX_COLUMNS = 4
-_SHADED = "lengths in training"
+_MAX_COLUMNS, _MAX_LINES = 4, 28
 _CHANCE: dict[str, Any] = dict(color="0.45", ls=":", marker="_", label="chance", zorder=1)
-_Styles = dict[str, dict[str, str]]  # a colour and a marker for each model
+_KEY = "Solved seeds, and groups that cannot be told apart"
+# A panel's lines. Each has a summary for each value of the swept setting, or one under None.
+_Lines = dict[str, dict[Any, Summary]]
+_Point = tuple[float, Estimate]
 
 
-def _curve(
-    axes: Axes, x: Sequence[float], estimates: Sequence[Estimate], model: str, styles: _Styles
-) -> None:
-    mean, low, high = np.transpose(estimates)
-    (line,) = axes.plot(x, mean, markersize=3.5, **styles[model])  # type: ignore[arg-type]
-    _panels.label_line(line, model)
-    axes.vlines(x, low, high, color=line.get_color(), alpha=0.5, lw=1)
-    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.1, lw=0)
+def _by_task(compared: Comparison, against: str | None) -> dict[str, _Lines]:
+    """Returns each panel's lines. A model that lacks the setting has one summary, under None."""
+    if against is not None and against not in compared.swept:
+        swept = ", ".join(compared.swept) or "nothing"
+        raise UserError(f"against={against!r} was not swept; this comparison swept {swept}.")
+    found: dict[str, _Lines] = {}
+    for each in (each for by_model in summaries(compared).values() for each in by_model.values()):
+        of_model = {name: each.first[column] for name, column in compared.swept.items()}
+        value = of_model.pop(against) if against else None
+        of_task = {name: of_model.pop(name) for name in compared.of_tasks if name != against}
+        lines = found.setdefault(labelled(each.first["task"], of_task), {})
+        lines.setdefault(labelled(each.first["model"], of_model), {})[value] = each
+    return found
+
+
+def _in_order(at: dict[Any, Summary]) -> dict[Any, Summary]:
+    return at if isinstance(next(iter(at)), str) else {value: at[value] for value in sorted(at)}
+
+
+def _label(model: str, at: dict[Any, Summary], solved_at: float) -> str:
+    """Returns a line's name, with the solved seeds and the group of each of its points."""
+
+    def findings(each: Summary) -> str:
+        solved = each.solved(solved_at)
+        share = "" if solved is None else f"{solved}/{len(each.seeds)}"
+        return f"{share} {''.join(each.group)}{each.mishaps}".strip()
+
+    found = list(map(findings, _in_order(at).values()))
+    return f"{model}:  {',  '.join(found)}" if any(found) else model
 
 
 def _chance(axes: Axes, x: Sequence[float], levels: Sequence[float | None]) -> None:
@@ -41,80 +62,69 @@ def _chance(axes: Axes, x: Sequence[float], levels: Sequence[float | None]) -> N
         axes.plot(x, known, **_CHANCE)
 
 
-def _by_length(axes: Axes, by_model: dict[str, Summary], styles: _Styles) -> None:
-    common = next(iter(by_model.values()))  # all have the same lengths and metric
+def _by_length(axes: Axes, models: list[Summary]) -> list[list[_Point]]:
+    """Sets up a panel, and returns the points of each line."""
+    common = models[0]  # all have the same lengths and metric
     if common.last["max_length"] is None:
-        for place, (model, each) in enumerate(by_model.items()):
-            _curve(axes, [place], [each.estimate(each.trained())], model, styles)
-        _chance(axes, [-0.5, len(by_model) - 0.5], [common.chance()] * 2)
+        _chance(axes, [-0.5, len(models) - 0.5], [common.chance()] * 2)
         axes.set(xticks=[], xmargin=0.2)
-        return
+        return [[(x, each.estimate(each.trained()))] for x, each in enumerate(models)]
     bands = common.seeds[0]
     middles = [statistics.fmean([row["min_length"], row["max_length"]]) for row in bands]
-    for model, each in by_model.items():
-        estimates = [each.estimate(each.in_band(band)) for band in range(len(bands))]
-        _curve(axes, middles, estimates, model, styles)
     _chance(axes, middles, [row.get("chance") for row in bands])
-    axes.axvspan(0, common.first["max_length"], color="0.92", zorder=0, label=_SHADED)
+    axes.axvspan(0, common.first["max_length"], color="0.92", zorder=0, label="lengths in training")
     axes.set(xlim=(0, common.last["max_length"] * 1.02), xlabel="Length")
+    return [[(x, m.estimate(m.in_band(band))) for band, x in enumerate(middles)] for m in models]
 
 
-def _by_value(axes: Axes, at: dict[Any, dict[str, Summary]], name: str, styles: _Styles) -> None:
-    """Draws the models at each value of a setting. A model that lacks it is at every value."""
-    levels = {}
-    for model in dict.fromkeys(itertools.chain(*at.values())):
-        found = {x: each[model] for x, each in enumerate(at.values()) if model in each}
-        estimates = [each.estimate(each.judged()) for each in found.values()]
-        _curve(axes, list(found), estimates, model, styles)
-        levels |= {x: each.chance() for x, each in found.items()}
-    _chance(axes, list(levels), list(levels.values()))
-    _panels.ticks(axes.xaxis, list(map(str, at)))
+def _by_value(axes: Axes, lines: _Lines, name: str) -> list[list[_Point]]:
+    """The same, against a setting. A model that lacks it is drawn at every value."""
+    every = {value: each for at in lines.values() for value, each in at.items()}
+    ticks = _in_order({value: each for value, each in every.items() if value is not None} or every)
+    _chance(axes, range(len(ticks)), [each.chance() for each in ticks.values()])
+    scored = [
+        f"{each.seeds[0][:2][-1]['min_length']} to {each.last['max_length']}"
+        for each in ticks.values()
+    ]
+    values = ["any" if value is None else str(value) for value in ticks]
+    if len(set(scored)) > 1:
+        values = [f"{value} ({lengths})" for value, lengths in zip(values, scored, strict=True)]
+        name += " (and the lengths scored)"
+    elif next(iter(ticks.values())).last["max_length"]:
+        name += f", scored on lengths {scored[0]}"
+    _panels.ticks(axes.xaxis, values)
     _panels.verbatim(axes.set_xlabel(""), name)
     axes.set_xmargin(0.1)
+    found = ([at.get(value) or at[None] for value in ticks] for at in lines.values())
+    return [[(x, each.estimate(each.judged())) for x, each in enumerate(line)] for line in found]
 
 
-def _findings(by_model: dict[str, Summary], solved_at: float) -> str:
-    """Returns each model's share of solved seeds, and which models cannot be told apart."""
-    counts = {model: each.solved(solved_at) for model, each in by_model.items()}
-    shares = [f"{m} {n}/{len(by_model[m].seeds)}" for m, n in counts.items() if n is not None]
-    solved = f"Solved: {'; '.join(shares)}. " if shares else ""
-    return solved + (f"Verdict: {verdict(by_model)}." if len(by_model) > 1 else "")
+def _draw(axes: Axes, task: str, lines: _Lines, labels: list[str], against: str | None) -> None:
+    models = [next(iter(at.values())) for at in lines.values()]
+    styles = zip(_panels.for_lines(axes), itertools.cycle("os^D"), strict=False)
+    points = _by_value(axes, lines, against) if against else _by_length(axes, models)
+    for label, line, (colour, marker) in zip(labels, points, styles, strict=False):
+        x, (mean, low, high) = [x for x, _ in line], np.transpose([each for _, each in line])
+        _panels.label_line(axes.plot(x, mean, color=colour, marker=marker, ms=3.5)[0], label)
+        axes.vlines(x, low, high, color=colour, alpha=0.5, lw=1)
+        axes.fill_between(x, low, high, color=colour, alpha=0.1, lw=0)
+    split = models[0].last["split"]
+    _panels.title(axes, task if split == "test" else f"{task}, on {split}")
+    if models[0].is_share:
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        _panels.verbatim(axes.set_ylabel(""), models[0].metric)
 
 
-def _caption(axes: Axes, findings: Sequence[str]) -> None:
-    """Writes beneath a panel, as much as fits."""
-    lines = [line for finding in findings for line in textwrap.wrap(finding, 58)]
-    if len(lines) > 8:
-        lines[7:] = ["... The table has the rest."]
-    place: dict[str, Any] = dict(xycoords="axes fraction", textcoords="offset points", va="top")
-    for number, line in enumerate(lines):
-        text = axes.annotate("", (0, 0), (0, -38 - 8 * number), fontsize=6.5, **place)
-        _panels.verbatim(text, line)
-
-
-def _grid(count: int) -> tuple[Figure, list[Axes]]:
-    """Returns a new figure of so many panels, each with a horizontal axis of its own."""
-    columns = min(count, _MAX_COLUMNS)
-    rows = math.ceil(count / columns)
-    figure = _panels.NotebookFigure(
-        figsize=(max(5, 3.4 * columns), 0.8 + 3 * rows), layout="constrained"
-    )
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-
-
-def _by_task(compared: Comparison, name: str | None) -> dict[str, dict[Any, dict[str, Summary]]]:
-    """Returns summaries by task, by the value of a swept setting if one is named, and by model."""
-    if name is None:
-        return {task: {None: by_model} for task, by_model in summaries(compared).items()}
-    if name not in compared.swept:
-        swept = ", ".join(compared.swept) or "nothing"
-        raise UserError(f"against={name!r} was not swept; this comparison swept {swept}.")
-    column, found = compared.swept[name], {}  # type: ignore[var-annotated]
-    for value in dict.fromkeys(row[column] for row in compared.rows if row[column] is not None):
-        rows = [row for row in compared.rows if row[column] in (value, None)]
-        for task, by_model in summaries(dataclasses.replace(compared, rows=rows), name).items():
-            found.setdefault(task, {})[value] = by_model
-    return found
+def _grid(labels: dict[str, list[str]]) -> tuple[Figure, list[Axes]]:
+    """Returns a new figure with a panel for each task, and room beneath it for these labels."""
+    columns = min(len(labels), _MAX_COLUMNS)
+    rows = math.ceil(len(labels) / columns)
+    longest = max(len(text) for task, texts in labels.items() for text in (task, *texts))
+    width, height = max(3.8, 1 + 0.065 * longest), 3.2 + 0.15 * max(map(len, labels.values()))
+    figure = _panels.NotebookFigure(figsize=(width * columns, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(len(labels))]
 
 
 def comparison(
@@ -123,39 +133,28 @@ def comparison(
     """Draws each model's mean score with its 95% interval, and chance: a panel a task.
 
     The score is drawn against length, or `against` a swept setting, whose values are evenly spaced.
-    A point stands at the middle of the lengths that it was scored on. Beneath each panel are the
-    shares of seeds that solved the task, and the models that cannot be told apart.
+    A point stands at the middle of the lengths that it was scored on. The legend has the table's
+    solved seeds and groups. A panel shows at most its first 28 lines, and says so.
     """
     if not isinstance(compared, Comparison):
         raise UserError("plot.comparison needs what dnc.compare returns.")
-    tasks = _by_task(compared, against)
-    figure, panels = _grid(len(tasks)) if ax is None else _panels.make(ax, [2], columns=len(tasks))
-    entries: dict[object, Artist] = {}
-    for axes, (task, at) in zip(panels, tasks.items(), strict=True):
-        models = {model: each for by_model in at.values() for model, each in by_model.items()}
-        looks = zip(models, _panels.for_lines(axes), itertools.cycle("os^DvP"), strict=False)
-        styles = {model: dict(color=colour, marker=marker) for model, colour, marker in looks}
-        common = next(iter(models.values()))
-        title = task if common.last["split"] == "test" else f"{task}, on {common.last['split']}"
-        if against is None:
-            _by_length(axes, models, styles)
-        else:
-            _by_value(axes, at, against, styles)
-            title += ", longer than in training" if common.longer() else ""
-        _panels.title(axes, title)
-        if not common.is_share:
-            _panels.verbatim(axes.set_ylabel(""), common.metric)
-        else:
-            axes.set_ylim(-0.03, 1.03)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        found = {value: _findings(by_model, compared.solved_at) for value, by_model in at.items()}
-        _caption(
-            axes, [f"At {x}: {text}" if against else text for x, text in found.items() if text]
+    tasks = {}
+    for task, lines in _by_task(compared, against).items():
+        cut = f" (the first {_MAX_LINES} of {len(lines)})" if len(lines) > _MAX_LINES else ""
+        tasks[task + cut] = dict(itertools.islice(lines.items(), _MAX_LINES))
+    labels = {
+        task: [_label(model, at, compared.solved_at) for model, at in lines.items()]
+        for task, lines in tasks.items()
+    }
+    figure, panels = _grid(labels) if ax is None else _panels.make(ax, [2], columns=len(tasks))
+    below: dict[str, Any] = dict(loc="upper left", bbox_to_anchor=(0, 0), borderaxespad=0)
+    for axes, (task, lines) in zip(panels, tasks.items(), strict=True):
+        _draw(axes, task, lines, labels[task], against)
+        below["bbox_transform"] = axes.transAxes + ScaledTranslation(
+            0, -0.6, figure.dpi_scale_trans
         )
-        entries |= {handle.get_label(): handle for handle in _panels.legend_entries(axes)}
-    if ax is None:
-        across = 7 if len(panels) > 2 else 2
-        _panels.legend(figure, entries.values(), loc="outside lower center", ncols=across)
-    else:
-        _panels.legend(panels[0], entries.values(), fontsize=9)
+        style = dict(fontsize=7, title=_KEY, title_fontsize=7, alignment="left")
+        _panels.legend(
+            axes, _panels.legend_entries(axes), **style, **({} if ax is not None else below)
+        )
     return figure

@@ -117,11 +117,17 @@ def test_every_run_gets_the_loss_and_the_callbacks_and_another_loss_is_refused(b
     seen = []
     rows = briefly(Echo(), loss=loss_of(1), callbacks=[seen.append])
     assert [(run.directory.name, list(run.own)) for run in seen] == [("seed_0", ["loss"])]
-    assert briefly(Echo(), loss=loss_of(1)) == rows
+    assert briefly(Echo(), loss=loss_of(1)) == rows and not rows[0]["ended_early"]
     with pytest.raises(ValueError, match="they have a loss of yours, not the task's loss"):
         briefly(Echo())
     with pytest.raises(ValueError, match="their loss"):
         briefly(Echo(), loss=loss_of(2))
+
+
+@pytest.mark.slow
+def test_a_run_that_a_callback_stops_is_marked(briefly):
+    settings = dict(num_training_iterations=2, report_interval=1)
+    assert briefly(Echo(), callbacks=[lambda run: True], **settings)[0]["ended_early"]
 
 
 def test_a_run_that_diverges_is_counted():
@@ -324,6 +330,7 @@ def test_the_table_owns_up_to_an_unfinished_curriculum_and_to_a_missing_test_spl
         ("--sweep=batch_size=1 --batch_size=2", "--batch_size is both given and swept"),
         ("--sweep=learning_rate=1 --learning_rates=2", "drop --learning_rates"),
         ("--sweep=optimizer==SUM(A1)", "a spreadsheet would not take for a formula"),
+        ("--preset=general", "a comparison cannot use it"),
         ("--solved_at=90", "--solved_at=90"),
         ("--processes=0", "--processes=0 must be at least 1"),
         ("--seeds=0", "--seeds=0 must be at least 1"),

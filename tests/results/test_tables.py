@@ -38,9 +38,21 @@ def test_bands_are_weighted_by_their_lengths_and_a_failed_seed_counts():
     compared = dnc.Comparison(rows("m", [(1.0, 1.0, 0.9), (0.8, 0.8, 0.4), None]))
     assert list(cells(compared).values()) == [
         *("t", "m (1 diverged)", "score, on test", "8", "60.0 (0.0 to 100.0)"),
-        *("47.5 (0.0 to 100.0)", "92.5", "1 of 3", "2.8", "0.01", "1,234", "", "10", "50", "7"),
+        *(
+            "47.5 (0.0 to 100.0)",
+            "a",
+            "92.5",
+            "1 of 3",
+            "2.8",
+            "0.01",
+            "1,234",
+            "",
+            "10",
+            "50",
+            "7",
+        ),
     ]
-    line, chance = dnc.plot.comparison(compared).axes[0].lines
+    chance, line = dnc.plot.comparison(compared).axes[0].lines
     np.testing.assert_allclose(line.get_xydata(), [[5.5, 0.6], [15.5, 0.6], [35.5, 1.3 / 3]])
     assert chance.get_ydata().tolist() == [0.1, 0.05, 0.02]
 
@@ -57,39 +69,49 @@ def test_bits_count_as_solved_only_in_whole_sequences():
 
 
 def test_every_form_has_the_interval_and_says_which_models_are_alike():
-    found = level("a", 0.71, 0.72, 0.73) + level("b", 0.6, 0.7, 0.8) + level("c", 0.1, 0.11, 0.12)
-    files = report.contents(compared := dnc.Comparison(found), with_figures=False)
-    for name in "table.md", "table.tex":
-        assert b"72.0 (69.5 to 74.5)" in files[name]
-        assert b"On t: a cannot be told from b." in files[name]
-    first = next(csv.DictReader(files["table.csv"].decode().splitlines()))
-    figures = [float(first[name]) for name in ("longer_low", "longer_high", "solved", "chance")]
-    assert figures == pytest.approx([0.695, 0.745, 0, 0.0275], abs=1e-3)
+    spread = np.array([-0.01, -0.01, 0.01, 0.01])
+    means = dict(c=0.1 + spread, a=0.72 + spread, b=0.7 + 9 * spread)
+    compared = dnc.Comparison(
+        [row for name, x in means.items() for row in level(name, *x.tolist())]
+    )
+    files = report.contents(compared, with_figures=False)
+    assert b"72.0 (70.2 to 73.8) & a & 0 of 4" in files["table.tex"]
+    assert b"On t, a has the best mean, but cannot be told apart from b." in files["table.md"]
+    table = list(csv.DictReader(files["table.csv"].decode().splitlines()))
+    assert [row["group"] for row in table] == ["b", "a", "a"]
+    figures = [float(table[0][name]) for name in ("longer_low", "longer_high", "solved", "chance")]
+    assert figures == pytest.approx([0.082, 0.118, 0, 0.0275], abs=1e-3)
     (axes,) = dnc.plot.comparison(compared).axes
-    caption = " ".join(text.get_text() for text in axes.texts)
-    assert caption == "Solved: a 0/3; b 0/3; c 0/3. Verdict: a cannot be told from b."
+    legend = [text.get_text() for text in axes.get_legend().texts]
+    assert legend[1:4] == ["c:  0/4 b", "a:  0/4 a", "b:  0/4 a"]
     np.testing.assert_allclose(axes.collections[0].get_segments()[0][:, 1], figures[:2])
+
+
+def test_the_table_says_when_there_are_too_few_seeds_and_when_runs_ended_early():
+    compared = dnc.Comparison(level("a", 1, 1) + level("b", 0, 0, ended_early=True))
+    assert "cannot be told apart: 2 rows need 3 seeds or more" in str(compared)
+    assert cells(compared, 1)["Model"] == "b (2 ended early)"
 
 
 def test_models_are_set_against_each_other_only_on_the_same_task():
     found = [
         row
         for bits, score in ((2, 0.9), (8, 0.5))
-        for row in level("a", score, score + 0.01, bits=bits) + level("b", 0.5, 0.51, bits=bits)
+        for row in level("a", *[score] * 3, bits=bits) + level("b", 0.49, 0.5, 0.5, bits=bits)
     ]
     compared = dnc.Comparison(found, {"bits": "bits"}, ["bits"])
-    assert "On t, bits=2: all can be told apart.\n- On t, bits=8: a cannot" in str(compared)
+    assert "On t, bits=2, a is better than b.\n- On t, bits=8, a has the best" in str(compared)
     (axes,) = dnc.plot.comparison(compared, against="bits").axes
-    assert axes.lines[0].get_ydata() == pytest.approx([0.905, 0.505])
+    assert axes.lines[1].get_ydata() == pytest.approx([0.9, 0.5])
     assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "8"]
 
 
 def test_a_model_that_lacks_a_swept_setting_is_drawn_at_every_value():
-    found = level("a", 0.2, size=4) + level("a", 0.4, size=8) + level("b", 0.3, size=None)
+    found = level("a", 0.4, size=8) + level("a", 0.2, size=4) + level("b", 0.3, size=None)
     compared = dnc.Comparison(found, {"size": "size"})
-    assert [cells(compared, line)["size"] for line in range(3)] == ["4", "8", ""]
+    assert [cells(compared, line)["size"] for line in range(3)] == ["8", "4", ""]
     lines = dnc.plot.comparison(compared, against="size").axes[0].lines
-    np.testing.assert_allclose([line.get_ydata() for line in lines[:2]], [[0.2, 0.4], [0.3, 0.3]])
+    np.testing.assert_allclose([line.get_ydata() for line in lines[1:]], [[0.2, 0.4], [0.3, 0.3]])
     with pytest.raises(ValueError, match="'rate' was not swept; this comparison swept size"):
         dnc.plot.comparison(compared, against="rate")
 

@@ -80,9 +80,18 @@ def test_only_the_full_score_begins_or_ends_a_cooldown():
     assert rules.advance(START._replace(cooldown_end=10), [1.0] * 10, lucky).outcome == "running"
 
 
+def test_patience_does_not_end_a_cooldown():
+    assert (
+        drive(schedule(cooldown_iterations=40, patience=1), *[(1, 1)] * 5)[-1].outcome == "solved"
+    )
+
+
 def test_a_limit_cuts_a_cooldown_short():
     rules = schedule(cooldown_iterations=100, num_training_iterations=20)
-    assert drive(rules, (1, 1), (1, 1))[-1].outcome == "solved"
+    ended = drive(rules, (1, 1), (1, 1))[-1]
+    assert ended.outcome == "solved"
+    longer, resumed = schedule(cooldown_iterations=100), ended._replace(outcome="running")
+    assert longer.begin(resumed, scoring(1), True, False).outcome == "running"
     assert drive(rules, (1, 1), (0, 1))[-1].outcome == "finished"
 
 
