@@ -106,6 +106,7 @@ class Runs:
         if not self._files(checkpoint.FILE, _RESULT):
             return new
         old = _read(self.folder / "terms.json")
+        others: list[tuple[str, Any, Any]]
         others = [(n, old.get(n), now) for n, now in scoring.items() if old.get(n) != now]
         stored = list(map(files.read, self._files(checkpoint.FILE)))
         others += [other for run in stored for other in terms.other_settings(pairing, run, old)]

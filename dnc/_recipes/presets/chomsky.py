@@ -3,6 +3,7 @@
 from typing import Any
 
 from dnc import tasks
+from dnc._recipes.presets import general
 from dnc.tasks.chomsky.base import FormalTask
 
 
@@ -33,7 +34,6 @@ TAPE |= dict(
     base_learning_rate=0.02,
     optimizer_epsilon=1e-6,
 )
-_WIDE_TAPE = TAPE | _fixed_budget(5000) | dict(hidden_size=64, word_size=8, num_read_heads=4)
 # A spare head blurs until it reads the memory's mean, which changes with the length and the slots.
 _STRIDING_TAPE = TAPE | _fixed_budget(3000) | dict(max_shift=2, num_read_heads=2, memory_size=128)
 _STRIDING_TAPE |= dict(base_learning_rate=0.01, curriculum=False)
@@ -48,6 +48,12 @@ _WIDE_AUTOMATON = _AUTOMATON | _fixed_budget(10_000) | dict(hidden_size=64, base
 # Counts must neither leak nor be clipped.
 _COUNTERS = _CONTROLLER | _fixed_budget(3000)
 _COUNTERS |= dict(forget_gate_offset=12, clip_value=0, curriculum=False)
+# The general recipe, with only the slots that the task needs.
+_GENERAL = general.NTM | dict(grow_memory=False, full_memory_share=0.0)
+_CYCLE = _GENERAL | _fixed_budget(6000) | dict(memory_size=48)
+# Addition takes longer, and so does telling a good candidate from a bad one.
+_ADDITION = _GENERAL | dict(num_training_iterations=14_000, decay_iterations=14_000)
+_ADDITION |= dict(memory_size=96, trial_iterations=1500, weight_noise=0.04, target_accuracy=0.995)
 # One block is enough for a state that is reflected at each 1.
 _REFLECTIONS = _COMMON | _fixed_budget(2500)
 _REFLECTIONS |= dict(start="ready", num_layers=1, num_heads=2, base_learning_rate=0.02)
@@ -73,8 +79,8 @@ PRESETS: dict[type, Any] = {
     tasks.EvenPairs: _presets(_AUTOMATON),
     tasks.ModularArithmetic: _presets(_WIDE_AUTOMATON),
     tasks.Parity: _presets(_AUTOMATON, deltanet=_REFLECTIONS),
-    tasks.CycleNavigation: _presets(_AUTOMATON),
+    tasks.CycleNavigation: _presets(_CYCLE),
     tasks.OddsFirst: _presets(_STRIDING_TAPE),
-    tasks.BinaryAddition: _presets(_WIDE_TAPE),
+    tasks.BinaryAddition: _presets(_ADDITION),
     tasks.BucketSort: _presets(_COUNTERS),
 }

@@ -24,7 +24,7 @@ _TRAINER = dict(
     report_sequences=64,
     most_workers=1,
 )
-_NTM = _TRAINER | dict(
+NTM = _TRAINER | dict(
     base_learning_rate=0.015,
     num_training_iterations=6000,
     decay_iterations=6000,
@@ -59,7 +59,7 @@ _BY_CONTENT = _TRAINER | dict(
 FOR_REAL_TARGETS = dict(weight_noise=0.0, optimizer_epsilon=_TRAINER["optimizer_epsilon"])
 
 _RECIPES: dict[str, dict[str, Any]] = {
-    "ntm": _NTM,
+    "ntm": NTM,
     "dnc": _BY_CONTENT,
     "sam": _BY_CONTENT,
     "sdnc": _BY_CONTENT,
