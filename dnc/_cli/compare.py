@@ -24,7 +24,7 @@ from dnc.tasks import TASKS
 SUITE = [name for name, kind in TASKS.items() if getattr(kind, "suite", None) == "chomsky"]
 _MAIN_FLAGS = (
     *("models", "tasks", "folder", "seeds", "sweep", "learning_rates", "lengths"),
-    *("num_training_iterations", "preset", "device", "processes"),
+    *("num_training_iterations", "preset", "device"),
 )
 
 

@@ -113,8 +113,8 @@ class Resolved:
             # A variant may have parameters for each slot.
             sizes = map(shapes.of_params, (config, config.with_slots(config.slots_in_memory + 1)))
             values["grow_memory"] = trees.same_shapes(*sizes)
-        if adapt(task).target_kind not in ("binary", "class"):
-            own = {name for name in values if self.settings[name].source == _GENERAL}
+        own = {name for name in values if self.settings[name].source == _GENERAL}
+        if own and adapt(task).target_kind not in ("binary", "class"):
             values |= {n: value for n, value in general.FOR_REAL_TARGETS.items() if n in own}
         return TrainConfig(**values)
 
