@@ -203,7 +203,10 @@ def _note_too_few_slots(model: Trained, scored: list[tuple[Adapted, dict[str, An
 def _at_length(task: Adapted, length: int) -> Adapted:
     """Returns the task with all its sequences of one length."""
     if not task.length_fields:
-        raise SettingError("@lengths does not apply to a data set.")
+        raise SettingError(
+            "@lengths does not apply to a data set, or to a task of your own unless it is a "
+            "dataclass with the fields min_length and max_length."
+        )
     try:
         return adapt(dataclasses.replace(task.task, **dict.fromkeys(task.length_fields, length)))
     except SettingError as error:
