@@ -16,7 +16,7 @@ from dnc._checkpoints.log import Row
 from dnc._checkpoints.run import Run
 from dnc._compare import plan, processes, report, sizes, terms
 from dnc._compare import sweep as sweeps
-from dnc._compare.runs import Runs, judged, kept_settings
+from dnc._compare.runs import Runs, kept_settings, metric_of
 from dnc._evaluation import chance, evaluation
 from dnc._results.comparison import SOLVED_AT, Comparison
 from dnc._training import callbacks as reporting
@@ -156,7 +156,8 @@ class Study:
             for band in runs.pairing.bands:
                 task = evaluation.fitted(band.config, band.task)
                 scores = chance.scores(task, runs.data.split, runs.data.num_sequences)
-                found[*_problem(runs.pairing), band.longest] = judged(scores)
+                level = scores[metric_of(scores)] if scores else None
+                found[*_problem(runs.pairing), band.longest] = level
         return found
 
     def _comparison(

@@ -212,7 +212,7 @@ class Runs:
         _write(place / _RESULT, record)
         ending = "diverged"
         if scores := record["validation"]:
-            ending = f"validation {_metric_of(scores)} {scores[_metric_of(scores)]:.4g}"
+            ending = f"validation {metric_of(scores)} {scores[metric_of(scores)]:.4g}"
         label = f"{pairing.task_name}, {labelled(pairing.model_name, pairing.swept)}"
         self.say(f"{label}, rate {rate:g}, seed {seed}: {ending}, {record['cpu_seconds']:.0f} s")
         return record
@@ -265,7 +265,7 @@ class Runs:
         pairing, record = self.pairing, self._record(rate, seed)
         parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.of_params(pairing.config)))
         for band, scores in zip(pairing.bands, record["test"], strict=True):
-            metric = _metric_of(scores) if scores else None
+            metric = metric_of(scores) if scores else None
             yield {
                 "task": pairing.task_name,
                 "model": pairing.model_name,
@@ -287,12 +287,7 @@ class Runs:
             }
 
 
-def judged(scores: dict[str, float]) -> float | None:
-    """Returns the score that a pairing is judged by, if there is one."""
-    return next((scores[name] for name in _METRICS if name in scores), None)
-
-
-def _metric_of(scores: dict[str, float]) -> str:
+def metric_of(scores: dict[str, float]) -> str:
     """Returns the name of the score that a pairing is judged by."""
     return next(name for name in _METRICS if name in scores)
 
@@ -301,5 +296,5 @@ def _rank(scores: dict[str, float] | None) -> tuple[float, float]:
     """Returns what orders runs, with the best last. The loss settles a tie."""
     if not scores or math.isnan(scores["loss"]):
         return -math.inf, -math.inf
-    metric = _metric_of(scores)
+    metric = metric_of(scores)
     return -scores[metric] if metric in LOWER_IS_BETTER else scores[metric], -scores["loss"]

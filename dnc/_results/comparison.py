@@ -56,25 +56,26 @@ class Comparison:
 
     def latex(self) -> str:
         """Returns the main columns as a LaTeX table, with a caption that explains them."""
-        table = self._table()
+        every = _in_order(summaries(self))
+        table = [_cells(self, each) for each in every]
         labels = ["Task", "Model", *self.swept.values(), "Score"]
         names = [*labels, *(name for name in _FOR_A_PAPER if any(row[name] for row in table))]
         chosen = [{name: row[name] for name in names} for row in table]
-        return markup.latex(chosen, [*self._legend(), *self.sizes], len(labels))
+        return markup.latex(chosen, [*self._legend(every), *self.sizes], len(labels))
 
     def __str__(self) -> str:
-        tasks = summaries(self).items()
-        verdicts = (f"On {task}, {said}." for task, each in tasks if (said := _verdict(each)))
-        return markup.markdown(self._table(), [*self._legend(), *verdicts, *self.sizes])
+        tasks = summaries(self)
+        every = _in_order(tasks)
+        verdicts = (
+            f"On {task}, {said}." for task, each in tasks.items() if (said := _verdict(each))
+        )
+        notes = [*self._legend(every), *verdicts, *self.sizes]
+        return markup.markdown([_cells(self, each) for each in every], notes)
 
     def _repr_markdown_(self) -> str:
         return str(self)
 
-    def _table(self) -> list[dict[str, Any]]:
-        return [_cells(self, each) for each in _in_order(self)]
-
-    def _legend(self) -> Iterator[str]:
-        every = _in_order(self)
+    def _legend(self, every: list[Summary]) -> Iterator[str]:
         if (seeds := len(every[0].seeds)) > 1:
             yield f"Scores are means of {seeds} seeds' last checkpoints, with 95% intervals."
             yield "Rows of a task that share a group's letter cannot be told apart."
@@ -110,8 +111,8 @@ def _verdict(by_model: dict[str, Summary]) -> str:
     return f"{best} has the best mean, but cannot be told apart from {named}"
 
 
-def _in_order(compared: Comparison) -> list[Summary]:
-    return [each for by_model in summaries(compared).values() for each in by_model.values()]
+def _in_order(tasks: dict[str, dict[str, Summary]]) -> list[Summary]:
+    return [each for by_model in tasks.values() for each in by_model.values()]
 
 
 def _with_interval(each: Summary, values: list[float]) -> str:
@@ -148,7 +149,7 @@ def _cells(compared: Comparison, each: Summary) -> dict[str, Any]:
 
 def numbers(compared: Comparison) -> Iterator[Row]:
     """Yields the table's lines for a spreadsheet, with each figure in a cell of its own."""
-    for each in _in_order(compared):
+    for each in _in_order(summaries(compared)):
         row = {name: each.first[name] for name in ("task", "model", *compared.swept.values())}
         row |= dict(metric=each.metric, split=each.first["split"], seeds=len(each.seeds))
         row["group"] = "".join(each.group)
