@@ -1,8 +1,5 @@
 // What XLA and library.py call: a whole model's two passes, and the table of all entry points.
 #include <optional>
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
 
 #include "batch.h"
 #include "support/boundary.h"
@@ -45,17 +42,6 @@ Config read_attributes(const ffi::Dictionary& attributes) {
     require(value.has_value(), kMissing, name);
     field = *value;
   }));
-}
-
-// The C library maps a large tape afresh for each call. In small pages, faulting it in took a
-// quarter of a training step. This is only advice, so it may fail.
-void ask_for_huge_pages([[maybe_unused]] const float* data, [[maybe_unused]] Index floats) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kPage = 2 << 20, kLeast = 32 << 20;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(data), bytes = floats * sizeof(float);
-  const uintptr_t first = ceiling(start, kPage) * kPage, end = (start + bytes) / kPage * kPage;
-  if (bytes >= kLeast) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
 }
 
 // Hands out a call's further arguments, or its further results, in order.

@@ -44,7 +44,7 @@ class DNCMemory : public Memory {
     auto work = [&](Index rows) { return storage.scratch.rows(rows, s_.slots); };
     d_content_ = work(std::max(reads_, writes_)), d_followed_ = work(modes_ * reads_);
     d_rows_ = work(reads_ + 1), d_retained_ = work(1), d_allocation_ = work(1), d_taken_ = work(1);
-    wiped_ = work(c.deallocation ? s_.word : 0);
+    tiles_ = work(8), wiped_ = work(c.deallocation ? s_.word : 0);
   }
 
   void initial_contents(Rows contents) const override { contents.zero(content_rows); }
@@ -70,11 +70,16 @@ class DNCMemory : public Memory {
 
   void replay(Step t, const float* gates, Rows before, Rows after) const override {
     write_memory(t, gates, before, after);
+  }
+
+  DNC_FLAT void replay_links(const Trail& steps, Rows after) const override {
+    const Shape s = s_;
     for (Index k = 0; k < links_; ++k) {
-      const Rows old = link(before, k), current = link(after, k);
-      const Rows precedence = precedence_[t.previous].from(k),
-                 writes = write_weights_[t.row].from(k);
-      for (Index i = 0; i < s_.slots; i += 4) update_link(s_, i, old, precedence, writes, current);
+      const LinkTrail trail = link_trail(steps, k);
+      const Rows current = link(after, k);
+      trail.with_count([&](auto count) {
+        for (Index i = 0; i < s.slots; i += 4) trail.replay<count>(s, i, current);
+      });
     }
   }
 
@@ -89,15 +94,15 @@ class DNCMemory : public Memory {
     leaves.push_back(Leaf::on_tape(read_weights_, d_read_weights_, s_.slots));
   }
 
-  void step_backward(Step t, const float* gates, Rows before, Rows after, const float* d_read_words,
-                     float* d_gates, Rows d_contents) const override {
+  void step_backward(Step t, const Trail& trail, const float* gates, Rows before, Rows after,
+                     const float* d_read_words, float* d_gates, Rows d_contents) const override {
     const Rows d_reads = d_read_weights_[t.sequence], d_writes = d_write_weights_[t.sequence];
     read_memory_backward(s_, reads_, after, read_weights_[t.row], d_read_words, d_reads,
                          d_contents);
     if (links_) read_weighting_backward(t, gates, d_gates);
     read_content_.backward(t.row, gates, after, links_ ? d_content_ : d_reads, d_gates, d_contents);
     d_reads.zero(reads_);  // from here on, the gradient of the step before
-    follow_links_backward(t, before, after, d_contents);
+    follow_links_backward(t, trail, after, d_contents);
 
     const bool writes = !are_shut(gates + write_gate_, writes_);
     if (!writes) std::fill_n(d_gates, read_fields_, 0.f);
@@ -203,61 +208,69 @@ class DNCMemory : public Memory {
   }
 
   // Row `mode * reads + head` of `followed_` is where a head gets to in a mode.
-  void follow_links(Step t, Rows before, Rows after) const {
+  DNC_FLAT void follow_links(Step t, Rows before, Rows after) const {
     const Shape s = s_;
-    const Rows reads = read_weights_[t.previous];
+    const Index heads = reads_;
     followed_[t.row].zero(modes_ * reads_);
     for (Index k = 0; k < links_; ++k) {
       const Rows old = link(before, k), current = link(after, k);
-      const Rows precedence = precedence_[t.previous].from(k),
-                 writes = write_weights_[t.row].from(k);
-      const Rows backward = followed_[t.row].from(k * reads_),
-                 forward = backward.from(links_ * reads_);
-      for (Index i = 0; i < s.slots; i += 4) {
-        update_link(s, i, old, precedence, writes, current);
-        for (Index h = 0; h < reads_; ++h)
-          directional_weights(s, i, current, reads.from(h), forward.from(h), backward.from(h));
-      }
-      update_precedence(s, precedence.lanes(), writes.lanes(), precedence_[t.row].lanes(k));
+      const LinkUpdate update = link_update(t, k);
+      const Directions to = directions(read_weights_[t.previous], followed_[t.row], k);
+      for (Index i = 0; i < s.slots; i += 4) follow_link(s, heads, i, old, update, current, to);
+      update_precedence(s, update.precedence.lanes(), update.writes.lanes(),
+                        precedence_[t.row].lanes(k));
     }
   }
 
-  void follow_links_backward(Step t, Rows before, Rows after, Rows d_contents) const {
+  DNC_FLAT void follow_links_backward(Step t, const Trail& steps, Rows after,
+                                      Rows d_contents) const {
     const Shape s = s_;
+    const Index heads = reads_;
     const Rows reads = read_weights_[t.previous], d_reads = d_read_weights_[t.sequence];
     for (Index k = 0; k < links_; ++k) {
-      const Rows old = link(before, k), current = link(after, k), d_link = link(d_contents, k);
-      const Rows precedence = precedence_[t.previous].from(k),
-                 writes = write_weights_[t.row].from(k);
-      const Rows d_backward = d_followed_.from(k * reads_),
-                 d_forward = d_backward.from(links_ * reads_);
-      const Rows d_precedence = d_precedence_[t.sequence].from(k), d_rows = d_rows_;
-      const Rows d_writes = d_write_weights_[t.sequence].from(k);
-      update_precedence_backward(s, precedence.lanes(), writes.lanes(), d_precedence.lanes(),
-                                 d_writes.lanes());
-      d_rows.zero(reads_ + 1);
-      for (Index i = 0; i < s.slots; i += 4) {
-        for (Index h = 0; h < reads_; ++h)
-          directional_weights_backward(s, i, current, reads.from(h), d_forward.from(h),
-                                       d_backward.from(h), d_link, d_reads.from(h), d_rows.from(h));
-        update_link_backward(s, i, old, precedence, writes, d_link, d_precedence, d_writes,
-                             d_rows.from(reads_));
-      }
-      add(d_reads[0], d_rows[0], reads_ * d_rows.stride);
-      add(d_writes[0], d_rows[reads_], d_rows.stride);
+      const LinkTrail trail = link_trail(steps, k);
+      const LinkUpdate update = link_update(t, k);
+      const Rows d_link = link(d_contents, k);
+      const LinkGradient d{
+          directions(d_reads, d_followed_, k),
+          {d_precedence_[t.sequence].from(k), d_write_weights_[t.sequence].from(k)},
+          d_rows_,
+          kRemakesLinks ? Rows{tiles_[0], 0} : trail.link,
+          kRemakesLinks ? Rows{tiles_[4], 0} : link(after, k)};
+      update_precedence_backward(s, update.precedence.lanes(), update.writes.lanes(),
+                                 d.update.precedence.lanes(), d.update.writes.lanes());
+      trail.with_count([&](auto count) {
+        for (Index i = 0; i < s.slots; i += 4)
+          follow_link_backward<count>(s, heads, i, trail, reads, d_link, d);
+      });
+      d.add_rows(s, heads);
     }
+  }
+
+  Directions directions(Rows reads, Rows followed, Index head) const {
+    return {reads, followed.from((links_ + head) * reads_), followed.from(head * reads_)};
+  }
+
+  LinkUpdate link_update(Step t, Index head) const {
+    return {precedence_[t.previous].from(head), write_weights_[t.row].from(head)};
+  }
+
+  LinkTrail link_trail(const Trail& trail, Index head) const {
+    LinkTrail own{link(trail.contents, head), {}, trail.count};
+    for (int n = 0; n < trail.count; ++n) own.updates[n] = link_update(trail.steps[n], head);
+    return own;
   }
 
   void read_weighting(Step t, const float* gates) const {
+    if (c_.link_sharpening)
+      sharpen(s_, modes_ * reads_, followed_[t.row], gates + link_sharpness_, 0, sharpened_[t.row]);
     for (Index h = 0; h < reads_; ++h) {
       const float* mode = gates + read_mode_ + h * (modes_ + 1);
       const Vec* content = read_content_.weights[t.row].lanes(h);
       Vec* w = read_weights_[t.row].lanes(h);
       for (Index j = 0; j < s_.n; ++j) w[j] = mode[modes_] * content[j];
       for (Index m = 0, at = h; m < modes_; ++m, at += reads_) {
-        Vec* followed = sharpened_[t.row].lanes(at);
-        if (c_.link_sharpening)
-          sharpen(s_, followed_[t.row].lanes(at), gates[link_sharpness_ + at], followed);
+        const Vec* followed = sharpened_[t.row].lanes(at);
         for (Index j = 0; j < s_.n; ++j) w[j] += mode[m] * followed[j];
       }
     }
@@ -296,7 +309,7 @@ class DNCMemory : public Memory {
   Allocation allocation_;
   Table retained_, usage_, write_weights_, precedence_, followed_, sharpened_, read_weights_;
   Table d_usage_, d_precedence_, d_write_weights_, d_read_weights_;
-  Rows d_content_, d_followed_, d_rows_, d_retained_, d_allocation_, d_taken_, wiped_;
+  Rows d_content_, d_followed_, d_rows_, d_retained_, d_allocation_, d_taken_, tiles_, wiped_;
 };
 
 }  // namespace dnc

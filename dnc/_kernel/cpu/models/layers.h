@@ -163,6 +163,11 @@ DNC_FLAT inline void layer_norm_backward_weights(const Weights& layer, Into into
 }
 
 DNC_FLAT inline void softmax(float* y, const float* x, Index n) {
+  if (n <= kLanes) {  // as it nearly always is, and then it stays in a register
+    const Part p{0, int(n)};
+    const Vec logits = p.keep(p.load(x), -INFINITY), v = p.keep(exp(logits - largest(logits)));
+    return p.store(y, v * (1 / sum(v)));
+  }
   Vec top = splat(-INFINITY), total{};
   for_parts(n, [&](Part p) {
     const Vec v = p.keep(p.load(x), -INFINITY);
@@ -205,43 +210,72 @@ class Fields {
 
   float gate_threshold = 0;
 
-  DNC_FLAT void split(float* gates, const float* vector) const {
-    for (const Run& run : runs_) {
-      const float* x = vector + run.start;
-      float* y = gates + run.start;
-      auto map = [&](auto f) { for_parts(run.count, [&](Part p) { p.store(y, f(p.load(x))); }); };
+  // A run is short, and shares a vector with the next. Taking it through every row first lets the
+  // core overlap the rows, and spares each load a wait for the store before it.
+  DNC_FLAT void split(Rows gates, Rows vector, Index rows) const {
+    for (const Run run : runs_) {
+      const Rows x = vector.from(0, run.start), y = gates.from(0, run.start);
+      auto map = [&](auto f) {
+        for (Index row = 0; row < rows; ++row)
+          for_parts(run.count, [&](Part p) { p.store(y[row], f(p.load(x[row]))); });
+      };
       switch (run.activation) {
-        case kIdentity: copy(y, x, run.count); break;
-        case kSigmoid: map([](Vec v) { return sigmoid(v); }); break;
-        case kGate: map([&](Vec v) { return v = sigmoid(v), v < gate_threshold ? 0 : v; }); break;
-        case kTanh: map([](Vec v) { return tanh(v); }); break;
-        case kSoftplus: map([](Vec v) { return softplus(v); }); break;
-        case kOneplus: map([](Vec v) { return 1 + softplus(v); }); break;
-        case kMask: map([](Vec v) { return kMaskFloor + (1 - kMaskFloor) * sigmoid(v); }); break;
-        case kSoftmax: softmax(y, x, run.count); break;
+        case kIdentity:
+          map([](Vec v) { return v; });
+          break;
+        case kSigmoid:
+          map([](Vec v) { return sigmoid(v); });
+          break;
+        case kGate:
+          map([&](Vec v) { return v = sigmoid(v), v < gate_threshold ? 0 : v; });
+          break;
+        case kTanh:
+          map([](Vec v) { return tanh(v); });
+          break;
+        case kSoftplus:
+          map([](Vec v) { return softplus(v); });
+          break;
+        case kOneplus:
+          map([](Vec v) { return 1 + softplus(v); });
+          break;
+        case kMask:
+          map([](Vec v) { return kMaskFloor + (1 - kMaskFloor) * sigmoid(v); });
+          break;
+        case kSoftmax:
+          for (Index row = 0; row < rows; ++row) softmax(y[row], x[row], run.count);
       }
     }
   }
 
   // Turns the gradient of the gates into that of the vector, in place.
-  DNC_FLAT void split_backward(float* d_gates, const float* gates, const float* vector) const {
-    for (const Run& run : runs_) {
-      const float *x = vector + run.start, *y = gates + run.start;
-      float* d = d_gates + run.start;
-      auto chain = [&](const float* at, auto slope) {
-        for_parts(run.count, [&](Part p) { p.store(d, p.load(d) * slope(p.load(at))); });
+  DNC_FLAT void split_backward(Rows d_gates, Rows gates, Rows vector, Index rows) const {
+    for (const Run run : runs_) {
+      const Rows x = vector.from(0, run.start), y = gates.from(0, run.start);
+      const Rows d = d_gates.from(0, run.start);
+      auto chain = [&](Rows at, auto slope) {
+        for (Index row = 0; row < rows; ++row)
+          for_parts(run.count,
+                    [&](Part p) { p.store(d[row], p.load(d[row]) * slope(p.load(at[row]))); });
       };
       switch (run.activation) {
-        case kIdentity: break;
+        case kIdentity:
+          break;
         case kSigmoid:
-        case kGate: chain(y, [](Vec v) { return v * (1 - v); }); break;
-        case kTanh: chain(y, [](Vec v) { return 1 - v * v; }); break;
+        case kGate:
+          chain(y, [](Vec v) { return v * (1 - v); });
+          break;
+        case kTanh:
+          chain(y, [](Vec v) { return 1 - v * v; });
+          break;
         case kSoftplus:
-        case kOneplus: chain(x, [](Vec v) { return sigmoid(v); }); break;
+        case kOneplus:
+          chain(x, [](Vec v) { return sigmoid(v); });
+          break;
         case kMask:
           chain(y, [](Vec v) { return (v - kMaskFloor) * (1 - v) / (1 - kMaskFloor); });
           break;
-        case kSoftmax: softmax_backward(d, y, run.count); break;
+        case kSoftmax:
+          for (Index row = 0; row < rows; ++row) softmax_backward(d[row], y[row], run.count);
       }
     }
   }

@@ -33,85 +33,183 @@ DNC_INLINE Quad& four(Rows weighting, Index i) {
   return *reinterpret_cast<Quad*>(weighting[0] + i);
 }
 
-DNC_INLINE void zero_diagonal(Index i, Rows link) {
-  const Ints offsets = lane_numbers() - int(i % kLanes);
-  DNC_FOUR(r) {
-    Vec& v = link.lanes(i)[i / kLanes * 4 + r];
-    v = offsets == r ? Vec{} : v;
-  }
-}
+// With wide vectors, the backward pass is bound by the cache. So it keeps a link only every few
+// steps, and remakes the others in registers. With narrow ones, the arithmetic takes longer.
+constexpr bool kRemakesLinks = kLanes == 16;
+constexpr int kLongestTrail = kRemakesLinks ? 4 : 1;
 
-// `after` may be `before`.
-DNC_INLINE void update_link(Shape s, Index i, Rows before, Rows precedence, Rows writes,
-                            Rows after) {
-  Vec w_i[4], kept[4];
-  DNC_FOUR(r) w_i[r] = splat(writes[0][i + r]), kept[r] = 1 - w_i[r];
-  for (Index j = 0; j < s.n; ++j) {
-    const Vec w_j = writes.lanes()[j], p_j = precedence.lanes()[j];
-    DNC_FOUR(r)
-      after.lanes(i)[4 * j + r] = (kept[r] - w_j) * before.lanes(i)[4 * j + r] + w_i[r] * p_j;
-  }
-  zero_diagonal(i, after);
-}
+// What one write head does to its link in one step.
+struct LinkUpdate {
+  Rows precedence, writes;
+};
 
-// Turns `d_link` into the gradient of the link before.
-DNC_INLINE void update_link_backward(Shape s, Index i, Rows before, Rows precedence, Rows writes,
-                                     Rows d_link, Rows d_precedence, Rows d_columns, Rows d_rows) {
-  zero_diagonal(i, d_link);
-  Vec w_i[4], d_w_i[4] = {};
-  DNC_FOUR(r) w_i[r] = splat(writes[0][i + r]);
-  for (Index j = 0; j < s.n; ++j) {
-    const Vec kept = 1 - writes.lanes()[j], p_j = precedence.lanes()[j];
-    Vec d_w_j = d_columns.lanes()[j], d_p_j = d_precedence.lanes()[j];
-    DNC_FOUR(r) {
-      const Vec d = held(d_link.lanes(i)[4 * j + r]), old = held(before.lanes(i)[4 * j + r]);
-      d_w_i[r] += d * (p_j - old), d_w_j -= d * old, d_p_j += d * w_i[r];
-      d_link.lanes(i)[4 * j + r] = d * (kept - w_i[r]);
-    }
-    d_columns.lanes()[j] = d_w_j, d_precedence.lanes()[j] = d_p_j;
-  }
-  four(d_rows, i) += sums(d_w_i[0], d_w_i[1], d_w_i[2], d_w_i[3]);
-}
+// Vector j of each of the four rows from i.
+struct Tile {
+  Vec rows[4];
 
-// For one read head. Adds to both results.
-DNC_INLINE void directional_weights(Shape s, Index i, Rows link, Rows reads, Rows forward,
-                                    Rows backward) {
-  Vec reads_i[4], forward_i[4] = {};
-  DNC_FOUR(r) reads_i[r] = splat(reads[0][i + r]);
-  for (Index j = 0; j < s.n; ++j) {
-    const Vec reads_j = held(reads.lanes()[j]);
-    Vec backward_j = backward.lanes()[j];
-    DNC_FOUR(r) {
-      const Vec l = held(link.lanes(i)[4 * j + r]);
-      forward_i[r] += l * reads_j, backward_j += l * reads_i[r];
-    }
-    backward.lanes()[j] = backward_j;
+  Tile() = default;
+  DNC_INLINE Tile(Rows link, Index i, Index j) {
+    DNC_FOUR(r) rows[r] = held(link.lanes(i)[4 * j + r]);
   }
-  four(forward, i) += sums(forward_i[0], forward_i[1], forward_i[2], forward_i[3]);
-}
 
-// Here and above, sums by row and by column go to two arrays, for the caller to add. In one array,
-// each wide load would wait for the narrow store before it.
-DNC_INLINE void directional_weights_backward(Shape s, Index i, Rows link, Rows reads,
-                                             Rows d_forward, Rows d_backward, Rows d_link,
-                                             Rows d_columns, Rows d_rows) {
-  Vec reads_i[4], d_forward_i[4], d_reads_i[4] = {};
-  DNC_FOUR(r) reads_i[r] = splat(reads[0][i + r]), d_forward_i[r] = splat(d_forward[0][i + r]);
-  for (Index j = 0; j < s.n; ++j) {
-    const Vec d_backward_j = held(d_backward.lanes()[j]);
-    Vec d_reads_j = d_columns.lanes()[j];
+  DNC_INLINE Vec& operator[](int r) { return rows[r]; }
+
+  DNC_INLINE void store(Rows link, Index i, Index j) const {
+    DNC_FOUR(r) link.lanes(i)[4 * j + r] = rows[r];
+  }
+
+  // The diagonal affects no other element, so it can be zeroed once after several updates.
+  DNC_INLINE void update_link(LinkUpdate update, Index i, Index j) {
+    const Vec kept = 1 - update.writes.lanes()[j], p_j = held(update.precedence.lanes()[j]);
     DNC_FOUR(r) {
-      const Vec l = held(link.lanes(i)[4 * j + r]);
-      d_reads_i[r] += l * d_backward_j, d_reads_j += l * d_forward_i[r];
-    }
-    d_columns.lanes()[j] = d_reads_j;
-    const Vec reads_j = held(reads.lanes()[j]);
-    DNC_FOUR(r) {
-      Vec& d = d_link.lanes(i)[4 * j + r];
-      d = d + d_forward_i[r] * reads_j + reads_i[r] * d_backward_j;
+      const Vec w_i = splat(update.writes[0][i + r]);
+      rows[r] = (kept - w_i) * rows[r] + w_i * p_j;
     }
   }
-  four(d_rows, i) += sums(d_reads_i[0], d_reads_i[1], d_reads_i[2], d_reads_i[3]);
+
+  DNC_INLINE void zero_diagonal(Index i, Index j) {
+    if (__builtin_expect(size_t(i) / kLanes != size_t(j), true)) return;
+    DNC_FOUR(r) rows[r] = lane_numbers() == int(i % kLanes + r) ? Vec{} : rows[r];
+  }
+};
+
+// A link as it was `count` updates ago, and those updates.
+struct LinkTrail {
+  Rows link;
+  LinkUpdate updates[kLongestTrail];
+  int count;
+
+  DNC_INLINE Tile after(int made, Index i, Index j) const {
+    Tile tile(link, i, j);
+#pragma GCC unroll 4
+    for (int k = 0; k < made; ++k) tile.update_link(updates[k], i, j);
+    return tile;
+  }
+
+  // Calls `visit` with the count as a constant.
+  template <int Count = 1, class Visit>
+  DNC_INLINE void with_count(Visit visit) const {
+    if constexpr (Count < kLongestTrail)
+      if (count > Count) return with_count<Count + 1>(visit);
+    visit(std::integral_constant<int, Count>());
+  }
+
+  template <int Count>
+  DNC_INLINE void replay(Shape s, Index i, Rows to) const {
+    for (Index j = 0; j < s.n; ++j) {
+      Tile tile = after(Count, i, j);
+      tile.zero_diagonal(i, j), tile.store(to, i, j);
+    }
+  }
+};
+
+// The weightings of `directional_weights`, or their gradients, with a row for each read head.
+struct Directions {
+  Rows reads, forward, backward;
+};
+
+// `update_link` and `directional_weights`. It adds to both directions. `after` may be `before`.
+DNC_INLINE void follow_link(Shape s, Index heads, Index i, Rows before, LinkUpdate update,
+                            Rows after, Directions to) {
+  auto follow = [&](Index h, auto link) __attribute__((always_inline)) {
+    Vec reads_i[4], forward_i[4] = {};
+    DNC_FOUR(r) reads_i[r] = splat(to.reads[h][i + r]);
+    for (Index j = 0; j < s.n; ++j) {
+      Tile l = link(j);
+      const Vec reads_j = held(to.reads.lanes(h)[j]);
+      Vec backward_j = to.backward.lanes(h)[j];
+      DNC_FOUR(r) forward_i[r] += l[r] * reads_j, backward_j += l[r] * reads_i[r];
+      to.backward.lanes(h)[j] = backward_j;
+    }
+    four(to.forward.from(h), i) += sums(forward_i[0], forward_i[1], forward_i[2], forward_i[3]);
+  };
+  follow(0, [&](Index j) {
+    Tile tile(before, i, j);
+    tile.update_link(update, i, j), tile.zero_diagonal(i, j), tile.store(after, i, j);
+    return tile;
+  });
+  for (Index h = 1; h < heads; ++h) follow(h, [&](Index j) { return Tile(after, i, j); });
+}
+
+// The gradients that `follow_link_backward` adds to, and its room for work.
+struct LinkGradient {
+  Directions directions;  // of which `forward` and `backward` are given
+  LinkUpdate update;
+  // Sums along rows, until `add_rows`: each read head's, then the write head's. In one array
+  // with the sums down columns, each wide load would wait for the narrow store before it.
+  Rows by_row;
+  // The link before and after the step. If links are remade, these are room for four rows of each,
+  // with a stride of 0.
+  Rows old, current;
+
+  void add_rows(Shape s, Index heads) const {
+    for (Index h = 0; h < heads; ++h) add(directions.reads[h], by_row[h], s.slots);
+    add(update.writes[0], by_row[heads], s.slots);
+  }
+};
+
+enum LinkStages { kRemake = 1, kFollow = 2, kUpdate = 4 };
+
+// Some stages of the backward pass, in one loop: making the link again from `Count` updates, and
+// the gradients of `directional_weights` for read head h, and of `update_link`.
+template <int Stages, int Count>
+DNC_INLINE void link_pass_backward(Shape s, Index heads, Index h, Index i, const LinkTrail& trail,
+                                   Rows reads, Rows d_link, const LinkGradient& d) {
+  const LinkUpdate update = trail.updates[Count - 1];
+  Vec w_i[4], reads_i[4], d_forward_i[4], d_reads_i[4] = {}, d_w_i[4] = {};
+  DNC_FOUR(r) w_i[r] = splat(update.writes[0][i + r]), reads_i[r] = splat(reads[h][i + r]);
+  DNC_FOUR(r) d_forward_i[r] = splat(d.directions.forward[h][i + r]);
+  for (Index j = 0; j < s.n; ++j) {
+    Tile old, current, g;
+    if (Stages & kRemake) {
+      current = old = trail.after(Count - 1, i, j);
+      current.update_link(update, i, j), current.zero_diagonal(i, j);
+      if (!(Stages & kUpdate)) old.store(d.old, i, j), current.store(d.current, i, j);
+    }
+    g = Tile(d_link, i, j);
+    if (Stages & kFollow) {
+      if (!(Stages & kRemake)) current = Tile(d.current, i, j);
+      const Vec d_backward_j = held(d.directions.backward.lanes(h)[j]);
+      Vec d_reads_j = d.directions.reads.lanes(h)[j];
+      DNC_FOUR(r)
+        d_reads_i[r] += current[r] * d_backward_j, d_reads_j += current[r] * d_forward_i[r];
+      d.directions.reads.lanes(h)[j] = d_reads_j;
+      const Vec reads_j = held(reads.lanes(h)[j]);
+      DNC_FOUR(r) g[r] = g[r] + d_forward_i[r] * reads_j + reads_i[r] * d_backward_j;
+    }
+    if (Stages & kUpdate) {
+      if (!(Stages & kRemake)) old = Tile(d.old, i, j);
+      g.zero_diagonal(i, j);
+      const Vec kept = 1 - update.writes.lanes()[j], p_j = update.precedence.lanes()[j];
+      Vec d_w_j = d.update.writes.lanes()[j], d_p_j = d.update.precedence.lanes()[j];
+      DNC_FOUR(r) {
+        d_w_i[r] += g[r] * (p_j - old[r]), d_w_j -= g[r] * old[r], d_p_j += g[r] * w_i[r];
+        g[r] *= kept - w_i[r];
+      }
+      d.update.writes.lanes()[j] = d_w_j, d.update.precedence.lanes()[j] = d_p_j;
+    }
+    g.store(d_link, i, j);
+  }
+  if (Stages & kFollow)
+    four(d.by_row.from(h), i) = sums(d_reads_i[0], d_reads_i[1], d_reads_i[2], d_reads_i[3]);
+  if (Stages & kUpdate)
+    four(d.by_row.from(heads), i) = sums(d_w_i[0], d_w_i[1], d_w_i[2], d_w_i[3]);
+}
+
+// Turns `d_link` into the gradient of the link before the last of `Count` updates.
+template <int Count, class... Arrays>
+DNC_INLINE void follow_link_backward(Shape s, Index heads, const Arrays&... arrays) {
+  if (!kRemakesLinks) {
+    for (Index h = 0; h < heads; ++h) link_pass_backward<kFollow, Count>(s, heads, h, arrays...);
+    link_pass_backward<kUpdate, Count>(s, heads, 0, arrays...);
+  } else if (heads == 1) {
+    link_pass_backward<kRemake | kFollow | kUpdate, Count>(s, heads, 0, arrays...);
+  } else {
+    link_pass_backward<kRemake | kFollow, Count>(s, heads, 0, arrays...);
+    for (Index h = 1; h + 1 < heads; ++h)
+      link_pass_backward<kFollow, Count>(s, heads, h, arrays...);
+    link_pass_backward<kFollow | kUpdate, Count>(s, heads, heads - 1, arrays...);
+  }
 }
 
 }  // namespace dnc

@@ -20,49 +20,44 @@ class LinkStage {
   };
 
   LinkStage(Index slots, Index heads, Arena& scratch) : s_(slots, 0), heads_(heads) {
-    for (Rows* rows : {&precedence_, &writes_, &d_precedence_, &d_writes_, &d_writes_by_row_})
+    for (Rows* rows : {&precedence_, &writes_, &d_precedence_, &d_writes_})
       *rows = scratch.rows(1, slots);
-    for (Rows* rows : {&reads_, &forward_, &backward_, &d_reads_, &d_reads_by_row_})
+    for (Rows* rows : {&reads_, &forward_, &backward_, &d_reads_})
       *rows = scratch.rows(heads, slots);
+    by_row_ = scratch.rows(heads + 1, slots);
     // With a stride of 0, the same four rows stand for those from any `i`.
     for (Rows* rows : {&before_, &after_, &d_link_}) *rows = {scratch.rows(4, slots).data, 0};
   }
 
-  void forward(Arguments given, Results made) const {
+  DNC_FLAT void forward(Arguments given, Results made) const {
     const Shape s = s_;
     load(given);
     forward_.zero(heads_), backward_.zero(heads_);
     for (Index i = 0; i < s.slots; i += 4) {
       load_four(after_, given.link, i);
-      update_link(s, i, after_, precedence_, writes_, after_);
+      follow_link(s, heads_, i, after_, {precedence_, writes_}, after_,
+                  {reads_, forward_, backward_});
       store_four(made.link, after_, i);
-      for (Index h = 0; h < heads_; ++h)
-        directional_weights(s, i, after_, reads_.from(h), forward_.from(h), backward_.from(h));
     }
     store(made.forward, forward_, heads_), store(made.backward, backward_, heads_);
   }
 
   // The new link is made again, which costs less than having kept it.
-  void backward(Arguments given, Results d_made, Arguments d_given) const {
+  DNC_FLAT void backward(Arguments given, Results d_made, Arguments d_given) const {
     const Shape s = s_;
-    const Rows d_forward = forward_, d_backward = backward_;
+    const LinkTrail trail{before_, {{precedence_, writes_}}, 1};
+    const LinkGradient d{
+        {d_reads_, forward_, backward_}, {d_precedence_, d_writes_}, by_row_, before_, after_};
     load(given);
-    load(d_forward, d_made.forward, heads_), load(d_backward, d_made.backward, heads_);
-    d_precedence_.zero(), d_writes_.zero(), d_writes_by_row_.zero();
-    d_reads_.zero(heads_), d_reads_by_row_.zero(heads_);
+    load(forward_, d_made.forward, heads_), load(backward_, d_made.backward, heads_);
+    d_precedence_.zero(), d_writes_.zero(), d_reads_.zero(heads_);
     for (Index i = 0; i < s.slots; i += 4) {
       load_four(before_, given.link, i), load_four(d_link_, d_made.link, i);
-      update_link(s, i, before_, precedence_, writes_, after_);
-      for (Index h = 0; h < heads_; ++h)
-        directional_weights_backward(s, i, after_, reads_.from(h), d_forward.from(h),
-                                     d_backward.from(h), d_link_, d_reads_.from(h),
-                                     d_reads_by_row_.from(h));
-      update_link_backward(s, i, before_, precedence_, writes_, d_link_, d_precedence_, d_writes_,
-                           d_writes_by_row_);
+      if (!kRemakesLinks) trail.replay<1>(s, i, after_);
+      follow_link_backward<1>(s, heads_, i, trail, reads_, d_link_, d);
       store_four(d_given.link, d_link_, i);
     }
-    add(d_writes_[0], d_writes_by_row_[0], s.slots);
-    add(d_reads_[0], d_reads_by_row_[0], heads_ * d_reads_.stride);
+    d.add_rows(s, heads_);
     store(d_given.precedence, d_precedence_, 1), store(d_given.writes, d_writes_, 1);
     store(d_given.reads, d_reads_, heads_);
   }
@@ -100,7 +95,7 @@ class LinkStage {
   Shape s_;
   Index heads_;
   Rows precedence_, writes_, reads_, forward_, backward_, before_, after_;
-  Rows d_precedence_, d_writes_, d_writes_by_row_, d_reads_, d_reads_by_row_, d_link_;
+  Rows d_precedence_, d_writes_, d_reads_, by_row_, d_link_;
 };
 
 // A call's batch, whose sizes are those of its read weights: [batch, heads, slots].

@@ -5,6 +5,13 @@
 
 namespace dnc {
 
+// The latest steps of a sequence, and the contents before the first of them.
+struct Trail {
+  Rows contents;
+  Step steps[kLongestTrail];
+  int count = 0;
+};
+
 // A memory's large arrays, its "contents", are rows over the slots. They are too large to keep for
 // every step, so the backward pass replays them from checkpoints. All else goes on the tape.
 // A sparse memory has no contents, but tables that it changes in place.
@@ -25,15 +32,18 @@ class Memory {
   virtual void step(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/,
                     float* /*read_words*/) const {}
 
-  // Makes the contents that `step` made, from the tape.
+  // Makes the words that `step` made, from the tape.
   virtual void replay(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/) const {}
+
+  // Links are replayed only once in a trail's length, which saves passes over the cache.
+  virtual void replay_links(const Trail&, Rows /*after*/) const {}
 
   // Appends the arrays of the state in Python's order, up to the read words.
   virtual void list_leaves(std::vector<Leaf>&) const {}
 
   // Sets `d_gates`, and turns `d_contents` from the gradient of `after` into that of `before`.
-  virtual void step_backward(Step, const float* /*gates*/, Rows /*before*/, Rows /*after*/,
-                             const float* /*d_read_words*/, float* /*d_gates*/,
+  virtual void step_backward(Step, const Trail&, const float* /*gates*/, Rows /*before*/,
+                             Rows /*after*/, const float* /*d_read_words*/, float* /*d_gates*/,
                              Rows /*d_contents*/) const {}
 
   Fields fields;  // filled in the order of the model's `interface_fields`

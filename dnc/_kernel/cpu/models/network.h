@@ -50,7 +50,7 @@ class Network {
         crew_(crew),
         units_(c.num_layers * c.hidden_size),
         bound_(float(c.clip_value)),
-        interval_(std::max<Index>(1, std::ceil(std::sqrt(double(c.time))))),
+        interval_(ceiling(std::ceil(std::sqrt(double(c.time))), kLongestTrail) * kLongestTrail),
         sequences_(sequences),
         first_(1 + c.given_state * sequences) {
     const Index rows = first_ + sequences * c.time;
@@ -192,14 +192,27 @@ class Network {
     return moments_[t][s].previous ? contents(t, s) : initial_[0];
   }
 
+  // The steps up to and including t, since the links were last stored or reset.
+  Trail trail(Index t, Index s) const {
+    Index first = t;
+    for (Index back = t % kLongestTrail; back && moments_[first][s].previous; --back) --first;
+    Trail trail{contents_for(first, s)};
+    for (; first <= t; ++first) trail.steps[trail.count++] = moments_[first][s];
+    return trail;
+  }
+
   // Where a leaf of a sequence's state is after t steps or, backward, where its gradient is.
   Rows place(const Leaf& leaf, Index t, Index s) const {
     const bool gradient = pass_ == kBackward;
     switch (leaf.home) {
-      case Leaf::kTape: return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
-      case Leaf::kFeatures: return (gradient ? d_features_ : features_).from(row_before(t, s));
-      case Leaf::kTable: return {leaf.in_use[s], leaf.width};
-      default: return gradient ? d_contents_[s] : contents(t, s);
+      case Leaf::kTape:
+        return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
+      case Leaf::kFeatures:
+        return (gradient ? d_features_ : features_).from(row_before(t, s));
+      case Leaf::kTable:
+        return {leaf.in_use[s], leaf.width};
+      default:
+        return gradient ? d_contents_[s] : contents(t, s);
     }
   }
 
@@ -326,10 +339,9 @@ class Network {
       interface_.forward_early(own, vector_.from(now.row), features_, now.count);
       interface_.forward_rest(own, vector_.from(now.row), features_.from(now.row), now.count);
     });
-    for (Index row = now.row; row < now.row + now.count; ++row) {
-      if (c_.layer_norm) layer_norm(norm_, vector_[row], standardised_[row], width());
-      memory().fields.split(gates_[row], vector_[row]);
-    }
+    for (Index row = now.row; c_.layer_norm && row < now.row + now.count; ++row)
+      layer_norm(norm_, vector_[row], standardised_[row], width());
+    memory().fields.split(gates_.from(now.row), vector_.from(now.row), now.count);
     crew_.each(now.count, [&](Index s) {
       const Index row = now.row + s;
       memory(s).step(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
@@ -341,14 +353,14 @@ class Network {
     const Moment now = moments_[t];
     crew_.each(now.count, [&](Index s) {
       const Index row = now.row + s;
-      memory(s).step_backward(now[s], gates_[row], contents_for(t, s), contents(t + 1, s),
-                              d_features_[row] + units_, d_gates_[row], d_contents_[s]);
+      memory(s).step_backward(now[s], trail(t, s), gates_[row], contents_for(t, s),
+                              contents(t + 1, s), d_features_[row] + units_, d_gates_[row],
+                              d_contents_[s]);
     });
-    for (Index row = now.row; row < now.row + now.count; ++row) {
-      memory().fields.split_backward(d_gates_[row], gates_[row], vector_[row]);
-      if (c_.layer_norm)
-        layer_norm_backward(norm_, d_vector_[row], d_gates_[row], standardised_[row], width());
-    }
+    memory().fields.split_backward(d_gates_.from(now.row), gates_.from(now.row),
+                                   vector_.from(now.row), now.count);
+    for (Index row = now.row; c_.layer_norm && row < now.row + now.count; ++row)
+      layer_norm_backward(norm_, d_vector_[row], d_gates_[row], standardised_[row], width());
     crew_.share([&](Share own) {
       interface_.backward_rest(own, kAdd, d_features_.from(now.row), d_vector_.from(now.row),
                                now.count);
@@ -367,6 +379,7 @@ class Network {
       for (Index t = start; t < std::min(group_[s].length, start + interval_ - 1); ++t) {
         const Step at = moments_[t][s];
         memory(s).replay(at, gates_[at.row], contents_for(t, s), contents(t + 1, s));
+        if ((t + 1) % kLongestTrail == 0) memory(s).replay_links(trail(t, s), contents(t + 1, s));
       }
     });
   }

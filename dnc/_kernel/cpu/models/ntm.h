@@ -22,7 +22,7 @@ class Address {
     for (Table* t : {&weights, &shifted_}) *t = storage.tape.table(storage.rows, heads, s_.slots);
     d_weights = storage.scratch.table(storage.sequences, heads, s_.slots);
     d_content_ = storage.scratch.rows(heads, s_.slots);
-    ring_ = storage.scratch.rows(1, padded(s_.slots) + 2 * reach_);
+    rings_ = storage.scratch.rows(heads, padded(s_.slots) + 2 * reach_);
   }
 
   Table weights, d_weights;
@@ -32,60 +32,62 @@ class Address {
     for (Index h = 0; h < heads_; ++h) weights[0][h][0] = 1;
   }
 
-  void forward(Step t, const float* gates, Rows memory) const {
+  // Every head takes a stage before the next, so that no load waits for the store just before it.
+  DNC_FLAT void forward(Step t, const float* gates, Rows memory) const {
     content_.forward(t.row, gates, memory);
-    for (Index h = 0; h < heads_; ++h) {
-      Vec* shifted = shifted_[t.row].lanes(h);
-      interpolate_into_ring(t, gates, h);
-      shift(gates + shifts_ + h * moves_, false, shifted);
-      sharpen(s_, shifted, sharpness(gates, h), weights[t.row].lanes(h));
-    }
+    interpolate_into_rings(t, gates);
+    for (Index h = 0; h < heads_; ++h)
+      shift(gates + shifts_ + h * moves_, rings_.from(h), false, shifted_[t.row].lanes(h));
+    sharpen(s_, heads_, shifted_[t.row], gates + sharpness_, extra_sharpness_, weights[t.row]);
   }
 
   // Turns `d_weights` into the gradient of the step before.
   void backward(Step t, const float* gates, Rows memory, float* d_gates, Rows d_memory) const {
+    const Rows d = d_weights[t.sequence];
+    interpolate_into_rings(t, gates);
+    for (Index h = 0; h < heads_; ++h)
+      d_gates[sharpness_ + h] =
+          sharpen_backward(s_, shifted_[t.row].lanes(h), gates[sharpness_ + h] + extra_sharpness_,
+                           weights[t.row].lanes(h), d.lanes(h));
     for (Index h = 0; h < heads_; ++h) {
-      Vec* d = d_weights[t.sequence].lanes(h);
-      d_gates[sharpness_ + h] = sharpen_backward(s_, shifted_[t.row].lanes(h), sharpness(gates, h),
-                                                 weights[t.row].lanes(h), d);
-      interpolate_into_ring(t, gates, h);
       for (Index m = 0; m < moves_; ++m)
-        d_gates[shifts_ + h * moves_ + m] = dot(d, ring_.from(0, 2 * reach_ - m).lanes(), s_.n);
-      copy(ring_[0] + reach_, d_weights[t.sequence][h], padded(s_.slots));
-      close_ring();
-      shift(gates + shifts_ + h * moves_, true, d);
-      d_gates[interpolation_ + h] =
-          interpolate_backward(s_, content_.weights[t.row].lanes(h), weights[t.previous].lanes(h),
-                               gates[interpolation_ + h], d, d_content_.lanes(h), d);
+        d_gates[shifts_ + h * moves_ + m] =
+            dot(d.lanes(h), rings_.from(h, 2 * reach_ - m).lanes(), s_.n);
+      copy(rings_[h] + reach_, d[h], padded(s_.slots));
+    }
+    close_rings();
+    for (Index h = 0; h < heads_; ++h) {
+      shift(gates + shifts_ + h * moves_, rings_.from(h), true, d.lanes(h));
+      d_gates[interpolation_ + h] = interpolate_backward(
+          s_, content_.weights[t.row].lanes(h), weights[t.previous].lanes(h),
+          gates[interpolation_ + h], d.lanes(h), d_content_.lanes(h), d.lanes(h));
     }
     content_.backward(t.row, gates, memory, d_content_, d_gates, d_memory);
   }
 
  private:
-  float sharpness(const float* gates, Index h) const {
-    return gates[sharpness_ + h] + extra_sharpness_;
+  // A ring is a weighting with its ends repeated beyond both sides, so a move is just an offset.
+  void close_rings() const {
+    for (Index h = 0; h < heads_; ++h) {
+      float* slots = rings_[h] + reach_;
+      for (Index i = -1; i >= -reach_; --i) slots[i] = slots[i + s_.slots];
+      for (Index i = s_.slots; i < padded(s_.slots) + reach_; ++i) slots[i] = slots[i - s_.slots];
+    }
   }
 
-  // The ring is a weighting with its ends repeated beyond both sides, so a move is just an offset.
-  void close_ring() const {
-    float* slots = ring_[0] + reach_;
-    for (Index i = -1; i >= -reach_; --i) slots[i] = slots[i + s_.slots];
-    for (Index i = s_.slots; i < padded(s_.slots) + reach_; ++i) slots[i] = slots[i - s_.slots];
+  void interpolate_into_rings(Step t, const float* gates) const {
+    for (Index h = 0; h < heads_; ++h)
+      interpolate(s_, content_.weights[t.row].lanes(h), weights[t.previous].lanes(h),
+                  gates[interpolation_ + h], rings_.from(h, reach_).lanes());
+    close_rings();
   }
 
-  void interpolate_into_ring(Step t, const float* gates, Index h) const {
-    interpolate(s_, content_.weights[t.row].lanes(h), weights[t.previous].lanes(h),
-                gates[interpolation_ + h], ring_.from(0, reach_).lanes());
-    close_ring();
-  }
-
-  // Shifts the ring; `reversed` is the transpose. What it leaves in the padding meets only zeros.
-  void shift(const float* shifts, bool reversed, Vec* out) const {
-    for (Index j = 0; j < s_.n; ++j) {
-      Vec total{};
-      for (Index m = 0; m < moves_; ++m)
-        total += shifts[m] * ring_.from(0, reversed ? m : 2 * reach_ - m).lanes()[j];
-      out[j] = total;
+  // Shifts a ring; `reversed` is the transpose. What it leaves in the padding meets only zeros.
+  DNC_INLINE void shift(const float* shifts, Rows ring, bool reversed, Vec* out) const {
+    for (Index m = 0; m < moves_; ++m) {
+      const Vec* moved = ring.from(0, reversed ? m : 2 * reach_ - m).lanes();
+      const float share = shifts[m];
+      for (Index j = 0, n = s_.n; j < n; ++j) out[j] = (m ? out[j] : Vec{}) + share * moved[j];
     }
   }
 
@@ -94,7 +96,7 @@ class Address {
   float extra_sharpness_;
   ContentWeights content_;
   Table shifted_;
-  Rows d_content_, ring_;
+  Rows d_content_, rings_;
 };
 
 class NTMMemory : public Memory {
@@ -133,8 +135,8 @@ class NTMMemory : public Memory {
       leaves.push_back(Leaf::on_tape(heads->weights, heads->d_weights, s_.slots));
   }
 
-  void step_backward(Step t, const float* gates, Rows before, Rows after, const float* d_read_words,
-                     float* d_gates, Rows d_contents) const override {
+  void step_backward(Step t, const Trail&, const float* gates, Rows before, Rows after,
+                     const float* d_read_words, float* d_gates, Rows d_contents) const override {
     read_memory_backward(s_, reads_, after, read_.weights[t.row], d_read_words,
                          read_.d_weights[t.sequence], d_contents);
     read_.backward(t, gates, after, d_gates, d_contents);

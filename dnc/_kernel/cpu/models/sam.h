@@ -94,8 +94,8 @@ class SAMMemory : public Memory {
     update_idle_steps(t);
   }
 
-  DNC_FLAT void step_backward(Step t, const float* gates, Rows, Rows, const float* d_read_words,
-                              float* d_gates, Rows) const override {
+  DNC_FLAT void step_backward(Step t, const Trail&, const float* gates, Rows, Rows,
+                              const float* d_read_words, float* d_gates, Rows) const override {
     const SparseWeights read = read_[t.row];
     float* d_read = d_read_[t.sequence];
     for (Index h = 0, e = 0; h < reads_; ++h)

@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
 
 #include "team.h"
 #include "xla/ffi/api/ffi.h"
@@ -17,6 +20,18 @@ inline void require(bool holds, const char* what, const char* name = "") {
   if (!holds) throw std::invalid_argument(std::string("dnc kernel: ") + what + name);
 }
 
+// The C library may map a large array afresh for each call. In small pages, faulting it in took a
+// quarter of a training step, and each is a miss of the TLB. This is only advice, so it may fail.
+inline void ask_for_huge_pages([[maybe_unused]] const float* data, [[maybe_unused]] Index floats) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kPage = 2 << 20, kLeast = 4 * kPage;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data), bytes = floats * sizeof(float);
+  const uintptr_t first = (start + kPage - 1) / kPage * kPage,
+                  end = (start + bytes) / kPage * kPage;
+  if (bytes >= kLeast) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 // Each thread keeps its scratch, unless that is large: fresh pages cost more than a small call.
 class Scratch {
  public:
@@ -26,6 +41,7 @@ class Scratch {
     if (block.size < floats) {
       block = {};
       block = {std::unique_ptr<Line[]>(new Line[floats / 16 + 1]), floats};
+      ask_for_huge_pages(block.lines[0].floats, floats);
     }
     data = reinterpret_cast<float*>(block.lines.get());
   }

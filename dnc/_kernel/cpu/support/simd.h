@@ -12,7 +12,8 @@
 #define DNC_INLINE inline __attribute__((always_inline))
 // For a function whose lambdas are too long for the compiler to inline unasked.
 #define DNC_FLAT __attribute__((flatten))
-#define DNC_FOUR(r) _Pragma("GCC unroll 4") for (int r = 0; r < 4; ++r)
+#define DNC_UNROLLED(r, count) _Pragma("GCC unroll 4") for (int r = 0; r < count; ++r)
+#define DNC_FOUR(r) DNC_UNROLLED(r, 4)
 
 namespace dnc {
 
@@ -107,6 +108,27 @@ DNC_INLINE float sum(Vec v) {
   return (q[0] + q[2]) + (q[1] + q[3]);
 }
 
+// Returns `x` if that is a NaN. GCC would compare and then blend.
+DNC_INLINE Vec at_least(Vec low, Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, low, x);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(low, x);
+#else
+  return x < low ? low : x;
+#endif
+}
+
+DNC_INLINE Vec at_most(Vec high, Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(0xffff, high, x);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(high, x);
+#else
+  return x > high ? high : x;
+#endif
+}
+
 DNC_INLINE float largest(Vec v) {
   Quad q = quad(v, 0);
   for (int i = 1; i < kLanes / 4; ++i) q = quad(v, i) > q ? quad(v, i) : q;
@@ -150,8 +172,7 @@ DNC_INLINE Quad sums(Vec a, Vec b, Vec c, Vec d) {
 
 // Every comparison from here on is written so that a NaN passes through.
 DNC_INLINE Vec clamp(Vec x, float low, float high) {
-  x = x < low ? splat(low) : x;
-  return x > high ? splat(high) : x;
+  return at_most(splat(high), at_least(splat(low), x));
 }
 
 DNC_INLINE Vec sqrt(Vec x) {
@@ -172,8 +193,9 @@ DNC_INLINE Vec exp_rest(Vec x, Vec& power) {
   const Vec shifted = x * 1.44269504f + kRound, n = shifted - kRound;
   power = (Vec)(((Bits)shifted + 127) << 23);
   const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // log 2, in two parts
-  const Vec tail = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f)));
-  return r + r * r * (1 / 2.f + r * (1 / 6.f + r * tail));
+  // Terms go in pairs, since a short loop is bound by the length of this chain.
+  const Vec z = r * r, tail = (1 / 24.f + r * (1 / 120.f)) + z * (1 / 720.f + r * (1 / 5040.f));
+  return r + z * ((1 / 2.f + r * (1 / 6.f)) + z * tail);
 }
 
 DNC_INLINE Vec exp(Vec x) {
@@ -192,8 +214,8 @@ DNC_INLINE Vec tanh(Vec x) {
 
 // log((1 + s) / (1 - s)) by its series, for |s| up to 1/3.
 DNC_INLINE Vec log_ratio(Vec s) {
-  const Vec z = s * s, tail = 2 / 7.f + z * (2 / 9.f + z * (2 / 11.f + z * (2 / 13.f)));
-  return s * (2 + z * (2 / 3.f + z * (2 / 5.f + z * tail)));
+  const Vec z = s * s, y = z * z, tail = (2 / 9.f + z * (2 / 11.f)) + y * (2 / 13.f);
+  return s * ((2 + z * (2 / 3.f)) + y * ((2 / 5.f + z * (2 / 7.f)) + y * tail));
 }
 
 // For positive x. The last term brings back a NaN, which the bit operations lose.
