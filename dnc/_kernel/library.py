@@ -29,7 +29,7 @@ LIMITS = {
 }
 SPARSE_LIMITS = LIMITS | {"memory_size": 2**31 - 1}
 OUTDATED = "it was built from other sources than these; rebuild it with `pip install -e .`"
-_HANDLERS = "forward", "backward", "links_forward", "links_backward", "read", "apply"
+_HANDLERS = "forward", "backward", "links_forward", "links_backward", "read", "read_batch", "apply"
 _SETTING_BY_NAME = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)
 _LOCK = threading.Lock()
 

@@ -4,6 +4,8 @@ race.h mirrors `SharedState` and `Turn`, field for field, so that the compiled l
 """
 
 import ctypes
+import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,13 +16,17 @@ import numpy as np
 from jax import Array
 
 from dnc._kernel import calls, library
+from dnc._util.stacks import Stacks
 
 # The log is a ring buffer. Workers wait rather than overwrite an entry that has not been read.
 LOG_SIZE = 2**18
 _LOG_ENTRY = np.dtype([("step", "i8"), ("sequences", "i8"), ("staleness", "i8"), ("loss", "f8")])
 
-# Takes the parameters, a worker's carry and a batch. Returns a change, the next carry and a loss.
-Update = Callable[[Array, Any, Array], tuple[Array, Any, Array]]
+Shape = tuple[int, ...]
+# Takes the parameters, a worker's carry and a batch, or else what `Gradient` made of that batch.
+# Returns a change, the next carry and a loss.
+Update = Callable[[Array, Any, Any], tuple[Array, Any, Array]]
+Gradient = Callable[[Array, Any, Array], Any]
 
 
 def _integers(names: str) -> list[tuple[str, Any]]:
@@ -65,7 +71,7 @@ class SharedState(ctypes.Structure):
 
 
 class Turn(ctypes.Structure):
-    """A series of updates that one worker makes in one call, on batches of one shape.
+    """A series of updates that one worker makes in one call.
 
     It ends when its batches run out, at a multiple of an interval, or when `claim` fails.
 
@@ -78,18 +84,26 @@ class Turn(ctypes.Structure):
     _fields_ = (
         ("_shared", ctypes.c_void_p),
         ("_batches", ctypes.c_void_p),
-        *_integers("count sequences stage done read_step step"),
+        *_integers("count stage done read_step step"),
     )
 
     def __init__(self, shared: SharedState) -> None:
         super().__init__(ctypes.addressof(shared))
         self.shared = shared
 
-    def begin(self, batches: np.ndarray, stage: int) -> None:
-        """Takes batches of shape [updates, sequences, time, channels]."""
-        self.batches = np.ascontiguousarray(batches, np.float32)
-        self._batches = self.batches.ctypes.data
-        self.count, self.sequences = batches.shape[:2]
+    def begin(self, batches: Stacks, stage: int, shapes: Sequence[Shape]) -> None:
+        """Takes batches of [sequences, time, channels], up to the first of none of these shapes."""
+        self._stacks = [np.ascontiguousarray(stack, np.float32) for stack in batches.stacks]
+        numbers = {shape: number for number, shape in enumerate(shapes)}
+        firsts = [  # `Batch`, in race.h
+            (stack.ctypes.data, 4 * math.prod(shape), shape[0], numbers.get(shape, -1))
+            for stack in self._stacks
+            for shape in [stack.shape[1:]]
+        ]
+        self._table = np.array(firsts, np.int64)[batches.which]
+        self._table[:, 0] += batches.rows * self._table[:, 1]
+        self.batches, self._batches = batches, self._table.ctypes.data
+        self.count = [*self._table[:, 3].tolist(), -1].index(-1)
         self.stage, self.done = stage, 0
 
     def claim(self) -> bool:
@@ -114,9 +128,9 @@ class Turn(ctypes.Structure):
         np.add(shared.parameters, change, out=shared.parameters)
         with shared.lock:
             self.step = shared.finished = shared.finished + 1
-        self.done += 1
+        sequences, self.done = len(self.batches[self.done]), self.done + 1
         staleness = self.step - 1 - self.read_step
-        shared.log[self.step % shared.log.size] = self.step, self.sequences, staleness, loss
+        shared.log[self.step % shared.log.size] = self.step, sequences, staleness, loss
         pauses = any(interval > 0 and self.step % interval == 0 for interval in shared.intervals)
         return not pauses and self.claim()
 
@@ -136,24 +150,35 @@ def run_compiled(turn: Turn, build: library.Library, compiled: Any, carry: Any) 
     if not build.handle.dnc_claim(address):
         return carry
     halves = np.array([address], np.uint64).view(np.uint32)  # JAX may have no 64-bit integers
-    return jax.block_until_ready(compiled(halves, carry, turn.batches[0]))
+    return jax.block_until_ready(compiled(carry, halves))
 
 
 def loop(
-    build: library.Library, update: Update, size: int, address: Array, carry: Any, batch: Array
+    build: library.Library,
+    gradient: Gradient,
+    update: Update,
+    size: int,
+    shapes: Sequence[Shape],
+    carry: Any,
+    address: Array,
 ) -> Any:
-    """Returns the carry after a turn whose first update is claimed. `batch` gives only a shape."""
+    """Returns the carry after a turn, whose first update is claimed, on batches of these shapes."""
     # Each call needs the result of the one before, which fixes their order. Declaring their side
     # effects too would send the whole function through JAX's slow dispatch, under the GIL.
-    read = jax.ffi.ffi_call(
-        build.target("read"), [calls.float32((size,)), calls.float32(batch.shape)]
-    )
-    apply = jax.ffi.ffi_call(build.target("apply"), jax.ShapeDtypeStruct((), np.int32))
+    integer = jax.ShapeDtypeStruct((), np.int32)
+    read = jax.ffi.ffi_call(build.target("read"), [calls.float32((size,)), integer])
+    apply = jax.ffi.ffi_call(build.target("apply"), integer)
+
+    def on_batch(shape: Shape, number: Array, parameters: Array, carry: Any) -> Any:
+        batch = jax.ffi.ffi_call(build.target("read_batch"), calls.float32(shape))(address, number)
+        return gradient(parameters, carry, batch)
 
     def one(state: tuple[Any, Any]) -> tuple[Any, Any]:
         number, carry = state
-        parameters, batch = read(address, number)
-        change, carry, loss = update(parameters, carry, batch)
+        parameters, shape = read(address, number)
+        branches = [functools.partial(on_batch, each) for each in shapes]
+        found = jax.lax.switch(shape, branches, number, parameters, carry)
+        change, carry, loss = update(parameters, carry, found)
         return apply(address, change, loss), carry
 
     return jax.lax.while_loop(lambda state: state[0] >= 0, one, (np.int32(0), carry))[1]

@@ -14,7 +14,7 @@ from jax.extend import core
 
 from dnc._runtime import jit
 
-Announce = Callable[[tuple[int, ...]], None]
+Announce = Callable[..., None]
 _PROGRAMS_KEPT = 48  # a run has up to about twenty, with those that score it
 
 
@@ -73,7 +73,8 @@ class SharedJit:
         self._lock = threading.Lock()
 
     def _jitted(self, arguments: tuple[Any, ...]) -> Any:
-        if jax.config.values["jax_disable_jit"]:  # a debugger must meet the function's own code
+        # A debugger must meet the function's own code.
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return jax.jit(self._function, **self._options)
         if (shape := arguments[-1].shape) not in self._traced:
             key, jitted = _jit_of_trace(self._function, arguments, self._options)

@@ -6,7 +6,6 @@ To keep the padding small, sequences are drawn a pool of batches at a time and g
 
 import collections
 import functools
-import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +16,7 @@ from dnc._models.base import Params
 from dnc._objective.packing import PADDING, Packing, round_up
 from dnc._recipes.train_config import TrainConfig
 from dnc._util.checks import SettingError, UserError
+from dnc._util.stacks import Stacks
 from dnc.tasks import Batch, _base
 from dnc.tasks._adapter import PROBE, TRAINING, Adapted
 
@@ -35,6 +35,8 @@ _FEWEST_SLOTS = 32  # fewer would save less time than their shapes take to compi
 Latest = Callable[[], tuple[int, Params]]
 # Gives a packed batch, from its number, the stage of the curriculum and, if it plays, `Latest`.
 Stream = Callable[..., np.ndarray]
+# The same, with the batches that follow it in its pool.
+Blocks = Callable[..., Stacks]
 
 
 def choose_edges(lengths: np.ndarray) -> list[int]:
@@ -147,6 +149,13 @@ class Feed:
             return longest
         return next((edge for edge in self.edges if edge >= longest), 0) or round_up(longest)
 
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The sequences and the steps of the batches that are expected."""
+        if self.chunks:
+            return [self.largest]
+        return [(self.rows(time), time) for time in filter(None, [*self.edges, self.full_time])]
+
     def rows(self, time: int) -> int:
         """Returns the sequences in a batch of this padded length."""
         time = self.edges[-1] if time == self.full_time else time
@@ -165,18 +174,15 @@ class Feed:
         blocks = self.blocks(*seeds)
         return lambda *arguments: blocks(*arguments)[0]
 
-    def blocks(self, *seeds: int) -> Stream:
-        """Like `stream`, but stacks each batch with the following ones of the same shape."""
+    def blocks(self, *seeds: int) -> Blocks:
+        """Like `stream`, but gives the following batches too, as far as they are drawn."""
         draw = functools.lru_cache(maxsize=1)(functools.partial(self._draw, seeds))
 
-        def block(number: int, stage: int, _: Latest | None = None) -> np.ndarray:
+        def block(number: int, stage: int, _: Latest | None = None) -> Stacks:
             # The first pools are not merged, so that a short run starts at once.
             size = self.pool * (1 if number < self._merged * self.pool else self._merged)
             skipped = number % size
-            blocks = iter(draw((number - skipped) // self.pool, size, stage))
-            while skipped >= len(found := next(blocks)):
-                skipped -= len(found)
-            return found[skipped:]
+            return draw((number - skipped) // self.pool, size, stage).part(skipped)
 
         return block
 
@@ -211,29 +217,25 @@ class Feed:
         order = rng.permutation(count)  # or other stages would fill batches of their own
         return np.concatenate(parts)[order], lengths[order]
 
-    def _draw(self, seeds: tuple[int, ...], pool: int, size: int, stage: int) -> list[np.ndarray]:
-        """Returns `size` packed batches, in random order, each of mixed but similar lengths.
-
-        They come in blocks, each a stack of batches of one shape.
-        """
+    def _draw(self, seeds: tuple[int, ...], pool: int, size: int, stage: int) -> Stacks:
+        """Returns `size` packed batches, in random order, each of mixed but similar lengths."""
         rng = np.random.default_rng([TRAINING, pool, *seeds])
         if self.batch_tokens:
-            return [batch[None] for batch in self._draw_by_tokens(rng, stage)]
+            return self._draw_by_tokens(rng, stage)
         if self.chunks:
-            return [np.stack(self._draw_chunks(rng, stage))]
+            return Stacks.of(np.stack(self._draw_chunks(rng, stage)))
         packed, lengths = self._sample(rng, stage, size * self.batch_size)
         if size == 1:
-            return [packed[None]]
+            return Stacks.of(packed[None])
         order = np.argsort(np.searchsorted(self.edges, lengths), stable=True)
         groups = rng.permutation(order.reshape(size, -1))
-        times = functools.cache(self.time)
-        runs = itertools.groupby(map(times, lengths[groups].max(1).tolist()))
-        blocks = []
-        for time, run in runs:
-            count = len(list(run))
-            blocks.append(packed[groups[:count], :time])
-            groups = groups[count:]
-        return blocks
+        longest, among = np.unique(lengths[groups].max(1), return_inverse=True)
+        times, of_longest = np.unique(list(map(self.time, longest.tolist())), return_inverse=True)
+        which, rows, stacks = of_longest[among], np.empty(size, int), []
+        for number, time in enumerate(times.tolist()):
+            stacks.append(packed[groups[which == number], :time])
+            rows[which == number] = np.arange(len(stacks[-1]))
+        return Stacks(stacks, which, rows)
 
     def _draw_chunks(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
         """Returns the chunks of one batch, in order."""
@@ -248,7 +250,7 @@ class Feed:
         packed[np.arange(time) >= lengths[:, None], -1] = PADDING
         return np.split(packed, self.chunks, 1)
 
-    def _draw_by_tokens(self, rng: np.random.Generator, stage: int) -> list[np.ndarray]:
+    def _draw_by_tokens(self, rng: np.random.Generator, stage: int) -> Stacks:
         """Returns a pool of full batches, in which the task's odds of each length are kept."""
         by_time: dict[int, list[np.ndarray]] = collections.defaultdict(list)
         draw_size = _SMALLEST_DRAW
@@ -269,11 +271,12 @@ class Feed:
         ends = np.cumsum(shares()) / shares().sum() * self.pool
         picks = np.searchsorted(ends[:-1], np.arange(self.pool) + rng.random())
         counts = np.bincount(picks, minlength=len(by_time))
-        batches: list[np.ndarray] = []
+        stacks = []
         for (time, found), count in zip(by_time.items(), counts, strict=True):
             order = rng.permutation(len(found))
-            batches += list(np.stack(found)[np.resize(order, (count, self.rows(time)))])
-        return [batches[index] for index in rng.permutation(self.pool)]
+            stacks.append(np.stack(found)[np.resize(order, (count, self.rows(time)))])
+        rows, order = np.concatenate(list(map(np.arange, counts))), rng.permutation(self.pool)
+        return Stacks(stacks, picks[order], rows[order])
 
 
 def _check_values(task: Adapted, batch: Batch, bound: float) -> None:

@@ -46,10 +46,10 @@ class Budget:
         if (task := feed.stages[-1]).is_stock and not task.dataset:
             next(task.scored("validation", None))  # refused now, and not at the first report
 
-    def require(self, trace: Callable[[int, int], jax.stages.Traced]) -> float:
+    def require(self, trace: Callable[[int, int], list[jax.stages.Traced]]) -> float:
         """Compiles the update, and refuses a run that does not fit.
 
-        `trace` gives a strategy's program for batches of so many sequences and steps. Returns the
+        `trace` gives a strategy's programs for batches of so many sequences and steps. Returns the
         bytes that workers may take while the run is being scored.
         """
         if not self._trains:
@@ -59,7 +59,7 @@ class Budget:
         growth = max(1, math.prod(longest) / math.prod(feed.largest))
         # A batch that is a little longer may never come, and is not worth compiling for.
         shape, growth = (longest, 1) if growth > 2 else (feed.largest, growth)
-        updates = self._calls_at_once * self._check.measure(trace(*shape)) * growth
+        updates = self._calls_at_once * sum(map(self._check.measure, trace(*shape))) * growth
         # The programs for other lengths, and for scoring, are still to be compiled.
         beside = 0 if self._placement.accelerated else self._on_host + footprint.COMPILER_BYTES
         self._check.require(updates + beside)

@@ -24,8 +24,10 @@ from dnc._training.monitor import Monitor, TrainState
 from dnc._training.placement import Placement
 from dnc._training.update import Carry, Update
 from dnc._util import machine, trees
+from dnc._util.stacks import Stacks
 from dnc.tasks.games.episodes import EnvironmentFailure
 
+Shapes = tuple[race.Shape, ...]
 _MAX_QUEUED_PAUSES = 4
 # The first turn with a new batch shape holds the lock on compiling, so turns must not be long.
 _TURN_SECONDS = 0.25
@@ -51,26 +53,47 @@ class Hogwild:
         is_debugged = any(options[name] for name in _DEBUGGING)
         in_python = would_queue or is_debugged
         self._build = build if isinstance(build, library.Library) and not in_python else None
-        size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
-        function = (
-            functools.partial(race.loop, self._build, update, size) if self._build else update
-        )
-        self._compiled = SharedJit(function, announce, compiler_options=_ONE_THREAD)
+        self._announce, self._lock = announce, threading.Lock()
+        self._update = SharedJit(update, announce, compiler_options=_ONE_THREAD)
+        self._loops: dict[Shapes, SharedJit] = {}
+        self._expected = tuple((*shape, feed.packing.channels) for shape in feed.shapes)
 
-    def run_turn(self, turn: race.Turn, carry: Carry) -> Carry:
+    def _shapes_with(self, shape: race.Shape) -> Shapes:
+        """The expected shapes share a loop. Any other gets its own."""
+        return self._expected if shape in self._expected else (shape,)
+
+    def _loop(self, build: library.Library, shapes: Shapes) -> SharedJit:
+        with self._lock:
+            if shapes not in self._loops:
+                update = self.update
+                size = sum(leaf.size for leaf in jax.tree.leaves(update.shapes))
+                self._loops[shapes] = SharedJit(
+                    functools.partial(
+                        race.loop, build, update.gradient, update.apply, size, shapes
+                    ),
+                    lambda _: self._announce(*shapes),
+                    compiler_options=_ONE_THREAD,
+                )
+            return self._loops[shapes]
+
+    def run_turn(self, turn: race.Turn, batches: Stacks, stage: int, carry: Carry) -> Carry:
         """Returns the worker's carry after its turn."""
+        turn.begin(batches, stage, shapes := self._shapes_with(batches[0].shape))
         if self._build:
-            return race.run_compiled(turn, self._build, self._compiled, carry)
-        return race.run_in_python(turn, self._compiled, carry)
+            return race.run_compiled(turn, self._build, self._loop(self._build, shapes), carry)
+        return race.run_in_python(turn, self._update, carry)
 
-    def trace(self, rows: int, time: int) -> jax.stages.Traced:
+    def trace(self, rows: int, time: int) -> list[jax.stages.Traced]:
         """Returns the program that a worker runs on batches of this shape."""
         flat, carry, batch = self.update.argument_shapes(rows, time)
         device = jax.sharding.make_single_device_sharding(self.placement.local)
         carry = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), carry
         )
-        return self._compiled.trace(np.zeros(2, np.uint32) if self._build else flat, carry, batch)
+        if not self._build:
+            return [self._update.trace(flat, carry, batch)]
+        loop = self._loop(self._build, self._shapes_with(batch.shape))
+        return [loop.trace(carry, np.zeros(2, np.uint32))]
 
     def run(
         self, monitors: Sequence[Monitor], stop: threading.Event, show: Callable[[int], Any]
@@ -116,11 +139,11 @@ class _Workers:
                 carry = carry._replace(cooldown_end=jax.device_put(end, device))
             stage = shared.stage
             try:
-                turn.begin(blocks(updates, stage, self._latest)[:turn_length], stage)
+                batches = blocks(updates, stage, self._latest).part(0, turn_length)
             except EnvironmentFailure as error:
                 return monitor.fail(error)
             start = time.perf_counter()
-            carry = self.strategy.run_turn(turn, carry)
+            carry = self.strategy.run_turn(turn, batches, stage, carry)
             if not turn.done:  # the log is full, or the curriculum has just changed stage
                 self.halted.wait(0.001)
                 continue

@@ -7,8 +7,9 @@ import numpy as np
 
 from dnc._objective.acting import Actor
 from dnc._recipes.train_config import TrainConfig
-from dnc._training.batches import Feed, Latest, Stream
+from dnc._training.batches import Blocks, Feed, Latest
 from dnc._util.checks import SettingError
+from dnc._util.stacks import Stacks
 from dnc.tasks._adapter import TRAINING, Adapted
 from dnc.tasks.games.episodes import MOST_STEPS
 from dnc.tasks.games.game import Game
@@ -37,11 +38,16 @@ class Rollouts(Feed):
         power = _LEAST_TIME * 4 ** math.ceil(math.log2(max(1, longest / _LEAST_TIME)) / 2)
         return likely if longest <= likely <= power else min(power, MOST_STEPS)
 
-    def blocks(self, *seeds: int) -> Stream:
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """None is certain to come."""
+        return []
+
+    def blocks(self, *seeds: int) -> Blocks:
         epochs = self.games[-1].epochs
         played: dict[int, np.ndarray] = {}
 
-        def block(number: int, stage: int, latest: Latest) -> np.ndarray:
+        def block(number: int, stage: int, latest: Latest) -> Stacks:
             index, done = divmod(number, epochs)
             if index not in played:
                 step, params = latest()
@@ -51,6 +57,6 @@ class Rollouts(Feed):
                 batch = task.to_batch(rollout, step)
                 played.clear()
                 played[index] = self.packing.pack(batch, self.time(batch.mask.shape[1]))
-            return np.broadcast_to(played[index], (epochs - done, *played[index].shape))
+            return Stacks.of(played[index][None], [0] * (epochs - done))
 
         return block

@@ -17,7 +17,7 @@ from dnc._runtime.shared_jit import Announce, SharedJit
 from dnc._training.batches import Feed, Stream
 from dnc._training.monitor import Monitor
 from dnc._training.placement import Placement
-from dnc._training.update import AXIS, Carry, Update
+from dnc._training.update import AXIS, Carry, Gradient, Update
 from dnc._util import trees
 from dnc.tasks.games.episodes import EnvironmentFailure
 
@@ -36,6 +36,13 @@ class _Span(NamedTuple):
     stage: int
 
 
+def _for_each_seed(function: Callable[..., Any], *arguments: Any) -> Any:
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    alone = function(*jax.tree.map(lambda x: x[0], arguments))
+    return jax.tree.map(lambda x: x[None], alone)
+
+
 def many_updates(one: Update, state: State, active: Array, packed: Array) -> tuple[State, Array]:
     """Returns the state after the active updates, and their losses.
 
@@ -49,10 +56,18 @@ def many_updates(one: Update, state: State, active: Array, packed: Array) -> tup
     def for_seed(state: State, active: Array, packed: Array) -> tuple[State, Array]:
         return jax.lax.scan(advance, state, (active, packed))
 
-    if len(active) > 1:
-        return jax.vmap(for_seed)(state, active, packed)
-    alone = for_seed(*jax.tree.map(lambda x: x[0], (state, active, packed)))
-    return jax.tree.map(lambda x: x[None], alone)
+    return _for_each_seed(for_seed, state, active, packed)
+
+
+def _gradients(one: Update, state: State, packed: Array) -> Gradient:
+    """The first half of `many_updates`, where each seed makes just one."""
+    return _for_each_seed(one.gradient, *state, packed[:, 0])
+
+
+def _apply(one: Update, found: Gradient, carry: Carry, flat: Array) -> tuple[State, Array]:
+    """The second half."""
+    change, carry, loss = _for_each_seed(one.apply, flat, carry, found)
+    return (flat + change, carry), loss[:, None]
 
 
 class Lockstep:
@@ -65,11 +80,19 @@ class Lockstep:
         self.seeds_a_dispatch = seeds if placement.vmapped else 1
         fits = _DISPATCH_BYTES // (feed.batch_bytes * self.seeds_a_dispatch)
         # Batches of several lengths go one by one, or each would be padded to the longest.
-        may_group = placement.vmapped and len(feed.edges) == 1 and not feed.plays
+        may_group = placement.vmapped and len(feed.shapes) == 1
         self.updates_a_dispatch = max(1, min(_UPDATES_A_DISPATCH, fits)) if may_group else 1
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
-        step = functools.partial(many_updates, update)
-        self.compiled = SharedJit(step, announce, donate_argnums=0, out_shardings=replicated)
+
+        def compiled(function: Any, *announce: Announce, donated: Any = ()) -> SharedJit:
+            step = functools.partial(function, update)
+            return SharedJit(step, *announce, donate_argnums=donated, out_shardings=replicated)
+
+        self._whole = compiled(many_updates, announce, donated=0)
+        self._gradients = compiled(_gradients, announce)
+        self._apply = compiled(_apply, donated=(1, 2))
+        # A second dispatch for each update costs less than compiling the optimizer for each length.
+        self._in_halves = len(feed.shapes) != 1
         # On one CPU device, the call takes NumPy's batches faster than `device_put` does.
         self._puts_batches = bool(self.mesh) or placement.accelerated
 
@@ -83,20 +106,32 @@ class Lockstep:
             return jax.device_put(array, self.placement.local)
         return jax.make_array_from_callback(array.shape, self._sharding(*axes), array.__getitem__)
 
-    def trace(self, rows: int, time: int) -> jax.stages.Traced:
-        """Returns the program that a dispatch runs on batches of this shape."""
+    def trace(self, rows: int, time: int) -> list[jax.stages.Traced]:
+        """Returns the programs that a dispatch runs on batches of this shape."""
         flat, carry, batch = self.update.argument_shapes(rows, time)
         seeds, updates = self.seeds_a_dispatch, self.updates_a_dispatch
-        state = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((seeds, *x.shape), x.dtype, sharding=self._sharding()),
-            (flat, carry),
-        )
+        state = self._placed((flat, carry), seeds)
         active = jax.ShapeDtypeStruct((seeds, updates), bool)
         packed = jax.ShapeDtypeStruct((seeds, updates, *batch.shape), batch.dtype)
         if self._puts_batches:
             active = active.update(sharding=self._sharding())
             packed = packed.update(sharding=self._sharding(None, None, AXIS))
-        return self.compiled.trace(state, active, packed)
+        if not self._in_halves:
+            return [self._whole.trace(state, active, packed)]
+        first = self._gradients.trace(state, packed)
+        return [first, self._apply.trace(self._placed(first.out_info), *reversed(state))]
+
+    def _placed(self, types: Any, *axes: int) -> Any:
+        """Returns the types of arrays with these axes before their own, on every device."""
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((*axes, *x.shape), x.dtype, sharding=self._sharding()),
+            types,
+        )
+
+    def _dispatch(self, state: State, active: Array, packed: Array) -> tuple[State, Array]:
+        if not self._in_halves:
+            return self._whole(state, active, packed)
+        return self._apply(self._gradients(state, packed), *reversed(state))
 
     def _inputs(self, streams: list[Stream], spans: Sequence[_Span], state: State) -> Any:
         """Returns the last two arguments of `many_updates`."""
@@ -161,7 +196,7 @@ class Lockstep:
                         monitor.fail(error)
                         self._pause(monitor, seed, jax.tree.map(np.array, state), pending[seed])
                 return
-            state, losses = self.compiled(state, active, packed)
+            state, losses = self._dispatch(state, active, packed)
             due = []
             for seed, (step, updates, _) in enumerate(spans):
                 if updates:

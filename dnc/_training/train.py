@@ -43,8 +43,9 @@ def _compiled_strategy(
 ) -> tuple[hogwild.Hogwild | sync.Lockstep, float]:
     """Returns the strategy once its update is known to fit, and the bytes that its workers need."""
 
-    def announce(shape: tuple[int, ...]) -> None:
-        say(f"Compiling the update for batches of {shape[-2]:,} steps.")
+    def announce(*shapes: tuple[int, ...]) -> None:
+        lengths = " or ".join(f"{shape[-2]:,}" for shape in shapes)
+        say(f"Compiling the update for batches of {lengths} steps.")
 
     parts = made.update, made.feed, made.placement
     if made.placement.strategy == "sync":

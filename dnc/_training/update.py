@@ -42,19 +42,32 @@ class Carry(NamedTuple):
     """What a worker keeps between updates.
 
     Attributes:
+        rate: The optimizer's. As a constant, it would need a program for each rate of a sweep.
         cooldown_end: `Run.cooldown_end`, which the strategy keeps current if runs may cool down.
     """
 
     optimizer: list[Array]
     key: Array  # the data of a random key: the seed and the worker's number
     step: Array
+    rate: Array
     chunk: Chunk | None = None
     cooldown_end: Array | None = None
+
+
+class Gradient(NamedTuple):
+    """A batch's mean loss with its gradient, and the model's state after a chunk."""
+
+    loss: Array
+    flat: Array
+    state: State
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Update:
     """The update as a pure function, for a strategy to compile.
+
+    Only its first half, `gradient`, depends on a batch's shape. So `apply` need not be compiled for
+    each one, which with SOAP would take most of the time.
 
     Attributes:
         shapes: The parameters' pytree, with a shape for each leaf.
@@ -94,11 +107,12 @@ class Update:
         """
         key, count = np.array([seed, worker], np.uint32), np.array(step, np.uint32)
         chunk = self._first_chunk(batch, self.padded_rows(self.mean_rows), np.zeros)
+        rate = np.array(self.optimizer.rate, np.float32)
         leaves, structure = jax.tree.flatten(chunk)
         fits = [leaf.shape for leaf in leaves] == [leaf.shape for leaf in carried]
         if chunk and fits and carried[0] == chunk.number:
             chunk = jax.tree.unflatten(structure, carried)
-        return Carry(list(optimizer), key, count, chunk)  # type: ignore[arg-type]
+        return Carry(list(optimizer), key, count, rate, chunk)  # type: ignore[arg-type]
 
     def padded_rows(self, rows: float) -> int:
         """Returns the rows of a batch once it is padded to divide evenly among the devices."""
@@ -110,8 +124,8 @@ class Update:
         rows = self.padded_rows(rows)
         key, step = np.zeros(2, np.uint32), np.zeros((), np.uint32)
         chunk = self._first_chunk(0, rows, jax.ShapeDtypeStruct)
-        end = step if self.cooldown else None
-        carry = Carry(list(self.optimizer.shapes), key, step, chunk, end)  # type: ignore[arg-type]
+        rate, end = np.zeros((), np.float32), step if self.cooldown else None
+        carry = Carry(list(self.optimizer.shapes), key, step, rate, chunk, end)  # type: ignore[arg-type]
         packed = jax.ShapeDtypeStruct((rows, time, self.objective.packing.channels), np.float32)
         return jax.eval_shape(trees.ravel, self.shapes), carry, packed
 
@@ -152,10 +166,11 @@ class Update:
         return jax.lax.psum(means, AXIS) if self.mesh else means, after
 
     def __call__(self, flat: Array, carry: Carry, packed: Array) -> tuple[Array, Carry, Array]:
-        """Returns the change to the parameters, the next carry, and the mean loss.
+        """Returns the change to the parameters, the next carry, and the mean loss."""
+        return self.apply(flat, carry, self.gradient(flat, carry, packed))
 
-        If anything is not finite, the loss is NaN, and neither parameters nor optimizer move.
-        """
+    def gradient(self, flat: Array, carry: Carry, packed: Array) -> Gradient:
+        """Returns the gradient on a batch."""
         gradient_of = self._gradient
         if self.mesh:
             whole, shard = PartitionSpec(), PartitionSpec(AXIS)
@@ -163,7 +178,7 @@ class Update:
             gradient_of = jax.shard_map(gradient_of, mesh=self.mesh, check_vma=False, **specs)  # type: ignore[call-overload]
         key = jax.random.wrap_key_data(carry.key, impl="threefry2x32")
         key = jax.random.fold_in(key, carry.step)
-        number, before, is_first = carry.chunk or (None, None, None)
+        _, before, is_first = carry.chunk or (None, None, None)
         rows, noisy = jnp.arange(len(packed)), flat
         if self.weight_noise:
             noise = jax.random.normal(
@@ -171,8 +186,18 @@ class Update:
             )
             noisy = flat + self.weight_noise * noise
         (loss, gradient), after = gradient_of(noisy, key, is_first, before, packed, rows)
+        return Gradient(loss, gradient, after)
+
+    def apply(self, flat: Array, carry: Carry, found: Gradient) -> tuple[Array, Carry, Array]:
+        """Returns the change to the parameters, the next carry, and the mean loss.
+
+        If anything is not finite, the loss is NaN, and neither parameters nor optimizer move.
+        """
+        loss, gradient, after = found
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
-            change, state = self.optimizer.update(gradient, carry.optimizer, flat, loss, carry.step)
+            change, state = self.optimizer.update(
+                gradient, carry.optimizer, flat, loss, carry.step, carry.rate
+            )
         if carry.cooldown_end is not None:
             left = jnp.maximum(carry.cooldown_end, carry.step) - carry.step
             share = _COOLDOWN_RATE * jnp.minimum(1, left.astype(jnp.float32) / self.cooldown)
@@ -180,8 +205,8 @@ class Update:
         good = jnp.isfinite(loss + jnp.sum(gradient**2) + jnp.sum(flat + change))
         state = optax.tree.where(good, state, carry.optimizer)
         chunk = None
-        if number is not None:
-            number = (number + 1) % self.chunks
+        if carry.chunk:
+            number, before = (carry.chunk.number + 1) % self.chunks, carry.chunk.state
             chunk = Chunk(number, optax.tree.where(good, after, before), (number == 0) | ~good)
         carry = carry._replace(optimizer=state, step=carry.step + self.stride, chunk=chunk)
         return jnp.where(good, change, 0), carry, jnp.where(good, loss, jnp.nan)

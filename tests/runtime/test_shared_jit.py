@@ -4,10 +4,12 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
 from helpers import TINY_TASK, Linear, short
 
 import dnc
 from dnc._runtime.shared_jit import SharedJit
+from dnc._training import update
 
 COMPILED = []
 jax.monitoring.register_event_duration_secs_listener(
@@ -66,3 +68,20 @@ def test_options_are_not_shared():
     SharedJit(lambda x: x + 1, donate_argnums=0)(jax.numpy.ones(3))
     SharedJit(lambda x: x + 1)(x)
     assert not x.is_deleted()
+
+
+@pytest.mark.parametrize("strategy", ["sync", "hogwild"])
+def test_the_optimizer_is_compiled_once_for_all_lengths_and_rates(strategy, kernel, monkeypatch):
+    task, traced = dnc.tasks.Copy(num_bits=2, min_length=1, max_length=12), []
+    real = update.Update.apply
+    monkeypatch.setattr(update.Update, "apply", lambda *given: traced.append(1) or real(*given))
+
+    def train(rate):
+        COMPILED.clear()
+        settings = short(32, strategy=strategy, batch_size=2, learning_rate=rate)
+        return dnc.train(Linear(input_size=3, output_size=2), task, settings, quiet=True).params
+
+    first = train(0.01)
+    assert COMPILED and len(traced) == 1
+    second = train(0.02)
+    assert not COMPILED and (first["w"] != second["w"]).any()

@@ -13,8 +13,11 @@ import dnc
 from dnc._kernel import race
 from dnc._training import hogwild, placement, plan
 from dnc._util import machine
+from dnc._util.stacks import Stacks
 
 LINEAR = Linear(input_size=3, output_size=2)
+SEVERAL_LENGTHS = dnc.tasks.Copy(num_bits=2, min_length=1, max_length=12)
+SHAPES = (2, 3, 1), (1, 5, 1)
 
 
 @pytest.fixture(params=["auto", "jax"])
@@ -30,35 +33,43 @@ def loop(request, monkeypatch):
 def take(loop, request):
     """Takes a turn of updates that each add their batch's value, and have their number as loss."""
 
-    def update(parameters, count, batch):
-        return 0 * parameters + batch[0, 0, 0], count + 1, count
+    def gradient(parameters, count, batch):
+        return batch[-1, -1, 0]
+
+    def apply(parameters, count, value):
+        return 0 * parameters + value, count + 1, count
 
     if loop == "jax":
-        return lambda turn: race.run_in_python(turn, update, np.float32(0))
+        return lambda turn: race.run_in_python(
+            turn, lambda *given: apply(*given[:2], gradient(*given)), np.float32(0)
+        )
     build = request.getfixturevalue("kernel")
-    compiled = jax.jit(lambda *arguments: race.loop(build, update, 19, *arguments))
+    compiled = jax.jit(lambda *given: race.loop(build, gradient, apply, 19, SHAPES, *given))
     return lambda turn: race.run_compiled(turn, build, compiled, np.float32(0))
 
 
 @pytest.mark.parametrize(
     "limit, intervals, stage, done",
     [
-        (99, (0, -1, 50), 0, 6),
+        (99, (0, -1, 50), 0, 5),
         (13, (0, -1, 50), 0, 3),
         (99, (7, 2**64 + 1, 50), 0, 4),
         (99, (0,) * 3, 1, 0),
     ],
-    ids=["batches", "limit", "interval", "stage"],
+    ids=["shape", "limit", "interval", "stage"],
 )
 def test_what_ends_a_turn(take, limit, intervals, stage, done):
     shared = race.SharedState(np.arange(19), 10, intervals)
     shared.limit, shared.stage = limit, stage
     turn, values = race.Turn(shared), 2.0 ** np.arange(6)
-    turn.begin(np.broadcast_to(values[:, None, None, None], (6, 2, 3, 1)), stage=0)
+    shapes, which = [SHAPES[1], (2, 4, 1), SHAPES[0]], np.array([2, 0, 0, 2, 0, 1])
+    stacks = [np.broadcast_to(values[::-1, None, None, None], (6, *shape)) for shape in shapes]
+    turn.begin(Stacks(stacks, which, np.arange(6)[::-1]), 0, SHAPES)
     assert take(turn) == turn.done == done
     assert shared.claimed == shared.finished == 10 + done
     assert_same(shared.parameters, np.arange(19) + values[:done].sum())
-    assert shared.log_entries(10, 10 + done).tolist() == [(11 + n, 2, 0, n) for n in range(done)]
+    expected = [(11 + n, shapes[which[n]][0], 0, n) for n in range(done)]
+    assert shared.log_entries(10, 10 + done).tolist() == expected
 
 
 def counting(steps, **settings):
@@ -88,7 +99,7 @@ def test_many_workers_make_as_many_updates_as_were_asked_for(loop):
 
 
 def test_the_two_loops_train_alike_on_batches_of_several_lengths(kernel):
-    task = dnc.tasks.Copy(num_bits=2, min_length=1, max_length=12)
+    task = SEVERAL_LENGTHS
     settings = [short(40, strategy="hogwild", batch_size=2, kernel=k) for k in ("auto", "jax")]
     assert len(plan.make(LINEAR, task, settings[0], 1).feed.edges) > 1
     compiled, python = (dnc.train(LINEAR, task, each, quiet=True) for each in settings)
@@ -96,21 +107,16 @@ def test_the_two_loops_train_alike_on_batches_of_several_lengths(kernel):
     assert_close(*([row["loss"] for row in run.metrics] for run in (compiled, python)), 1e-6)
 
 
-def test_python_runs_once_for_many_updates(kernel, monkeypatch):
+@pytest.mark.parametrize("task", [Echo(), SEVERAL_LENGTHS], ids=["one length", "several"])
+def test_python_runs_once_for_many_updates(task, kernel, monkeypatch):
     monkeypatch.setattr(hogwild, "_ASYNC_TURN_SECONDS", 1e9)
     turns, take = [], race.run_compiled
     monkeypatch.setattr(
         race, "run_compiled", lambda turn, *a: (take(turn, *a), turns.append(turn.done))[0]
     )
-    counting(100, report_interval=50)
-    assert list(filter(None, turns)) == [
-        1,
-        31,
-        18,
-        14,
-        32,
-        4,
-    ]  # each ends with its pool, or at a report
+    dnc.train(LINEAR, task, short(100, strategy="hogwild", report_interval=50), quiet=True)
+    # Each ends with its pool, or at a report.
+    assert list(filter(None, turns)) == [1, 31, 18, 14, 32, 4]
 
 
 def test_more_workers_than_xla_has_threads_do_not_queue_in_whole_turns(kernel, monkeypatch):

@@ -73,7 +73,9 @@ def test_every_product_has_full_precision_on_a_gpu(name):
         optimizer = optimizers.BuiltIn(short(1, optimizer=name), params, 1)
     flat = trees.ravel(params)
     with jax.numpy_dtype_promotion("standard"):
-        traced = jax.jit(optimizer.update).trace(flat, optimizer.shapes, flat, 0.0, np.uint32(0))
+        traced = jax.jit(optimizer.update).trace(
+            flat, optimizer.shapes, flat, 0.0, np.uint32(0), 1.0
+        )
         lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
     products = [line for line in lines if "dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)

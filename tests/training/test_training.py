@@ -200,7 +200,7 @@ def test_a_presets_decay_is_stretched_for_many_workers_but_a_users_is_not():
         optimizer = optimizers.BuiltIn(train, params, racing=16)
         arguments = np.ones(1, np.float32), optimizer.init(params), params["w"], 0, np.uint32(step)
         with jax.numpy_dtype_promotion("standard"):
-            return -float(optimizer.update(*arguments)[0][0])
+            return -float(optimizer.update(*arguments, optimizer.rate)[0][0])
 
     halfway = pytest.approx(0.525 * rate(0), rel=1e-3)
     assert rate(6000) == halfway and rate(500, decay_iterations=1000) == halfway

@@ -204,7 +204,11 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_read, dnc::read_turn,
                                   .Arg<dnc::Pointer>()
                                   .Arg<dnc::Number>()
                                   .Ret<dnc::Floats>()
-                                  .Ret<dnc::Floats>());
+                                  .Ret<dnc::Number>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    dnc_read_batch, dnc::read_batch,
+    dnc::ffi::Ffi::Bind().Arg<dnc::Pointer>().Arg<dnc::Number>().Ret<dnc::Floats>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(dnc_apply, dnc::apply_turn,
                               dnc::ffi::Ffi::Bind()

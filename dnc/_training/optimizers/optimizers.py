@@ -37,10 +37,12 @@ class Optimizer(abc.ABC):
 
     Attributes:
         description: Its name and rate, as the trainer prints them.
+        rate: What to pass to `update`, if it takes a rate.
         shapes: The shape and type of each array of its state.
     """
 
     description: str
+    rate: float = 1
     shapes: list[jax.ShapeDtypeStruct]
 
     @abc.abstractmethod
@@ -53,7 +55,13 @@ class Optimizer(abc.ABC):
 
     @abc.abstractmethod
     def update(
-        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+        self,
+        gradient: Array,
+        state: list[Array],
+        flat: Array,
+        loss: Array,
+        step: Array,
+        rate: Array,
     ) -> tuple[Array, list[Array]]:
         """Returns the change to the parameters, and the next state."""
 
@@ -90,12 +98,12 @@ class BuiltIn(Optimizer):
     def __init__(self, train: TrainConfig, params: Params, racing: int) -> None:
         # Stale gradients need smaller steps.
         base = train.base_learning_rate or BASE_RATES[train.optimizer]
-        rate = train.learning_rate or base / math.sqrt(racing)
-        self.description = f"{train.optimizer} at {rate:.3g}"
-        self._rate = optax.constant_schedule(rate)
+        self.rate = train.learning_rate or base / math.sqrt(racing)
+        self.description = f"{train.optimizer} at {self.rate:.3g}"
+        self._decay = optax.constant_schedule(1.0)
         if steps := train.decay_iterations:
             steps = round(steps * math.sqrt(racing)) if train.stretch_decay else steps
-            self._rate = optax.cosine_decay_schedule(rate, steps, _FINAL_RATE_FRACTION)
+            self._decay = optax.cosine_decay_schedule(1.0, steps, _FINAL_RATE_FRACTION)
         self._warmup = train.warmup_iterations
         parts = [optax.clip_by_global_norm(train.max_grad_norm)] if train.max_grad_norm else []
         parts.append(_direction(train, params))
@@ -111,13 +119,19 @@ class BuiltIn(Optimizer):
         return list(map(np.asarray, jax.tree.leaves(state)))
 
     def update(
-        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+        self,
+        gradient: Array,
+        state: list[Array],
+        flat: Array,
+        loss: Array,
+        step: Array,
+        rate: Array,
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(self._structure, state)
         with scan.full_precision():
             direction, new = self._chain.update(gradient, old, flat)
         done = step.astype(jnp.float32)
-        rate = jnp.float32(self._rate(done))
+        rate *= jnp.float32(self._decay(done))
         if self._warmup:
             rate *= jnp.minimum(1, (done + 1) / self._warmup)
         return -rate * direction, jax.tree.leaves(new)
@@ -166,7 +180,7 @@ class Own(Optimizer):
             with jax.numpy_dtype_promotion("standard"):
                 self._state = jax.eval_shape(self._optax.init, self._params)
                 self.shapes = jax.eval_shape(self._init, self._params)
-                arguments = flat, self.shapes, flat, number, number
+                arguments = flat, self.shapes, flat, number, number, number
                 try:
                     jax.eval_shape(self.update, *arguments)
                 except TypeError:  # no type or signature tells whether a chain takes `value`
@@ -193,7 +207,13 @@ class Own(Optimizer):
         return [new if "hyperparams" in name.split("/") else old for name, new, old in pairs]
 
     def update(
-        self, gradient: Array, state: list[Array], flat: Array, loss: Array, step: Array
+        self,
+        gradient: Array,
+        state: list[Array],
+        flat: Array,
+        loss: Array,
+        step: Array,
+        rate: Array,
     ) -> tuple[Array, list[Array]]:
         old = jax.tree.unflatten(jax.tree.structure(self._state), state)
         old = jax.tree.map(_from_storable, old, self._state)
@@ -221,7 +241,7 @@ class Own(Optimizer):
         marked, ones = (np.full(size, value, np.float32) for value in (marker, 1))
         first, other = (self.init(trees.unravel(flat, self._params)) for flat in (marked, ones))
         with jax.numpy_dtype_promotion("standard"):
-            _, later = jax.jit(self.update)(ones, first, marked, marker / 2, np.uint32(0))
+            _, later = jax.jit(self.update)(ones, first, marked, marker / 2, np.uint32(0), 1.0)
         for name, one, two, kept in zip(self.names, first, other, later, strict=True):
             if not np.array_equal(one, two, equal_nan=True) or (np.asarray(kept) == marker).any():
                 raise SettingError(

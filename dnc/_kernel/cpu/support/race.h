@@ -33,9 +33,13 @@ struct SharedState {
 };
 
 struct Turn {
+  struct Batch {
+    const float* data;
+    int64_t bytes, sequences, shape;  // the last is a number among the loop's shapes
+  };
   SharedState* shared;
-  const float* batches;
-  int64_t count, sequences, stage, done, read_step, step;
+  const Batch* batches;
+  int64_t count, stage, done, read_step, step;
 
   bool claim() {
     if (done == count || stage != shared->stage) return false;
@@ -52,7 +56,8 @@ struct Turn {
   // Returns whether the worker has claimed another update.
   bool apply_update(const float* change, float loss) {
     add(shared->parameters, change, shared->size);
-    step = ++shared->finished, ++done;
+    const int64_t sequences = batches[done++].sequences;
+    step = ++shared->finished;
     LogEntry& entry = shared->log[step % shared->log_size];
     entry.sequences = sequences, entry.staleness = step - 1 - read_step, entry.loss = loss;
     entry.step = step;
@@ -68,15 +73,27 @@ inline Turn& turn_at(const Pointer& address) {
   return *turn;
 }
 
-// Copies out the parameters, and the batch of this number.
+inline const Turn::Batch& batch_of(const Turn& turn, const Number& number) {
+  const Index at = *checked(number, 1, "the batch's number");
+  require(at == turn.done && at < turn.count, "an update was run out of turn");
+  return turn.batches[at];
+}
+
+// Copies out the parameters, and gives the shape of the batch of this number.
 inline ffi::Error read_turn(Pointer address, Number number, ffi::Result<Floats> parameters,
-                            ffi::Result<Floats> batch) {
+                            ffi::Result<Number> shape) {
   return guarded([&] {
     Turn& turn = turn_at(address);
-    const Index floats = batch->element_count(), at = *checked(number, 1, "the batch's number");
-    require(at == turn.done && at < turn.count, "an update was run out of turn");
-    std::memcpy(batch->typed_data(), turn.batches + at * floats, floats * sizeof(float));
+    *checked(*shape, 1, "the batch's shape") = int32_t(batch_of(turn, number).shape);
     turn.read(checked(*parameters, turn.shared->size, "the parameters"));
+  });
+}
+
+inline ffi::Error read_batch(Pointer address, Number number, ffi::Result<Floats> floats) {
+  return guarded([&] {
+    const Turn::Batch& batch = batch_of(turn_at(address), number);
+    std::memcpy(checked(*floats, batch.bytes / sizeof(float), "the batch"), batch.data,
+                batch.bytes);
   });
 }
 
