@@ -174,7 +174,8 @@ def _main(given: command.Settings) -> None:
 
     shards = (settings.strategy == "sync" or cluster.size > 1) and (request.seeds or 1) == 1
     workers = settings.workers or 1
-    startup.start(settings.device, workers if shards else 1, cluster.size)
+    threads = startup.threads_at_once(settings, request.seeds or 1) if cluster.size == 1 else 1
+    startup.start(settings.device, workers if shards else 1, cluster.size, threads)
     with joined(cluster, gpus=0 if settings.device == "cpu" else workers):
         devices.find(settings.device)  # JAX's first start must be here, where a failure is named
         if source:

@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT
 from jax._src.lru_cache import LRUCache
 
+import dnc
 from dnc._cli import compile_cache, startup
 
 PROGRAM = b"compiled code" * 9
@@ -69,4 +70,22 @@ def test_xlas_threads_follow_neither_a_large_host_nor_the_cores_allowed(
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(usable), raising=False)
     startup.fix_thread_counts()
+    assert os.environ["PJRT_NPROC"] == threads
+
+
+@pytest.mark.parametrize(
+    "settings, seeds, threads",
+    [
+        (dict(workers=32), 1, "24"),
+        (dict(workers=32, oversubscribe=True), 1, "32"),
+        (dict(workers=32, strategy="sync"), 1, "8"),
+        (dict(), 40, "40"),
+        (dict(), 1, "8"),
+    ],
+)
+def test_xla_has_a_thread_for_each_worker_or_seed(settings, seeds, threads, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(startup.machine, "usable_cores", lambda: 24)
+    startup.fix_thread_counts(startup.threads_at_once(dnc.TrainConfig(**settings), seeds))
     assert os.environ["PJRT_NPROC"] == threads
