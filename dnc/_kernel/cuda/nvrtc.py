@@ -61,6 +61,9 @@ def to_ptx(text: str) -> str:
     options = [
         b"--std=c++17",
         b"--device-as-default-execution-space",
+        # Within two units in the last place, as in XLA's own kernels. Exact ones need a branch.
+        b"--prec-div=false",
+        b"--prec-sqrt=false",
         b"--gpu-architecture=compute_%d%d" % OLDEST_GPU,
         b"--include-path=" + bytes(SOURCES),
     ]

@@ -20,6 +20,7 @@ from dnc._kernel.cuda import gpu
 
 Layer = tuple[Array, Array]
 _NOTHING = np.zeros(1, np.float32)
+_QUAD = 4  # the floats that a thread loads at once, and so the unit of padding
 
 
 class _Layers(NamedTuple):
@@ -149,7 +150,7 @@ class Program:
         call = np.array([*shape[-2:], *flags], np.int32)  # `Call`, in kernel.cu
         resets = np.zeros((), bool) if operands.resets is None else operands.resets
         flagged = jnp.broadcast_to(resets, shape).astype(jnp.int32)
-        weights = self._for_each_batch(self._loop_weights, operands)
+        weights = self._for_each_batch(functools.partial(self._loop_weights, direction), operands)
         first = [call, operands.lengths.astype(jnp.int32), flagged, weights]
         with jax.debug_nans(False), jax.debug_infs(False):  # what is unwritten may be anything
             steps, *others = self.build.launch(self.module, direction, first + arguments, results)
@@ -196,10 +197,15 @@ class Program:
         with jax.default_matmul_precision("highest"):
             return function(*arguments)
 
-    def _loop_weights(self, operands: Operands) -> Array:
+    def _loop_weights(self, direction: str, operands: Operands) -> Array:
+        """Returns the weights as `Offsets` has them, in network.h."""
         layers, inputs = self._layers(operands), operands.inputs.shape[-1]
-        parts = [w[inputs:] for w, _ in layers.controller], layers.interface, layers.norm
-        return jnp.concatenate([part.ravel() for part in jax.tree.leaves(parts)])
+        matrices = [w[inputs:] for w, _ in layers.controller] + [w for w, _ in layers.interface]
+        parts = [w.T if direction == "backward" else w for w in matrices]
+        parts += [b[None] for _, b in layers.interface]
+        parts += [jnp.concatenate(layer)[None] for layer in layers.norm]
+        padded = (jnp.pad(part, [(0, 0), (0, -part.shape[1] % _QUAD)]) for part in parts)
+        return jnp.concatenate([part.ravel() for part in padded])
 
     def _projections(self, operands: Operands) -> Array:
         inputs, controller = operands.inputs, self._layers(operands).controller
@@ -227,10 +233,10 @@ class Program:
         """Returns what a `Step` starts with: its features, and what each layer saw."""
         size, time, inputs = operands.inputs.shape
         seen = [len(w) - inputs for w, _ in self._layers(operands).controller]
-        start = tape.reshape(size, time, -1)[..., : self._features_size + sum(seen)]
-        floats = jnp.where(_is_live(operands), start, 0).view(jnp.float32)
-        features, *parts = _split(floats, [self._features_size, *seen])
-        return features, parts
+        widths = [self._features_size, -self._features_size % _QUAD, *seen]
+        start = tape.reshape(size, time, -1)[..., : sum(widths)]
+        features, _, *parts = _split(jnp.where(_is_live(operands), start, 0), widths)
+        return features.view(jnp.float32), [part.view(jnp.float32) for part in parts]
 
     def _gradients(
         self, operands: Operands, features: Array, seen: list[Array], deltas: Array, output: Layer

@@ -22,4 +22,7 @@ extern Index threadIdx, blockIdx;
 int out_of_bounds();
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, int distance);
-inline float __ldg(const float* address) { return *address; }
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}

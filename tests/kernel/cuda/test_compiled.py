@@ -69,7 +69,7 @@ def test_the_largest_sizes_compile_and_are_refused_for_their_shared_memory(h100)
     assert "bytes of shared memory" in gpu.Build(SHARED_BYTES[90]).module(settings)
 
 
-@pytest.mark.parametrize("capability, slots", [(75, 200), (90, 840)])
+@pytest.mark.parametrize("capability, slots", [(75, 170), (90, 820)])
 def test_the_manual_gives_about_the_most_slots(capability, slots):
     build = Emulator(SHARED_BYTES[capability])
     fits, more = (dnc.DNCConfig(memory_size=slots + extra) for extra in (0, 10))

@@ -62,7 +62,7 @@ def test_any_order_of_threads_gives_the_same_bits_under_the_sanitizers(name):
 @pytest.mark.parametrize("threads", [32, 512])
 def test_links_that_outgrow_shared_memory_go_to_global_memory(threads):
     case = CASES["dnc-in-global-memory"]
-    options = dict(threads=threads, shared_bytes=SMALL_GPU + 12 * threads)
+    options = dict(threads=threads, shared_bytes=SMALL_GPU + 48 * threads)
     assert sizes(case, **options).forward_workspace and sizes(case, **options).backward_workspace
     with emulated(**options):
         assert_agree(case.run("fused"), case.run("jax"))
@@ -94,13 +94,13 @@ FAULTS = {
     **{
         f"no barrier in {loop}": ("block.h", end + BARRIER, end, "thread", RACE)
         for loop, end in [
-            ("each", "i += kThreads) visit(i);"),
-            ("sum_along", "column, total);\n    }"),
+            ("each", "(thread(), visit);"),
             ("each_warp", "kThreads / kWarp) visit(i);"),
         ]
     },
+    "no barrier in sweep": ("sweep.h", "if (Down == 0) __syncthreads();", "", "thread", RACE),
     "blocks that share a result": ("kernel.cu", "[t * kFeatures + i]", "[i]", "thread", RACE),
-    "past a row": ("block.h", "kLanes == 0 || i < Terms", "kLanes < 0 || i <= Terms", "", "bounds"),
+    "past a row": ("sweep.h", "left + c < Columns", "left + c <= Columns", "", "bounds"),
     "past a result": ("kernel.cu", "kFeatures + i]", "kFeatures + i + 999]", "address", "overflow"),
     "a lone shuffle": ("block.h", "if (lane() == 0) place = value", LONE_SHUFFLE, "", "lanes wait"),
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "controller.h"
+#include "sweep.h"
 
 namespace dnc {
 
@@ -15,12 +16,17 @@ template <int Heads>
 using Weights = Table<Heads, kSlots>;
 using Memory = Table<kWord, kSlots>;
 
+// Returns a memory as a function of the element and the slot.
+inline auto elements(const Memory& memory) {
+  return [&](int w, int i) { return memory[w][i]; };
+}
+
 // For one warp. Sets `out` to the softmax of `logit(i)`.
 template <class Logit>
 void softmax_slots(Weighting& out, Logit logit) {
   const float top = lane_sum<kSlots, Largest>([&](int i) { return out[i] = logit(i); });
   const float total = lane_sum<kSlots>([&](int i) { return out[i] = expf(out[i] - top); });
-  each_lane<kSlots>([&](int i) { out[i] /= total; });
+  each_lane<kSlots>([&, share = 1 / total](int i) { out[i] *= share; });
 }
 
 // Content lookup for one kind of head, with what its backward pass needs.
@@ -38,28 +44,26 @@ struct ContentWeights {
     sum_across<kHeads, kSlots, kWord>(
         [&](int h, int i, int w) {
           const float m = mask(gates, h, w), value = m * memory[w][i];
-          return terms(m * gates[Keys::at(h, w)] * value, value * value);
+          const float key = m * gates[Keys::at(h, w)];
+          return terms(key * value, value * value, key * key);
         },
-        [&](int h, int i, Sums<2> sums) {
-          cosines[h][i] = sums[0], norms[h][i] = sqrtf(sums[1] + kEpsilon);
+        [&](int h, int i, Sums<3> sums) {
+          const float norm = sqrtf(sums[1] + kEpsilon), key_norm = sqrtf(sums[2] + kEpsilon);
+          cosines[h][i] = sums[0] / (key_norm * norm + kEpsilon), norms[h][i] = norm;
+          if (i == 0) key_norms[h] = key_norm;
         });
     each_warp<kHeads>([&](int h) {
-      const float squares = lane_sum<kWord>([&](int w) {
-        const float key = mask(gates, h, w) * gates[Keys::at(h, w)];
-        return key * key;
-      });
-      const float key_norm = sqrtf(squares + kEpsilon), strength = gates[Strengths::at(h)];
-      set_once(key_norms[h], key_norm);
-      softmax_slots(weights[h], [&](int i) {
-        return strength * (cosines[h][i] /= key_norm * norms[h][i] + kEpsilon);
-      });
+      const float strength = gates[Strengths::at(h)];
+      softmax_slots(weights[h], [&](int i) { return strength * cosines[h][i]; });
     });
   }
 
+  // `memory(w, i)` gives what was looked in.
   // To spare shared memory, it keeps two gradients in the places of what it has finished with.
-  void backward(const float* gates, const Memory& memory, const Weights<kHeads>& d_weights,
-                float* d_gates, Memory& d_memory) {
-    Weights<kHeads> &d_dots = cosines, &d_squares = norms;  // the second is twice the gradient
+  template <class Words>
+  void backward(const float* gates, Words memory, const Weights<kHeads>& d_weights, float* d_gates,
+                Memory& d_memory) {
+    Weights<kHeads>&d_dots = cosines, &d_squares = norms;  // the second is twice the gradient
     each_warp<kHeads>([&](int h) {
       const float key_norm = key_norms[h], strength = gates[Strengths::at(h)];
       const float mean = lane_sum<kSlots>([&](int i) { return d_weights[h][i] * weights[h][i]; });
@@ -71,30 +75,34 @@ struct ContentWeights {
         return terms(d_logit * cosine, -d_dot * cosine * norm);
       });
       set_once(d_gates[Strengths::at(h)], sums[0]);
-      // The masked key's gradient through its own norm, to which the next loop adds.
-      each_lane<kWord>([&](int w) {
-        d_gates[Keys::at(h, w)] = sums[1] / key_norm * gates[Keys::at(h, w)];
+      // The gradients through the key's own norm, to which the next loop adds.
+      each_lane<kWord>([&, d_square = sums[1] / key_norm](int w) {
+        const float m = mask(gates, h, w), key = gates[Keys::at(h, w)];
+        d_gates[Keys::at(h, w)] = d_square * key * m * m;
+        if (Masks::kHeads) d_gates[Masks::at(h, w)] = d_square * key * key * m;
       });
     });
-    sum_along<kHeads, kWord, kSlots>(
-        [&](int h, int w, int i) {
-          const float value = memory[w][i];
-          return terms(d_dots[h][i] * value, Masks::kHeads ? d_squares[h][i] * value * value : 0.f);
+    sweep<kHeads + Masks::kHeads, 0>(
+        d_memory,
+        [&](int w, int i, auto& along, auto&) {
+          const float value = memory(w, i);
+          float d = d_memory[w][i];
+          for (int h = 0; h < kHeads; ++h) {
+            const float m = mask(gates, h, w), d_value = d_squares[h][i] * value;
+            d += m * m * (gates[Keys::at(h, w)] * d_dots[h][i] + d_value);
+            along[h] += d_dots[h][i] * value;
+            if (Masks::kHeads) along[kHeads + h] += d_value * value;
+          }
+          return d;
         },
-        [&](int h, int w, Sums<2> sums) {
-          const float m = mask(gates, h, w), key = gates[Keys::at(h, w)];
-          const float d_key = d_gates[Keys::at(h, w)] + sums[0];
-          d_gates[Keys::at(h, w)] = d_key * m * m;
-          if (Masks::kHeads) d_gates[Masks::at(h, w)] = ((d_key + sums[0]) * key + sums[1]) * m;
+        [&](int w, auto sums) {
+          for (int h = 0; h < kHeads; ++h) {
+            const float m = mask(gates, h, w), key = gates[Keys::at(h, w)];
+            d_gates[Keys::at(h, w)] += sums[h] * m * m;
+            if (Masks::kHeads)
+              d_gates[Masks::at(h, w)] += (2 * sums[h] * key + sums[kHeads + h]) * m;
+          }
         });
-    each<kWord, kSlots>([&](int w, int i) {
-      float d = d_memory[w][i];
-      for (int h = 0; h < kHeads; ++h) {
-        const float m = mask(gates, h, w);
-        d += m * m * (gates[Keys::at(h, w)] * d_dots[h][i] + d_squares[h][i] * memory[w][i]);
-      }
-      d_memory[w][i] = d;
-    });
   }
 };
 
@@ -112,54 +120,71 @@ struct WriteMemory {
     return product;
   }
 
+  // Returns the memory after the write, as a function like `before`. It costs less than a load.
   template <class Before>
-  void forward(Before before, Memory& after) const {
-    each<kWord, kSlots>([&](int w, int i) {
+  auto written(Before before) const {
+    return [*this, before](int w, int i) {
       float value = before(w, i) * kept(w, i);
       for (int h = 0; h < kWrites; ++h) value += weights[h][i] * gates[Values::at(h, w)];
-      after[w][i] = value;
-    });
+      return value;
+    };
+  }
+
+  template <class Before>
+  void forward(Before before, Memory& after) const {
+    sweep<0, 0>(after, [&](int w, int i, auto&, auto&) { return written(before)(w, i); });
   }
 
   // Turns `d_memory` from the gradient after the write into that before it.
   template <class Before>
   void backward(Before before, float* d_gates, Weights<kWrites>& d_weights,
                 Memory& d_memory) const {
-    sum_along<kWrites, kWord, kSlots>(
-        [&](int h, int w, int i) {
-          const float d = d_memory[w][i] * weights[h][i];
-          return terms(d, -d * before(w, i) * kept(w, i, h));
+    each<kWrites, kWord>(
+        [&](int h, int w) { d_gates[Values::at(h, w)] = d_gates[Erases::at(h, w)] = 0; });
+    sweep<2 * kWrites, kWrites>(
+        d_memory,
+        [&](int w, int i, auto& along, auto& down) {
+          const float d = d_memory[w][i];
+          for (int h = 0; h < kWrites; ++h) {
+            const float d_erased = -d * before(w, i) * kept(w, i, h);
+            along[h] += d * weights[h][i], along[kWrites + h] += d_erased * weights[h][i];
+            down[h] += d * gates[Values::at(h, w)] + d_erased * gates[Erases::at(h, w)];
+          }
+          return d * kept(w, i);
         },
-        [&](int h, int w, Sums<2> sums) {
-          d_gates[Values::at(h, w)] = sums[0], d_gates[Erases::at(h, w)] = sums[1];
-        });
-    sum_across<kWrites, kSlots, kWord>(
-        [&](int h, int i, int w) {
-          const float erased = gates[Erases::at(h, w)] * before(w, i) * kept(w, i, h);
-          return terms(d_memory[w][i] * (gates[Values::at(h, w)] - erased));
+        [&](int w, auto sums) {
+          for (int h = 0; h < kWrites; ++h)
+            d_gates[Values::at(h, w)] += sums[h], d_gates[Erases::at(h, w)] += sums[kWrites + h];
         },
-        [&](int h, int i, Sums<1> sum) { d_weights[h][i] += sum[0]; });
-    each<kWord, kSlots>([&](int w, int i) { d_memory[w][i] *= kept(w, i); });
+        [&](int i, int h, float sum) { d_weights[h][i] += sum; });
   }
 };
 
 inline void read_memory(const Memory& memory, const Weights<kReads>& weights, ReadWords& words) {
-  sum_along<kReads, kWord, kSlots>(
-      [&](int h, int w, int i) { return terms(weights[h][i] * memory[w][i]); },
-      [&](int h, int w, Sums<1> sum) { words[h][w] = sum[0]; });
+  zero(words);
+  sweep<kReads, 0>(
+      memory,
+      [&](int w, int i, auto& along, auto&) {
+        for (int h = 0; h < kReads; ++h) along[h] += weights[h][i] * memory[w][i];
+        return memory[w][i];
+      },
+      [&](int w, auto sums) {
+        for (int h = 0; h < kReads; ++h) words[h][w] += sums[h];
+      });
 }
 
-inline void read_memory_backward(const Memory& memory, const Weights<kReads>& weights,
-                                 const ReadWords& d_words, Weights<kReads>& d_weights,
-                                 Memory& d_memory) {
-  sum_across<kReads, kSlots, kWord>(
-      [&](int h, int i, int w) { return terms(d_words[h][w] * memory[w][i]); },
-      [&](int h, int i, Sums<1> sum) { d_weights[h][i] += sum[0]; });
-  each<kWord, kSlots>([&](int w, int i) {
-    float d = d_memory[w][i];
-    for (int h = 0; h < kReads; ++h) d += d_words[h][w] * weights[h][i];
-    d_memory[w][i] = d;
-  });
+template <class Words>
+void read_memory_backward(Words memory, const Weights<kReads>& weights, const ReadWords& d_words,
+                          Weights<kReads>& d_weights, Memory& d_memory) {
+  sweep<0, kReads>(
+      d_memory,
+      [&](int w, int i, auto&, auto& down) {
+        float d = d_memory[w][i];
+        for (int h = 0; h < kReads; ++h)
+          d += d_words[h][w] * weights[h][i], down[h] += d_words[h][w] * memory(w, i);
+        return d;
+      },
+      Nothing(), [&](int i, int h, float sum) { d_weights[h][i] += sum; });
 }
 
 inline float interpolate(float first, float second, float gate) {

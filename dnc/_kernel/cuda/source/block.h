@@ -16,8 +16,11 @@ static_assert(kThreads % kWarp == 0, "a block is made of whole warps");
 #define CHECKED(index, size) (index)
 #endif
 
+// A thread can load or store four floats, a quad, with one instruction if they are aligned.
+constexpr int kQuad = 4;
+
 template <class T, int N>
-struct Array {
+struct alignas(N * sizeof(T) % sizeof(float4) ? alignof(T) : sizeof(float4)) Array {
   T items[N];
   T& operator[](int i) { return items[CHECKED(i, N)]; }
   const T& operator[](int i) const { return items[CHECKED(i, N)]; }
@@ -37,13 +40,31 @@ using Table = Array<Row<Columns>, Rows>;
 
 constexpr int least(int a, int b) { return a < b ? a : b; }
 constexpr int most(int a, int b) { return a > b ? a : b; }
+constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+constexpr int power_of_two(int at_least) {
+  return at_least > 1 ? 2 * power_of_two(divide_up(at_least, 2)) : 1;
+}
 
-// The block's shared memory starts with room for the partial sums of `sum_across`.
+// The block's shared memory starts with room for partial sums: a few quads from each thread.
 extern __shared__ float4 shared_memory[];
-using PartialSums = Table<kReads + 2, kThreads>;
+constexpr int kPartialQuads = 3;
+using PartialSums = Table<kPartialQuads, kQuad * kThreads>;
 
-inline int thread() { return threadIdx.x; }
-inline int lane() { return thread() % kWarp; }
+template <class Layout = PartialSums>
+Layout& partial_sums() {
+  static_assert(sizeof(Layout) <= sizeof(PartialSums));
+  return *reinterpret_cast<Layout*>(shared_memory);
+}
+
+// XLA aligns every array, but the compiler moves quads only if it can prove so. This changes no
+// address. `__builtin_assume_aligned` does not reach the loads.
+template <class T>
+T* aligned(T* address) {
+  return reinterpret_cast<T*>(reinterpret_cast<unsigned long long>(address) & -sizeof(float4));
+}
+
+inline unsigned thread() { return threadIdx.x; }
+inline unsigned lane() { return thread() % kWarp; }
 
 struct Add {
   static constexpr float kIdentity = 0;
@@ -90,81 +111,59 @@ Sums<sizeof...(Floats)> terms(Floats... values) {
   return {{{values...}}};
 }
 
-// Loads from global memory are quick only if many are in flight, but each takes registers.
-template <class Total>
-constexpr int kUnrolled = Total::kCount == 1 ? 16 : 4;
+// Visits `first` and every `Stride`th index after it. A step is bound by latency, and only a loop
+// with a constant count is unrolled, so that its loads overlap.
+template <int N, int Stride, class Visit>
+void strided(int first, Visit visit) {
+#pragma unroll 8
+  for (int round = 0; round < N / Stride; ++round) visit(round * Stride + first);
+  if (first < N % Stride) visit(N / Stride * Stride + first);
+}
 
 // Block-wide loops.
 
 template <int N, class Visit>
 void each(Visit visit) {
   if constexpr (N > 0) {
-    for (int i = thread(); i < N; i += kThreads) visit(i);
+    strided<N, kThreads>(thread(), visit);
     __syncthreads();
   }
 }
 
 template <int Rows, int Columns, class Visit>
 void each(Visit visit) {
-  each<Rows * Columns>([&](int i) { visit(i / Columns, i % Columns); });
+  each<Rows * Columns>([&](unsigned i) { visit(i / Columns, i % Columns); });
 }
 
 // Calls `store(row, column, the sum over i of term(row, column, i))`. Neighbouring threads take
-// neighbouring terms, which suits terms that lie next to each other in memory.
-template <int Rows, int Columns, int Terms, int MostLanes = kWarp, class Term, class Store>
-void sum_along(Term term, Store store) {
-  using Total = decltype(term(0, 0, 0));
-  constexpr int kOutputs = Rows * Columns;
-  constexpr int kLanes = least(MostLanes, Terms > 64 ? kWarp : Terms > 16 ? 16 : 4);
-  if constexpr (kOutputs > 0) {
-    // A warp's lanes make the same rounds, since all of them must take part in a shuffle.
-    for (int first = (thread() - lane()) / kLanes; first < kOutputs; first += kThreads / kLanes) {
-      const int output = first + lane() / kLanes, row = output / Columns, column = output % Columns;
-      Total total = Total::none();
-      if (output < kOutputs) {
-#pragma unroll kUnrolled<Total>
-        for (int start = 0; start < Terms; start += kLanes)
-          if (const int i = start + lane() % kLanes; Terms % kLanes == 0 || i < Terms)
-            total.include(term(row, column, i));
-      }
-      total.template include_neighbours<kLanes>();
-      if (output < kOutputs && lane() % kLanes == 0) store(row, column, total);
-    }
-    __syncthreads();
-  }
-}
-
-// The same, where neighbouring threads take neighbouring columns. If there are threads to spare,
-// the terms are cut into parts.
+// neighbouring columns. If there are threads to spare, the terms are cut into parts.
 template <int Rows, int Columns, int Terms, class Term, class Store>
 void sum_across(Term term, Store store) {
   using Total = decltype(term(0, 0, 0));
-  constexpr int kOutputs = Rows * Columns, kLeastTerms = 16;
+  constexpr int kOutputs = Rows * Columns, kLeastTerms = 8;
   constexpr int kParts = most(1, least(kThreads / most(kOutputs, 1), Terms / kLeastTerms));
-  const auto part_of_sum = [&](int output, int part) {
+  const auto part_of_sum = [&](unsigned output, int part) {
+    constexpr int kEach = Terms / kParts;
+    const int row = Rows > 1 ? output / Columns : 0, column = output - row * Columns;
     Total total = Total::none();
-#pragma unroll kUnrolled<Total>
-    for (int start = 0; start < Terms; start += kParts)
-      if (const int i = start + part; Terms % kParts == 0 || i < Terms)
-        total.include(term(output / Columns, output % Columns, i));
+#pragma unroll 16
+    for (int i = 0; i < kEach; ++i) total.include(term(row, column, part * kEach + i));
+    if (part < Terms % kParts) total.include(term(row, column, kParts * kEach + part));
     return total;
   };
   if constexpr (kParts == 1) {
-    each<kOutputs>([&](int i) { store(i / Columns, i % Columns, part_of_sum(i, 0)); });
+#pragma unroll 1
+    for (unsigned i = thread(); i < kOutputs; i += kThreads)
+      store(i / Columns, i % Columns, part_of_sum(i, 0));
+    __syncthreads();
   } else {
-    static_assert(Total::kCount * sizeof(Row<kThreads>) <= sizeof(PartialSums));
-    PartialSums& partial = *reinterpret_cast<PartialSums*>(shared_memory);
-    each<kParts, kOutputs>([&](int part, int output) {
-      const Total total = part_of_sum(output, part);
-      for (int k = 0; k < Total::kCount; ++k) partial[k][part * kOutputs + output] = total[k];
-    });
-    each<kOutputs>([&](int output) {
-      Total total = Total::none(), next;
-      for (int part = 0; part < kParts; ++part) {
-        for (int k = 0; k < Total::kCount; ++k) next[k] = partial[k][part * kOutputs + output];
-        total.include(next);
-      }
-      store(output / Columns, output % Columns, total);
+    auto& partial = partial_sums<Array<Array<Total, kOutputs>, kParts>>();
+    each<kParts, kOutputs>([&](int part, int i) { partial[part][i] = part_of_sum(i, part); });
+    each<kOutputs>([&](unsigned i) {
+      Total total = partial[0][i];
+#pragma unroll
+      for (int part = 1; part < kParts; ++part) total.include(partial[part][i]);
+      store(i / Columns, i % Columns, total);
     });
   }
 }
@@ -173,17 +172,29 @@ void sum_across(Term term, Store store) {
 template <int N, class Visit>
 void each_warp(Visit visit) {
   if constexpr (N > 0) {
+#pragma unroll 1
     for (int i = thread() / kWarp; i < N; i += kThreads / kWarp) visit(i);
     __syncthreads();
   }
 }
 
+// Copies quads, a few at a time from each thread: a load could not start before an earlier store.
 template <class T>
 void copy(T& to, const T& from) {
   static_assert(alignof(T) == sizeof(float4));
-  each<sizeof(T) / sizeof(float4)>([&](int i) {
-    reinterpret_cast<float4*>(&to)[i] = reinterpret_cast<const float4*>(&from)[i];
-  });
+  constexpr int kQuads = sizeof(T) / sizeof(float4), kHeld = least(8, divide_up(kQuads, kThreads));
+#pragma unroll 1
+  for (int first = thread(); first < kQuads; first += kHeld * kThreads) {
+    float4 held[kHeld];
+#pragma unroll
+    for (int n = 0; n < kHeld; ++n)
+      held[n] = reinterpret_cast<const float4*>(&from)[least(first + n * kThreads, kQuads - 1)];
+#pragma unroll
+    for (int n = 0; n < kHeld; ++n)
+      if (const int i = first + n * kThreads; i < kQuads)
+        reinterpret_cast<float4*>(&to)[i] = held[n];
+  }
+  __syncthreads();
 }
 
 template <class T>
@@ -191,12 +202,23 @@ void zero(T& floats) {
   each<sizeof(T) / sizeof(float)>([&](int i) { reinterpret_cast<float*>(&floats)[i] = 0; });
 }
 
+// Starts to bring something from the GPU's memory into its cache. It needs no barrier.
+template <class T>
+void prefetch(const T& soon_read) {
+#ifdef __CUDA_ARCH__
+  constexpr int kLineBytes = 128;
+  strided<divide_up(sizeof(T), kLineBytes), kThreads>(thread(), [&](int line) {
+    asm volatile("prefetch.L2 [%0];" ::"l"((const char*)&soon_read + line * kLineBytes));
+  });
+#endif
+}
+
 // Loops for a warp's lanes. They have no barrier: index i is always the same lane's, and a lane
 // may read only what it wrote itself, or what stood before `each_warp`.
 
 template <int N, class Visit>
 void each_lane(Visit visit) {
-  for (int i = lane(); i < N; i += kWarp) visit(i);
+  strided<N, kWarp>(lane(), visit);
 }
 
 // Returns the sums of the `terms`, to every lane.

@@ -15,6 +15,15 @@ constexpr int seen_before(int layer) {
   return layer ? seen_size(false) + (layer - 1) * seen_size(true) : 0;
 }
 
+// The floats of a layer's weights, or of their transpose, and where they start.
+constexpr int layer_size(int inputs, int outputs, bool is_transposed) {
+  return is_transposed ? matrix_size(outputs, inputs) : matrix_size(inputs, outputs);
+}
+constexpr int weights_before(int layer, bool is_transposed) {
+  const int first = layer_size(seen_size(false), kUnits, is_transposed);
+  return layer ? first + (layer - 1) * layer_size(seen_size(true), kUnits, is_transposed) : 0;
+}
+
 using Hiddens = Table<kLayers, kHidden>;
 using ReadWords = Table<kReads, kWord>;
 using Units = Table<kLayers, kUnits>;
@@ -38,7 +47,7 @@ struct LSTM {
         hidden(output * squashed) {}
 };
 
-struct Controller {
+struct alignas(16) Controller {    // program.py finds `seen` at the quad after the features
   Row<seen_before(kLayers)> seen;  // what multiplies each layer's weights, one layer after another
   Units units;
 
@@ -73,9 +82,12 @@ struct Controller {
              ControllerState& before, ControllerState& after, Hiddens& hiddens) {
     constexpr int kSeen = seen_size(IsAbove);
     const int first = seen_before(l);
-    each<kSeen>([&](int i) { seen[first + i] = source<IsAbove>(l, i, words, hiddens, before); });
-    dense<kSeen, kUnits>(weights + first * kUnits, &seen[first],
-                         [&](int j, float y) { units[l][j] = y + projections[l][j]; });
+    each<most(kSeen, kUnits)>([&](int i) {
+      if (i < kUnits) units[l][i] = projections[l][i];
+      if (i < kSeen) seen[first + i] = source<IsAbove>(l, i, words, hiddens, before);
+    });
+    dense<kSeen, kUnits>(weights + weights_before(l, false), &seen[first],
+                         [&](int j, float y) { units[l][j] += y; });
     each<kHidden>([&](int i) {
       if constexpr (kRecurrent) {
         const LSTM lstm(units[l], i, before[l].cell[i]);
@@ -108,8 +120,8 @@ struct Controller {
         d_units[i] = clip_backward(y, d_hiddens[l][i]) * (1 - y * y);
       }
     });
-    dense_backward<seen_size(IsAbove), kUnits>(
-        weights + seen_before(l) * kUnits, d_units,
+    dense<kUnits, seen_size(IsAbove)>(
+        weights + weights_before(l, true), &d_units[0],
         [&](int i, float d) { source<IsAbove>(l, i, d_words, d_hiddens, d_state) += d; });
   }
 };

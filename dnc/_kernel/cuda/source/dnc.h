@@ -108,11 +108,11 @@ struct MemoryStep {
   }
 
   // Turns `d` and `d_contents` into the gradients before the step, all but that of the read words.
-  // `old` is the contents before the step, and `written` is room for the memory after it.
-  void backward(const float* gates, const Contents& old, Memory& written, MemoryScratch& scratch,
-                float* d_gates, MemoryState& d, Contents& d_contents) {
+  // `old` is the contents before the step.
+  void backward(const float* gates, const Contents& old, MemoryScratch& scratch, float* d_gates,
+                MemoryState& d, Contents& d_contents) {
     const Deallocated wiped{old.memory, retained};
-    write_memory(gates).forward(wiped, written);
+    const auto written = write_memory(gates).written(wiped);
 
     read_memory_backward(written, after.read_weights, d.read_words, d.read_weights,
                          d_contents.memory);
@@ -152,13 +152,13 @@ struct MemoryStep {
     // Sets `d_retained`.
     void backward(Memory& d_memory, Weighting& d_retained) const {
       if (!settings::deallocation) return zero(d_retained);
-      sum_across<1, kSlots, kWord>(
-          [&](int, int i, int w) {
-            const float d = d_memory[w][i];
-            d_memory[w][i] = d * retained[i];
-            return terms(d * memory[w][i]);
+      sweep<0, 1>(
+          d_memory,
+          [&](int w, int i, auto&, auto& down) {
+            down[0] += d_memory[w][i] * memory[w][i];
+            return d_memory[w][i] * retained[i];
           },
-          [&](int, int i, Sums<1> sum) { d_retained[i] = sum[0]; });
+          Nothing(), [&](int i, int, float sum) { d_retained[i] = sum; });
     }
   };
 
@@ -205,7 +205,7 @@ struct MemoryStep {
       allocations[k].backward(scratch.d_allocation, d_taken);
     }
     each<kSlots>([&](int i) { d.usage[i] += d_taken[i]; });
-    write_content.backward(gates, memory, scratch.d_write_content, d_gates, d_memory);
+    write_content.backward(gates, elements(memory), scratch.d_write_content, d_gates, d_memory);
   }
 
   // Returns where a read head gets to in a mode. The last mode is by content.

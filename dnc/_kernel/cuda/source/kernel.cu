@@ -19,45 +19,40 @@ struct TapeEntry {
   Contents before;
 };
 
-// What is too large for shared memory, if any of it is, goes in a workspace in global memory.
 struct ForwardShared {
   PartialSums partial_sums;
   Step step;
 };
-using ForwardLarge = Contents;
 
 struct BackwardShared {
   PartialSums partial_sums;
   Step step;
   Gradient d;
 };
-struct BackwardLarge {
-  Contents d_contents;
-  Memory written;
-};
 
-template <class Shared, class Large>
+// The contents, or their gradient, follow if they fit. Otherwise they are in a global workspace.
+template <class Shared>
 struct Storage {
-  static constexpr bool kFits = sizeof(Shared) + sizeof(Large) <= kSharedBytes;
-  static constexpr int kBytes = sizeof(Shared) + (kFits ? sizeof(Large) : 0);
-  static constexpr int kWorkspaceFloats = kFits ? 0 : sizeof(Large) / sizeof(float);
+  static constexpr bool kFits = sizeof(Shared) + sizeof(Contents) <= kSharedBytes;
+  static constexpr int kBytes = sizeof(Shared) + (kFits ? sizeof(Contents) : 0);
+  static constexpr int kWorkspaceFloats = kFits ? 0 : sizeof(Contents) / sizeof(float);
 
   static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory); }
-  static Large& large(float* workspace) {
-    if (kFits) return *reinterpret_cast<Large*>(shared_memory + sizeof(Shared) / sizeof(float4));
-    return reinterpret_cast<Large*>(workspace)[blockIdx.x];
+  static Contents& contents(float* workspace) {
+    if (kFits) return *reinterpret_cast<Contents*>(shared_memory + sizeof(Shared) / sizeof(float4));
+    return reinterpret_cast<Contents*>(aligned(workspace))[blockIdx.x];
   }
 };
-using ForwardStorage = Storage<ForwardShared, ForwardLarge>;
-using BackwardStorage = Storage<BackwardShared, BackwardLarge>;
+using ForwardStorage = Storage<ForwardShared>;
+using BackwardStorage = Storage<BackwardShared>;
 
 // This block's part of the arguments.
 struct Sequence {
-  long long weights, state, first_step;
+  long long batch, state, first_step;
   int length;
 
   Sequence(const Call& call, const int* lengths)
-      : weights(1LL * (blockIdx.x / call.batch) * kWeights),
+      : batch(blockIdx.x / call.batch),
         state(1LL * blockIdx.x * int(settings::state_size)),
         first_step(1LL * blockIdx.x * call.time),
         length(most(0, least(lengths[blockIdx.x], call.time))) {}
@@ -82,15 +77,19 @@ extern "C" __global__ void __launch_bounds__(dnc::kThreads, dnc::kResidentBlocks
   const Call call = *arguments;
   const Sequence sequence(call, lengths);
   Step& step = ForwardStorage::shared().step;
-  Contents& contents = ForwardStorage::large(workspace);
+  Contents& contents = ForwardStorage::contents(workspace);
+  const float* weights = all_weights + sequence.batch * ForwardWeights::kEnd;
+  const long long end = sequence.first_step + sequence.length;
 
-  if (call.has_state) ReadLeaves{state + sequence.state}.all(step.after, contents, step.memory.after);
+  if (call.has_state)
+    ReadLeaves{state + sequence.state}.all(step.after, contents, step.memory.after);
   else step.initial_state(contents);
 
-  for (long long t = sequence.first_step; t < sequence.first_step + sequence.length; ++t) {
+  for (long long t = sequence.first_step; t < end; ++t) {
+    if (t + 1 < end) prefetch(projections[t + 1]);
     if (resets[t]) step.initial_state(contents);
     if (call.is_taped) copy(tape[t].before, contents);
-    step.forward(all_weights + sequence.weights, projections[t], contents);
+    step.forward(weights, projections[t], contents);
     if (call.is_taped) copy(tape[t].step, step);
     each<kFeatures>([&](int i) { features[t * kFeatures + i] = step.features[i]; });
   }
@@ -103,27 +102,31 @@ extern "C" __global__ void __launch_bounds__(dnc::kThreads, dnc::kResidentBlocks
 // of the first state is wanted.
 extern "C" __global__ void __launch_bounds__(dnc::kThreads, dnc::kResidentBlocks)
     dnc_backward(const dnc::Call* arguments, const int* lengths, const int* resets,
-                 const float* all_weights, const dnc::TapeEntry* tape, const float* d_features,
-                 const float* d_final_state, float* deltas, float* d_state, float* workspace) {
+                 const float* all_weights, const dnc::TapeEntry* tape,
+                 const dnc::Row<dnc::kFeatures>* d_features, const float* d_final_state,
+                 float* deltas, float* d_state, float* workspace) {
   using namespace dnc;
   const Call call = *arguments;
   const Sequence sequence(call, lengths);
   Step& step = BackwardStorage::shared().step;
   Gradient& d = BackwardStorage::shared().d;
-  BackwardLarge& large = BackwardStorage::large(workspace);
-  const auto forget = [&] { zero(d.controller), zero(d.memory), zero(large.d_contents); };
+  Contents& d_contents = BackwardStorage::contents(workspace);
+  const float* weights = all_weights + sequence.batch * BackwardWeights::kEnd;
+  const auto forget = [&] { zero(d.controller), zero(d.memory), zero(d_contents); };
 
   if (call.has_state)
-    ReadLeaves{d_final_state + sequence.state}.all(d.controller, large.d_contents, d.memory);
+    ReadLeaves{d_final_state + sequence.state}.all(d.controller, d_contents, d.memory);
   else forget();
 
   for (long long t = sequence.first_step + sequence.length - 1; t >= sequence.first_step; --t) {
     copy(step, tape[t].step);
-    step.backward(all_weights + sequence.weights, tape[t].before, d_features + t * kFeatures,
-                  large.written, d, large.d_contents, deltas + t * kDeltas);
+    prefetch(tape[t].before);
+    if (t > sequence.first_step) prefetch(tape[t - 1].step), prefetch(d_features[t - 1]);
+    step.backward(weights, aligned(tape + t)->before, &d_features[t][0], d, d_contents,
+                  deltas + t * kDeltas);
     if (resets[t]) forget();
   }
 
   if (call.keeps_state)
-    WriteLeaves{d_state + sequence.state}.all(d.controller, large.d_contents, d.memory);
+    WriteLeaves{d_state + sequence.state}.all(d.controller, d_contents, d.memory);
 }

@@ -12,21 +12,26 @@ inline bool is_clipped(float x) { return kClip > 0 && fabsf(x) > kClip; }
 inline float clip(float x) { return is_clipped(x) ? copysignf(kClip, x) : x; }
 inline float clip_backward(float x, float d) { return is_clipped(x) ? 0 : d; }
 
-// Calls `store(j, (x W)[j])`. The weights are in global memory, row by row.
-template <int Inputs, int Outputs, class Store>
-void dense(const float* weights, const float* x, Store store) {
-  sum_across<1, Outputs, Inputs>(
-      [&](int, int j, int i) { return terms(x[i] * __ldg(weights + i * Outputs + j)); },
-      [&](int, int j, Sums<1> y) { store(j, y[0]); });
+// The floats of a matrix of weights, whose rows program.py pads to whole quads.
+constexpr int matrix_size(int rows, int columns) {
+  return rows * divide_up(columns, kQuad) * kQuad;
 }
 
-// Calls `store(i, the gradient of x[i])`. XLA makes the weights' gradient, for all steps at once.
+// Calls `store(j, (x W)[j])`. The weights are in global memory. The backward pass is given their
+// transposes, and so has the same product. XLA makes their gradient, for all steps at once.
 template <int Inputs, int Outputs, class Store>
-void dense_backward(const float* weights, const Row<Outputs>& d_y, Store store) {
-  // Eight lanes fill a 32-byte read, and each then has many loads in flight even on a short row.
-  sum_along<1, Inputs, Outputs, 8>(
-      [&](int, int i, int j) { return terms(d_y[j] * __ldg(weights + i * Outputs + j)); },
-      [&](int, int i, Sums<1> d_x) { store(i, d_x[0]); });
+void dense(const float* weights, const float* x, Store store) {
+  constexpr int kQuads = divide_up(Outputs, kQuad);
+  sum_across<1, kQuads, Inputs>(
+      [&](int, int quad, int i) {
+        const float4 w = __ldg(reinterpret_cast<const float4*>(weights) + i * kQuads + quad);
+        return terms(x[i] * w.x, x[i] * w.y, x[i] * w.z, x[i] * w.w);
+      },
+      [&](int, int quad, Sums<kQuad> y) {
+#pragma unroll
+        for (int k = 0; k < kQuad; ++k)
+          if (const int j = quad * kQuad + k; Outputs % kQuad == 0 || j < Outputs) store(j, y[k]);
+      });
 }
 
 template <int Width>
@@ -57,9 +62,8 @@ struct LayerNorm {
         d[i] *= weights[i];
         return terms(d[i], d[i] * normalised[i]);
       });
-      each_lane<Width>([&](int i) {
-        d[i] = (d[i] - (sums[0] + normalised[i] * sums[1]) / Width) / deviation;
-      });
+      each_lane<Width>(
+          [&](int i) { d[i] = (d[i] - (sums[0] + normalised[i] * sums[1]) / Width) / deviation; });
     });
   }
 };

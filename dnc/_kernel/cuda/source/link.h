@@ -24,68 +24,57 @@ inline void update_precedence_backward(const Weighting& before, const Weighting&
   });
 }
 
-// One write head's `update_link` and `directional_weights`. Either way, it takes one pass along
-// the link's rows and one down its columns.
+// One write head's `update_link` and `directional_weights`, in one pass over the link either way.
 struct FollowLinks {
   const Weighting &precedence, &writes;
   const Weights<kReads>& reads;
 
   float update_link(float before, int i, int j) const {
-    return i == j ? 0 : (1 - writes[i] - writes[j]) * before + writes[i] * precedence[j];
+    const float after = (1 - writes[i] - writes[j]) * before + writes[i] * precedence[j];
+    return i == j ? 0 : after;
   }
 
   void forward(Link& link, Weights<kReads>& forwards, Weights<kReads>& backwards) const {
-    const auto read_at = [&](int slot, float strength) {
-      Sums<kReads> followed;
-      for (int h = 0; h < kReads; ++h) followed[h] = strength * reads[h][slot];
-      return followed;
-    };
-    sum_along<1, kSlots, kSlots>(
-        [&](int, int i, int j) { return read_at(j, link[i][j] = update_link(link[i][j], i, j)); },
-        [&](int, int i, Sums<kReads> sums) {
-          for (int h = 0; h < kReads; ++h) forwards[h][i] = sums[h];
-        });
-    sum_across<1, kSlots, kSlots>(
-        [&](int, int j, int i) { return read_at(i, link[i][j]); },
-        [&](int, int j, Sums<kReads> sums) {
-          for (int h = 0; h < kReads; ++h) backwards[h][j] = sums[h];
-        });
+    zero(forwards);
+    sweep<kReads, kReads>(
+        link,
+        [&](int i, int j, auto& along, auto& down) {
+          const float current = update_link(link[i][j], i, j);
+          for (int h = 0; h < kReads; ++h)
+            along[h] += current * reads[h][j], down[h] += current * reads[h][i];
+          return current;
+        },
+        [&](int i, auto sums) {
+          for (int h = 0; h < kReads; ++h) forwards[h][i] += sums[h];
+        },
+        [&](int j, int h, float sum) { backwards[h][j] = sum; });
   }
 
   // Turns `d_link` into the gradient of the link before.
   void backward(const Link& before, const Weights<kReads>& d_forwards,
                 const Weights<kReads>& d_backwards, Link& d_link, Weighting& d_precedence,
                 Weighting& d_writes, Weights<kReads>& d_reads) const {
-    sum_along<1, kSlots, kSlots>(
-        [&](int, int i, int j) {
-          const float old = __ldg(&before[i][j]), current = update_link(old, i, j);
+    sweep<kReads + 1, kReads + 2>(
+        d_link,
+        [&](int i, int j, auto& along, auto& down) {
+          const float old = before[i][j], current = update_link(old, i, j);
           float d = d_link[i][j];
-          Sums<kReads + 1> sums;
           for (int h = 0; h < kReads; ++h) {
-            d += d_forwards[h][i] * reads[h][j] + reads[h][i] * d_backwards[h][j];
-            sums[h] = current * d_backwards[h][j];
+            d += d_forwards[h][i] * reads[h][j];
+            d += reads[h][i] * d_backwards[h][j];
+            along[h] += current * d_backwards[h][j], down[h] += current * d_forwards[h][i];
           }
-          d_link[i][j] = d = i == j ? 0 : d;
-          sums[kReads] = d * (precedence[j] - old);
-          return sums;
+          if (i == j) d = 0;
+          along[kReads] += d * (precedence[j] - old);
+          down[kReads] -= d * old, down[kReads + 1] += d * writes[i];
+          return d * (1 - writes[i] - writes[j]);
         },
-        [&](int, int i, Sums<kReads + 1> sums) {
+        [&](int i, auto sums) {
           for (int h = 0; h < kReads; ++h) d_reads[h][i] += sums[h];
           d_writes[i] += sums[kReads];
-        });
-    sum_across<1, kSlots, kSlots>(
-        [&](int, int j, int i) {
-          const float old = __ldg(&before[i][j]), current = update_link(old, i, j);
-          const float d = d_link[i][j];
-          Sums<kReads + 2> sums;
-          for (int h = 0; h < kReads; ++h) sums[h] = current * d_forwards[h][i];
-          sums[kReads] = -d * old, sums[kReads + 1] = d * writes[i];
-          d_link[i][j] = d * (1 - writes[i] - writes[j]);
-          return sums;
         },
-        [&](int, int j, Sums<kReads + 2> sums) {
-          for (int h = 0; h < kReads; ++h) d_reads[h][j] += sums[h];
-          d_writes[j] += sums[kReads], d_precedence[j] += sums[kReads + 1];
+        [&](int j, int k, float sum) {
+          (k < kReads ? d_reads[k] : k == kReads ? d_writes : d_precedence)[j] += sum;
         });
   }
 };

@@ -6,7 +6,6 @@
 namespace dnc {
 
 using Interface = NoFields;
-using Memory = Row<0>;
 
 struct alignas(16) Contents {};
 struct MemoryScratch {};
@@ -24,8 +23,7 @@ struct MemoryStep {
   MemoryState before, after;
 
   void forward(const float*, Contents&) {}
-  void backward(const float*, const Contents&, Memory&, MemoryScratch&, float*, MemoryState&,
-                Contents&) {}
+  void backward(const float*, const Contents&, MemoryScratch&, float*, MemoryState&, Contents&) {}
 };
 
 }  // namespace dnc

@@ -7,10 +7,16 @@ constexpr int kFeatures = kLayers * kHidden + kWords, kInterface = Interface::kE
 constexpr int kNormalised = kLayerNorm ? kInterface : 0;
 static_assert(kInterface == settings::interface_size, "the Python has other fields than these");
 
-// Where each layer's weights start: the controller's without the inputs' rows, and then these.
-constexpr int kInterfaceWeights = seen_before(kLayers) * kUnits;
-constexpr int kInterfaceBias = kInterfaceWeights + kLayers * kHidden * kInterface;
-constexpr int kNormWeights = kInterfaceBias + kInterface, kWeights = kNormWeights + 2 * kNormalised;
+// Where the weights start that follow the controller's, which lack the inputs' rows.
+template <bool IsTransposed>
+struct Offsets {
+  static constexpr int kMatrix = weights_before(kLayers, IsTransposed);
+  static constexpr int kBias = kMatrix + layer_size(kLayers * kHidden, kInterface, IsTransposed);
+  static constexpr int kNorm = kBias + matrix_size(1, kInterface);
+  static constexpr int kEnd = kNorm + matrix_size(1, 2 * kNormalised);
+};
+using ForwardWeights = Offsets<false>;
+using BackwardWeights = Offsets<true>;
 
 // What one step gives XLA for the weights' gradients: those of the controller's units and of the
 // interface vector, and then the step's share of the layer norm's.
@@ -44,9 +50,9 @@ struct alignas(16) Step {
     if (kInterface == 0) return;
 
     dense<kLayers * kHidden, kInterface>(
-        weights + kInterfaceWeights, &features[0],
-        [&](int i, float y) { vector[i] = y + weights[kInterfaceBias + i]; });
-    if (kLayerNorm) norm.forward(weights + kNormWeights, &vector[0]);
+        weights + ForwardWeights::kMatrix, &features[0],
+        [&](int i, float y) { vector[i] = y + __ldg(weights + ForwardWeights::kBias + i); });
+    if (kLayerNorm) norm.forward(weights + ForwardWeights::kNorm, &vector[0]);
     each<kInterface>([&](int i) { gates[i] = Interface::split(&vector[0], i); });
 
     memory.forward(&gates[0], contents);
@@ -56,23 +62,26 @@ struct alignas(16) Step {
   }
 
   // Turns the state's gradient into that before the step, and sets the step's `deltas`.
-  void backward(const float* weights, const Contents& old, const float* d_features, Memory& written,
-                Gradient& d, Contents& d_contents, float* deltas) {
-    each<kLayers, kHidden>([&](int l, int i) { d.hiddens[l][i] = d_features[l * kHidden + i]; });
+  void backward(const float* weights, const Contents& old, const float* d_features, Gradient& d,
+                Contents& d_contents, float* deltas) {
+    each<kFeatures>([&](int i) {
+      const float given = d_features[i];
+      if (const int word = i - kLayers * kHidden; word < 0)
+        d.hiddens[i / kHidden][i % kHidden] = given;
+      else d.memory.read_words[word / most(kWord, 1)][word % most(kWord, 1)] += given;
+    });
     if (kInterface > 0) {
-      each<kReads, kWord>([&](int h, int w) {
-        d.memory.read_words[h][w] += d_features[kLayers * kHidden + h * kWord + w];
-      });
-      memory.backward(&gates[0], old, written, d.scratch, &d.gates[0], d.memory, d_contents);
+      memory.backward(&gates[0], old, d.scratch, &d.gates[0], d.memory, d_contents);
 
       float* d_interface = deltas + kLayers * kUnits;
       each<kInterface>([&](int i) {
         d.vector[i] = Interface::split_backward(&vector[0], &gates[0], &d.gates[0], i);
       });
-      if (kLayerNorm) norm.backward(weights + kNormWeights, &d.vector[0], d_interface + kInterface);
+      if (kLayerNorm)
+        norm.backward(weights + BackwardWeights::kNorm, &d.vector[0], d_interface + kInterface);
       each<kInterface>([&](int i) { d_interface[i] = d.vector[i]; });
-      dense_backward<kLayers * kHidden, kInterface>(
-          weights + kInterfaceWeights, d.vector,
+      dense<kInterface, kLayers * kHidden>(
+          weights + BackwardWeights::kMatrix, &d.vector[0],
           [&](int i, float d_unit) { d.hiddens[i / kHidden][i % kHidden] += d_unit; });
     }
     controller.backward(weights, before, d.controller, d.hiddens, d.memory.read_words);

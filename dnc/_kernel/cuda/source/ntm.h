@@ -41,7 +41,8 @@ struct Address {
   }
 
   // Turns `d` into the gradient of the previous weights.
-  void backward(const float* gates, const Memory& memory, const Weights<Heads>& previous,
+  template <class Words>
+  void backward(const float* gates, Words memory, const Weights<Heads>& previous,
                 const Weights<Heads>& weights, Scratch& scratch, float* d_gates, Weights<Heads>& d,
                 Memory& d_memory) {
     Weights<Heads>& d_shifted = scratch.d_shifted;
@@ -50,11 +51,13 @@ struct Address {
       set_once(d_gates[at],
                sharpen_backward(shifted[h], gates[at], weights[h], d[h], d_shifted[h]));
     });
-    sum_along<Heads, kMoves, kSlots>(
-        [&](int h, int move, int i) {
-          return terms(d_shifted[h][i] * gated(gates, previous, h, shift(i, kMaxShift - move)));
-        },
-        [&](int h, int move, Sums<1> sum) { d_gates[Shifts::at(h, move)] = sum[0]; });
+    each_warp<Heads * kMoves>([&](int item) {
+      const int h = item / kMoves, move = item % kMoves;
+      const float d_shift = lane_sum<kSlots>([&](int i) {
+        return d_shifted[h][i] * gated(gates, previous, h, shift(i, kMaxShift - move));
+      });
+      set_once(d_gates[Shifts::at(h, move)], d_shift);
+    });
     each_warp<Heads>([&](int h) {
       const float gate = gates[Interpolation::at(h)];
       const float d_gate = lane_sum<kSlots>([&](int i) {
@@ -120,22 +123,22 @@ struct MemoryStep {
   void forward(const float* gates, Contents& contents) {
     Memory& memory = contents.memory;
     write_address.forward(gates, memory, before.write_weights, after.write_weights);
-    write_memory(gates).forward([&](int w, int i) { return memory[w][i]; }, memory);
+    write_memory(gates).forward(elements(memory), memory);
     read_address.forward(gates, memory, before.read_weights, after.read_weights);
     read_memory(memory, after.read_weights, after.read_words);
   }
 
-  void backward(const float* gates, const Contents& old, Memory& written, MemoryScratch& scratch,
-                float* d_gates, MemoryState& d, Contents& d_contents) {
-    const auto unwritten = [&](int w, int i) { return old.memory[w][i]; };
+  void backward(const float* gates, const Contents& old, MemoryScratch& scratch, float* d_gates,
+                MemoryState& d, Contents& d_contents) {
+    const auto unwritten = elements(old.memory);
+    const auto written = write_memory(gates).written(unwritten);
     Memory& d_memory = d_contents.memory;
-    write_memory(gates).forward(unwritten, written);
 
     read_memory_backward(written, after.read_weights, d.read_words, d.read_weights, d_memory);
     read_address.backward(gates, written, before.read_weights, after.read_weights, scratch.read,
                           d_gates, d.read_weights, d_memory);
     write_memory(gates).backward(unwritten, d_gates, d.write_weights, d_memory);
-    write_address.backward(gates, old.memory, before.write_weights, after.write_weights,
+    write_address.backward(gates, unwritten, before.write_weights, after.write_weights,
                            scratch.write, d_gates, d.write_weights, d_memory);
   }
 

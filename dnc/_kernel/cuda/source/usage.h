@@ -55,7 +55,7 @@ struct Allocation {
 
   bool is_before(int j, int i) const {
     const float other = 1 - shifted[j], own = 1 - shifted[i];
-    return j < i ? other >= own : other > own;
+    return (other > own) | ((other == own) & (j < i));  // `||` would branch
   }
 
   void forward(const Weighting& usage) {
@@ -70,7 +70,10 @@ struct Allocation {
 
   void backward(const Weighting& d_weights, Weighting& d_usage) const {
     sum_across<1, kSlots, kSlots>(
-        [&](int, int j, int i) { return terms(is_before(j, i) ? d_weights[i] * weights[i] : 0.f); },
+        [&](int, int j, int i) {
+          const float term = d_weights[i] * weights[i];
+          return terms(is_before(j, i) ? term : 0.f);
+        },
         [&](int, int j, Sums<1> later) {
           d_usage[j] += (1 - kEpsilon) * (later[0] / shifted[j] - d_weights[j] * products[j]);
         });
