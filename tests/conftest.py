@@ -9,6 +9,8 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
     " --xla_backend_optimization_level=0"
     " --xla_llvm_disable_expensive_passes=true"
     " --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_gpu_autotune_level=0"
+    " --xla_gpu_enable_triton_gemm=false"
 )
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones refuse the flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"  # compiles twice as fast
@@ -48,6 +50,14 @@ def device(request):
     """Runs a test on every back end that is present."""
     with jax.default_device(devices.find(request.param)[0]):
         yield request.param
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """For a test that counts or limits the host's memory."""
+    monkeypatch.setattr(devices, "gpus", lambda: "this test hides them")
+    with jax.default_device(devices.find("cpu")[0]):
+        yield
 
 
 @pytest.fixture

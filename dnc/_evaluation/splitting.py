@@ -20,6 +20,10 @@ def _padded(array: np.ndarray, rows: int) -> np.ndarray:
     return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
+def _with_rows(array: np.ndarray, rows: int) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((rows, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
+
+
 class Splitter:
     """Calls a jitted function of a batch, on as many sequences at a time as fit.
 
@@ -47,7 +51,7 @@ class Splitter:
         wanted = max(count, least_rows)
 
         def require_room(rows: int) -> None:
-            part = jax.tree.map(lambda x: ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), batch)
+            part = jax.tree.map(lambda x: _with_rows(x, rows), batch)
             program = self._jitted.trace(*others, part, **static)  # a sparse model may refuse this
             joined = machine.DATA_COPIES * footprint.size(program.out_info) * count / rows
             beside = joined + (self._reserved or 0)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dnc._models.base import ModelConfig, Params, State
-from dnc._runtime import encoding, shapes
+from dnc._runtime import devices, encoding, shapes
 from dnc._runtime.scan import Sequences
 from dnc._util import machine, trees
 from dnc._util.checks import UserError
@@ -150,7 +150,7 @@ def require_room(config: ModelConfig, count: Any, what: str) -> None:
 
     Its memory may be of any size, and its parameters give no sign of that.
     """
-    if not config.has_sparse_memory or jax.default_backend() != "cpu":
+    if not config.has_sparse_memory or devices.default().platform != "cpu":
         return
     count = 1 if jax.export.is_symbolic_dim(count) else max(count, 1)
     subject = f"A memory of {config.slots_in_memory:,} slots"

@@ -94,6 +94,7 @@ def test_the_blocks_compute_the_papers_equations(config, mixer):
     assert_close(dnc.apply(config, params, batch)[0], affine(params["output"], xs))
 
 
+@jax.default_matmul_precision("highest")  # for Flax, on a GPU
 def test_the_gru_is_flaxs():
     params, batch = random_params(GRU), inputs(2, 6)
     hiddens = []
@@ -134,6 +135,7 @@ def test_a_sequence_at_once_agrees_with_its_steps_in_outputs_states_and_gradient
     assert_close(differentiate(at_once, params, batch), differentiate(by_steps, params, batch))
 
 
+@jax.default_matmul_precision("highest")  # as the model is run
 def test_a_chunk_of_one_key_written_in_full_keeps_only_the_last_value():
     """Here a power series for the inverse would lose most of its digits."""
     keys, values = np.full((16, 3), 3**-0.5, np.float32), inputs(16)

@@ -296,8 +296,10 @@ def test_bad_sizes_are_refused(settings, message):
         dnc.SDNCConfig(**settings)
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_a_memory_that_does_not_fit_is_refused_by_every_call(monkeypatch, cli):
     monkeypatch.setattr(machine, "usable_memory", lambda: 10**9)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # the CPU is chosen over it
     params, xs = random_params(SAM), normal(100, 3)
     huge, large = (dataclasses.replace(SAM, memory_size=slots) for slots in (2**31 - 1, 2**20))
     calls = {

@@ -20,6 +20,7 @@ from dnc._runtime import shapes
 from dnc._training import plan, sync
 from dnc._util import machine
 
+pytestmark = pytest.mark.usefixtures("no_gpu")
 MB = 10**6
 
 

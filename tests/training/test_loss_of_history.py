@@ -180,7 +180,7 @@ def test_a_batch_has_no_state_after_a_step():
         dnc.train(TINY_LSTM, Two(), short(1), loss=lambda *_, history: history.state_after(1))
 
 
-def test_arrays_that_the_loss_leaves_unread_need_no_memory(monkeypatch):
+def test_arrays_that_the_loss_leaves_unread_need_no_memory(no_gpu, monkeypatch):
     def gate(outputs, batch, history):
         return history.gates["write_gate"].sum((1, 2))
 
