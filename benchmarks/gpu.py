@@ -8,27 +8,24 @@ its sources have not changed. It exits with 1 if a check failed, and with 3 if i
 """
 
 import concurrent.futures
-import contextlib
-import dataclasses
 import functools
 import hashlib
-import itertools
 import json
+import math
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 from absl import app, flags
 from sections import gpu_page
-from sections.gpu_page import CONTENDERS, THREADS, Findings
-from support import common, contenders, yardstick
+from sections.gpu_page import OTHERS, Findings
+from support import common, contenders
 from support.sizes import SIZES
 
 import dnc
@@ -43,12 +40,14 @@ _DEVICE = flags.DEFINE_string(
 )
 _MINUTES = flags.DEFINE_float("minutes", 7.5, "When to stop, with what has been measured.")
 _FOLDER = common.folder_flag("gpu")
-_ONLY = common.only_flag(["parity", *SIZES, "seeds", "threads"])
+_ONLY = common.only_flag(["parity", *SIZES, "seeds", "others"])
 _TOLERANCE = 1e-3
-_SECONDS_A_TIMING, _SLOWEST_CALL_SECONDS = common.sized(0.5, tiny=0.01), 4
+_SECONDS_A_TIMING, _SLOWEST_CALL_SECONDS = common.sized(0.25, tiny=0.01), 4
 _MOST_TRAINING_SECONDS = 40
 # A list replaces XLA's default, which is all of these but the last.
 _GRAPHED = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION,WHILE"
+# Tuning its own matrix products is most of the time that XLA takes to compile.
+_UNTUNED: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 _REPAIRED = dnc.DNCConfig(
     masked_lookup=True, deallocation=True, link_sharpening=True, layer_norm=True, num_write_heads=2
 )
@@ -110,26 +109,24 @@ def check_parity(device: jax.Device, findings: Findings) -> None:
         list(pool.map(check, _CHECKED))
 
 
-@contextlib.contextmanager
-def _tracing(name: str, device: jax.Device) -> Iterator[None]:
-    """Sets a contender's device, and the threads of a block or the cores of a CPU."""
-    build = gpu.load()
-    if name in THREADS and not isinstance(build, str):
-        build = dataclasses.replace(build, threads=THREADS[name])
-    place = devices.find("cpu")[0] if name == "cpu" else device
-    with jax.default_device(place), calls.at_most(1), mock.patch.object(gpu, "load", lambda: build):
-        yield
+def _lowered(cell: gpu_page.Cell, device: jax.Device) -> tuple[Any, Any]:
+    model, size = OTHERS.get(cell.size) or ("dnc", SIZES[cell.size])
+    code = {"yardstick": "yardstick", "jax": f"{model} jax", "graphs": f"{model} jax"}
+    place = devices.find("cpu")[0] if cell.contender == "cpu" else device
+    # Every contender on a GPU keeps each step's links. Finding that out would take a long compile.
+    links = 4 * cell.batch * size.time * size.slots**2 * (model == "dnc")
+    if links > (devices.free_memory(place) or math.inf) / 2:
+        raise UserError("RESOURCE_EXHAUSTED: the links take over half of the memory.")
+    with jax.default_device(place), calls.at_most(1):
+        sizes = size._replace(batch=cell.batch)._asdict()
+        return contenders.jax_program(code.get(cell.contender, model), sizes)
 
 
-def _lowered(name: str, size: yardstick.Size, device: jax.Device) -> tuple[Any, Any]:
-    code = {"yardstick": "yardstick", "jax": "jax", "graphs": "jax"}.get(name, "fused")
-    with _tracing(name, device):
-        return contenders.jax_program(code, size._asdict())
-
-
-def _compiled(name: str, lowered: Any, arguments: Any) -> Callable[[], Any]:
-    options = {"xla_gpu_enable_command_buffer": _GRAPHED} if name == "graphs" else None
-    executable = lowered.compile(options)
+def _compiled(cell: gpu_page.Cell, lowered: Any, arguments: Any) -> Callable[[], Any]:
+    options: dict[str, Any] = (
+        {"xla_gpu_enable_command_buffer": _GRAPHED} if cell.contender == "graphs" else {}
+    )
+    executable = lowered.compile(options | (_UNTUNED if cell.size in OTHERS else {}))
     return lambda: jax.block_until_ready(executable(*arguments))
 
 
@@ -154,41 +151,32 @@ def _folder(device: jax.Device, is_the_kernels: bool) -> Path:
     return Path(_FOLDER.value, f"{device.device_kind} {common.machine()}".replace("/", ""), digest)
 
 
-def _file(device: jax.Device, size_name: str, batch: int, name: str) -> Path:
-    return _folder(device, name in THREADS) / f"{size_name} {batch} {name}.json"
+def _file(device: jax.Device, cell: gpu_page.Cell) -> Path:
+    return _folder(device, cell.contender == "kernel") / f"{' '.join(map(str, cell))}.json"
 
 
-def time_gradients(
-    size_name: str, names: Sequence[str], device: jax.Device, findings: Findings
-) -> None:
-    """Compiles a size's programs side by side, and then times them with nothing else running."""
-
-    def file(name: str, batch: int) -> Path:
-        return _file(device, size_name, batch, name)
-
-    cells = [(name, batch) for batch in gpu_page.BATCHES for name in names]
-    programs: dict[tuple[str, int], Any] = {}
+def time_gradients(sizes: Sequence[str], device: jax.Device, findings: Findings) -> None:
+    """Compiles the programs of some sizes side by side, and then times them one at a time."""
+    cells = [cell for cell in gpu_page.CELLS if cell.size in sizes]
+    programs: dict[gpu_page.Cell, Any] = {}
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        for name, batch in (cell for cell in cells if not file(*cell).exists()):
-            made = _or_reason(_lowered, name, SIZES[size_name]._replace(batch=batch), device)
-            is_refused = isinstance(made, str)
-            programs[name, batch] = made if is_refused else pool.submit(_compiled, name, *made)
+        for cell in (cell for cell in cells if not _file(device, cell).exists()):
+            made = _or_reason(_lowered, cell, device)
+            programs[cell] = made if isinstance(made, str) else pool.submit(_compiled, cell, *made)
 
-    def measure(name: str, batch: int) -> float:
-        if isinstance(program := programs.pop((name, batch)), str):
+    def measure(cell: gpu_page.Cell) -> float:
+        if isinstance(program := programs.pop(cell), str):
             raise UserError(program)
         return _seconds(program.result())
 
-    seconds_a_sequence: dict[str, float] = {}
-    for name, batch in cells:
-        if name == "cpu" and batch * seconds_a_sequence.get(name, 0) > _SLOWEST_CALL_SECONDS:
+    seconds_a_sequence = 0.0  # on the CPU
+    for cell in cells:
+        if cell.contender == "cpu" and cell.batch * seconds_a_sequence > _SLOWEST_CALL_SECONDS:
             continue
-        seconds = _or_reason(
-            common.cached, file(name, batch), functools.partial(measure, name, batch)
-        )
-        if not isinstance(seconds, str):
-            seconds_a_sequence[name] = seconds / batch
-        findings.add(findings.seconds, (size_name, batch, name), seconds)
+        seconds = _or_reason(common.cached, _file(device, cell), functools.partial(measure, cell))
+        if cell.contender == "cpu" and not isinstance(seconds, str):
+            seconds_a_sequence = seconds / cell.batch
+        findings.add(findings.seconds, cell, seconds)
 
 
 def training(kernel: str, seeds: int) -> gpu_page.Training:
@@ -210,14 +198,15 @@ def _parts(device: jax.Device, findings: Findings) -> dict[str, Callable[[], obj
         for row in gpu_page.TRAININGS:
             findings.add(findings.trainings, row, _or_reason(training, *row))
 
-    def threads() -> None:
-        for name in SIZES:
-            time_gradients(name, list(THREADS), device, findings)
-
-    timed = functools.partial(time_gradients, names=CONTENDERS, device=device, findings=findings)
-    sizes = {name: functools.partial(timed, name) for name in SIZES}
-    first = {"parity": functools.partial(check_parity, device, findings), "copy": sizes["copy"]}
-    return first | sizes | {"seeds": seeds, "threads": threads}
+    timed = functools.partial(time_gradients, device=device, findings=findings)
+    sizes = {name: functools.partial(timed, [name]) for name in SIZES}
+    first: dict[str, Callable[[], object]] = {
+        "parity": functools.partial(check_parity, device, findings),
+        "copy": sizes["copy"],
+        "seeds": seeds,
+        "others": functools.partial(timed, list(OTHERS)),
+    }
+    return first | sizes
 
 
 def main(_: Sequence[str]) -> None:
@@ -232,9 +221,10 @@ def main(_: Sequence[str]) -> None:
     writes = not _ONLY.value and (common.TINY or device.platform != "cpu")
     findings = Findings(f"{device.device_kind}, beside {common.machine()}", list(_CHECKED), writes)
 
-    cells = itertools.product(SIZES, gpu_page.BATCHES, [*CONTENDERS, *THREADS])
-    for cell, file in ((cell, _file(device, *cell)) for cell in cells):
-        if file.exists():  # so that the first page that is written has them
+    for cell in gpu_page.CELLS:
+        if (
+            file := _file(device, cell)
+        ).exists():  # so that the first page that is written has them
             findings.seconds[cell] = json.loads(file.read_text())
 
     def cut_short() -> None:
@@ -245,9 +235,10 @@ def main(_: Sequence[str]) -> None:
     timer = threading.Timer(60 * _MINUTES.value, cut_short)
     timer.daemon = True
     timer.start()
+    start = time.perf_counter()
     for name, part in _parts(device, findings).items():
         if name in (_ONLY.value or [name]):
-            print(f"Measuring: {name}", flush=True)
+            print(f"Measuring: {name} (at {time.perf_counter() - start:.0f} s)", flush=True)
             part()
     timer.cancel()
     print(findings.page())

@@ -5,8 +5,6 @@
 It needs Linux, and two cores or more.
 """
 
-import os
-import subprocess
 import sys
 from collections.abc import Sequence
 
@@ -25,27 +23,7 @@ _TORCH = flags.DEFINE_string(
 # Slots and steps at which every contender is timed, and those at which only the kernel is.
 _GROWTH = common.sized([(32, 42), (128, 42), (512, 42), (128, 420)], tiny=[(8, 4)])
 _KERNEL_GROWTH = common.sized([(512, 1000), (512, 10_000)], tiny=[(8, 10)])
-_BUILDS = common.sized(list(library.runnable()), tiny=list(library.runnable())[:1])
 _VARIANTS = common.sized(list(VARIANTS), tiny=list(VARIANTS)[:1])
-_PEAK = """
-import time, numpy
-a = numpy.ones((1536, 1536), "f")
-def once(): start = time.perf_counter(); a @ a; return time.perf_counter() - start
-print(2 * 1536**3 / min(once() for _ in range(12)))
-"""
-
-
-def operations(size: yardstick.Size) -> int:
-    """Returns the floating-point operations of a gradient: three times the forward pass's."""
-    batch, steps, inputs, outputs, hidden, slots, word, reads = size
-    words, interface = reads * word, (reads + 3) * word + 5 * reads + 3
-    dense = (inputs + words + hidden) * 4 * hidden + hidden * interface + (hidden + words) * outputs
-    return (
-        3
-        * batch
-        * steps
-        * (2 * dense + (10 + 4 * reads) * slots * word + (4 + 4 * reads) * slots**2)
-    )
 
 
 def race(
@@ -63,22 +41,16 @@ def race(
 
 def gradients() -> str:
     """Returns the table of the three standard sizes."""
-    single = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    peak = float(subprocess.check_output([sys.executable, "-c", _PEAK], env=single))
-    builds = {build: f"Kernel, {build}" for build in _BUILDS}
-    names = {"yardstick": NAMES["yardstick"], **builds, "jax": NAMES["jax"]}
+    names = {name: NAMES[name] for name in ("yardstick", "fused", "jax")}
     names |= {stage: f"Variant of `{stage}`" for stage in _VARIANTS} | {"torch": NAMES["torch"]}
     rows = []
     for label, size in SIZES.items():
         timings = race(size, 7, list(names))
         for name, t in timings.items():
-            ratio, share = timings["yardstick"].ms / t.ms, operations(size) / (t.ms / 1e3) / peak
-            speeds = f"{t.ms:.2f}", f"{ratio:.2f}x", f"{share:.0%}", f"{t.system:.0%}"
+            speeds = f"{t.ms:.2f}", f"{timings['yardstick'].ms / t.ms:.2f}x", f"{t.system:.0%}"
             temporary = f"{t.temporary_mb:.1f}" if t.temporary_mb else ""
             rows.append([label, names[name], *speeds, f"{t.peak_mb:.0f}", temporary])
-    header = "Size", "Code", "ms", "Speed", "Share of peak", "In the OS", "Peak MB", "XLA's MB"
-    note = f"The core's peak is taken as NumPy's best matrix product, {peak / 1e9:.0f} GFLOP/s."
-    return f"{common.table(header, rows)}\n\n{note}"
+    return common.table(["Size", "Code", "ms", "Speed", "In the OS", "Peak MB", "XLA's MB"], rows)
 
 
 def growth() -> str:

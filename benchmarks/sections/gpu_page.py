@@ -1,14 +1,13 @@
 """What gpu.py has found so far, as its page."""
 
 import dataclasses
+import itertools
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from support import common
-from support.sizes import SIZES
-
-from dnc._kernel.cuda import gpu
+from support.sizes import COPY, SIZES
 
 BATCHES = common.sized([1, 16, 256, 2048], tiny=[2])
 _TITLES = {
@@ -18,11 +17,35 @@ _TITLES = {
     "yardstick": "Yardstick",
     "cpu": "CPU kernel, one core",
 }
-CONTENDERS = list(_TITLES)
-# The CUDA kernel with each size of block.
-THREADS = {"kernel": gpu.Build.threads} | {
-    f"{count} threads": count for count in (128, 256, 512) if count != gpu.Build.threads
-}
+# Models on both sides of where the kernel stops paying. Their other sizes are the copy size's.
+OTHERS = common.sized(
+    {
+        f"{model.upper()}, {value:,} {what}": (model, COPY._replace(**{field: value}))
+        for model, field, what, values in [
+            ("lstm", "hidden", "units", (128, 256, 512)),
+            ("ntm", "hidden", "units", (128, 256, 512)),
+            ("dnc", "hidden", "units", (256, 512, 1024)),
+            ("dnc", "slots", "slots", (512, 1024)),
+        ]
+        for value in values
+    },
+    tiny={"LSTM": ("lstm", COPY)},
+)
+_OTHER_BATCHES = common.sized([16, 256], tiny=[2])
+
+
+class Cell(NamedTuple):
+    """A gradient to time."""
+
+    size: str
+    batch: int
+    contender: str
+
+
+CELLS = [
+    *itertools.starmap(Cell, itertools.product(SIZES, BATCHES, _TITLES)),
+    *itertools.starmap(Cell, itertools.product(OTHERS, _OTHER_BATCHES, ["kernel", "jax"])),
+]
 # Each is a value of `kernel`, and a number of seeds.
 TRAININGS = common.sized([("fused", 2), ("fused", 32), ("jax", 32)], tiny=[("fused", 2)])
 
@@ -77,7 +100,7 @@ class Findings:
     models: list[str]
     writes: bool
     parity: dict[str, Parity | str] = dataclasses.field(default_factory=dict)
-    seconds: dict[tuple[str, int, str], float | str] = dataclasses.field(default_factory=dict)
+    seconds: dict[Cell, float | str] = dataclasses.field(default_factory=dict)
     trainings: dict[tuple[str, int], Training | str] = dataclasses.field(default_factory=dict)
     lock: Any = dataclasses.field(default_factory=threading.Lock)
 
@@ -93,7 +116,7 @@ class Findings:
         checks: dict[str, Any] = {f"parity of {name}": each for name, each in self.parity.items()}
         checks |= {f"{n} seeds with kernel={k}": each for (k, n), each in self.trainings.items()}
         for (size, batch, name), each in self.seconds.items():
-            if name in THREADS and isinstance(each, str) and not _is_out_of_memory(each):
+            if name == "kernel" and isinstance(each, str) and not _is_out_of_memory(each):
                 checks[f"{size} at batch {batch} ({name})"] = each
         return [name for name, each in checks.items() if isinstance(each, str) or not each.passes]
 
@@ -105,7 +128,7 @@ class Findings:
             device=f"{self.device}.{failed}",
             parity=self._parity(),
             speed=self._speed(),
-            threads=self._times(list(THREADS), [f"{n} threads" for n in THREADS.values()]),
+            others=self._times(OTHERS, ["kernel", "jax"], {"Over the JAX path": ["jax"]}),
             seeds=self._trainings(),
         )
 
@@ -120,24 +143,24 @@ class Findings:
         rows = ([name, *_cells(self.parity.get(name), 3, show)] for name in self.models)
         return _table(["Model", "Outputs", "Gradients", "Same bits twice"], rows, 1)
 
-    def _times(self, names: list[str], titles: list[str], *rivals: list[str]) -> str:
+    def _times(self, sizes: Iterable[str], names: list[str], rivals: dict[str, list[str]]) -> str:
         """Each of the rivals adds a column, for the fastest of its contenders."""
         rows = []
-        for size, batch in ((size, batch) for size in SIZES for batch in BATCHES):
-            found = {name: self.seconds.get((size, batch, name)) for name in names}
+        for size, batch in itertools.product(sizes, BATCHES):
+            found = {name: self.seconds.get(Cell(size, batch, name)) for name in names}
             times = {name: each for name, each in found.items() if isinstance(each, float)}
             row = [size, f"{batch:,}"]
             for each in found.values():
                 row += _cells(each, 1, lambda seconds: [f"{1000 * seconds:,.2f}"])
-            for rival in rivals:
+            for rival in rivals.values():
                 best = min((times[name] for name in rival if name in times), default=0)
                 row.append(f"{best / times['kernel']:.1f}x" if best and "kernel" in times else "")
             rows.append(row)
-        return _table(["Size", "Batch", *titles], rows, 2)
+        return _table(["Size", "Batch", *map(_TITLES.__getitem__, names), *rivals], rows, 2)
 
     def _speed(self) -> str:
-        titles = [*_TITLES.values(), "Over the JAX path", "Over the yardstick", "Over a core"]
-        return self._times(CONTENDERS, titles, ["jax", "graphs"], ["yardstick"], ["cpu"])
+        rivals = {"Over the JAX path": ["jax", "graphs"], "Over the yardstick": ["yardstick"]}
+        return self._times(SIZES, list(_TITLES), rivals | {"Over a core": ["cpu"]})
 
     def _trainings(self) -> str:
         def show(found: Training) -> list[str]:

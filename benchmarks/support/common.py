@@ -142,7 +142,12 @@ def machine() -> str:
     name = platform.processor() or platform.machine()
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
-        name = next(line for line in lines if line.startswith("model name")).partition(": ")[2]
+        # A virtual machine's name may not tell the generation.
+        name, family, model = (
+            next(line for line in lines if line.startswith(f"{field}\t")).partition(": ")[2]
+            for field in ("model name", "cpu family", "model")
+        )
+        name += f" (family {family} model {model})"
     versions = f"Python {platform.python_version()}, JAX {metadata.version('jax')}"
     return f"{name}, {os.cpu_count()} cores; {versions}"
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 NAMES = {"yardstick": "Yardstick", "jax": "JAX path", "fused": "Kernel", "torch": "pytorch-dnc"}
-# Further contenders: each build of the kernel by its name, and models with one changed equation.
-BUILDS = "avx512", "avx2", "portable"
+# Further contenders: models with one changed equation.
 VARIANTS = "allocation", "retention"
 # A name may also be a model with options, as in "sdnc full jax", or "torch" with one: "torch sam".
-MODELS = "dnc", "ntm", "sam", "sdnc"
+MODELS = "dnc", "ntm", "sam", "sdnc", "lstm"
+BUILDS = "avx512", "avx2", "portable"  # options that choose the kernel's build
 Call = Callable[[], object]
 
 
@@ -21,13 +21,12 @@ def config_of(size: Any, kind: Any = None) -> Any:
     """Returns a DNC, or a model of another kind, with one of the yardstick's sizes."""
     import dnc
 
+    memory = dict(memory_size=size.slots, word_size=size.word, num_read_heads=size.reads)
     return (kind or dnc.DNCConfig)(
         input_size=size.inputs,
         output_size=size.outputs,
         hidden_size=size.hidden,
-        memory_size=size.slots,
-        word_size=size.word,
-        num_read_heads=size.reads,
+        **({} if kind is dnc.LSTMConfig else memory),
     )
 
 
@@ -75,7 +74,7 @@ def jax_program(name: str, sizes: dict[str, int]) -> tuple[Any, Any]:
         kernel = "jax" if "jax" in options else "fused"
     else:
         config = config_of(size, variant(name) if name in VARIANTS else None)
-        kernel = "auto" if name in VARIANTS else "fused" if name in BUILDS else name
+        kernel = "auto" if name in VARIANTS else name
 
     def loss(params: Any, inputs: jax.Array, targets: jax.Array, state: Any) -> jax.Array:
         if name == "yardstick":  # as in its `gradient_call`, which does not show its memory

@@ -51,7 +51,8 @@ def race(pythons: Mapping[str, str], sizes: dict[str, int], turns: int) -> dict[
             # pytorch-dnc has our import name, so it must not see this checkout: hence -P too.
             inherited = [] if name.startswith("torch") else [os.environ.get("PYTHONPATH", "")]
             path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), *inherited]))
-            build = {"DNC_KERNEL_ISA": name} if name in contenders.BUILDS else {}
+            last = name.split()[-1]
+            build = {"DNC_KERNEL_ISA": last} if last in contenders.BUILDS else {}
             command = [python, "-P", "-m", "support.stopwatch", name, json.dumps(sizes)]
             process = subprocess.Popen(
                 command,

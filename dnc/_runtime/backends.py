@@ -91,8 +91,6 @@ def request(kernel: str, platform: str) -> Request:
         return Request(kernel, "as asked")
     if platform not in ("cpu", "gpu", "cuda"):
         return Request(kernel, f"there is no fused kernel for a {platform.upper()}")
-    if platform != "cpu" and kernel == "auto" and not gpu.HAS_PASSED_ON_A_GPU:
-        return Request(kernel, "the CUDA kernel is untried on a GPU, and runs only if asked for")
     build = library.load() if platform == "cpu" else gpu.load()
     return Request(kernel, f"no fused kernel: {build}" if isinstance(build, str) else build)
 
@@ -112,7 +110,8 @@ def _for_links(build: Build | None) -> library.Library | None:
     return build if isinstance(build, library.Library) else None
 
 
-def _best(config: ModelConfig, build: Build | str, params: Params, inputs: Any) -> Backend:
+def _best(config: ModelConfig, request: Request, params: Params, inputs: Any) -> Backend:
+    build = request.build
     if isinstance(build, str):
         return Backend(reason=build, stale=build.endswith(library.OUTDATED))
     base, name = stock.base_of(config), type(config).__name__
@@ -141,6 +140,8 @@ def _best(config: ModelConfig, build: Build | str, params: Params, inputs: Any) 
     for setting in _settings(model).keys() - build.settings:
         if getattr(model, setting) != getattr(base, setting, None):
             return Backend(reason=f"{kernel} has no setting {setting}", stale=True)
+    if on_gpu and request.kernel == "auto" and gpu.is_slower(_for_cuda(model)):
+        return Backend(reason="the CUDA kernel is slower for a model of this size")
     if isinstance(build, gpu.Build) and isinstance(module := build.module(_for_cuda(model)), str):
         return Backend(reason=module)
     return Backend(build, model)
@@ -148,14 +149,14 @@ def _best(config: ModelConfig, build: Build | str, params: Params, inputs: Any) 
 
 def choose(config: ModelConfig, request: Request, params: Params, inputs: Any) -> Backend:
     """Returns the backend for a request, or says why a demand for "fused" cannot be met."""
-    return settle(request, _best(config, request.build, params, inputs))
+    return settle(request, _best(config, request, params, inputs))
 
 
 def choose_for_histories(
     config: ModelConfig, request: Request, params: Params, inputs: Any, only_gates: bool
 ) -> Backend:
     """Returns the backend that records every step. The kernel can give the gates, but no state."""
-    best = _best(config, request.build, params, inputs)
+    best = _best(config, request, params, inputs)
     if only_gates and best.build and config.has_slots and not config.runs_whole_batches:
         return settle(request, best)
     links = _for_links(best.build) if fused_links.can_fuse_links(config) else None

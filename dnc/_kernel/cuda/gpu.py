@@ -4,6 +4,7 @@ XLA has a call that loads PTX and launches it on its own stream, also within a C
 package has no compiled part for a GPU, and never calls the driver.
 """
 
+import collections
 import concurrent.futures
 import dataclasses
 import functools
@@ -18,9 +19,11 @@ from jax import Array
 from dnc._kernel import calls, library
 from dnc._kernel.cuda import nvrtc
 
-# Whether kernel="auto" may choose it. That waits until benchmarks/gpu.py has passed on a real GPU.
-HAS_PASSED_ON_A_GPU = False
 MODELS = ("lstm", "dnc", "ntm")
+# Each block reads all the weights at every step, and passes over its own links alone. Past these
+# sizes the JAX path catches up, as measured in docs/results/gpu.md.
+_MOST_WEIGHTS = {"lstm": 300_000, "ntm": 600_000, "dnc": 1_200_000}
+_MOST_LINKS = 512**2
 # Within these, every index of a sequence fits in 32 bits. Shared memory often runs out sooner.
 LIMITS = {
     "hidden_size": 2048,
@@ -37,6 +40,17 @@ _CONSTANTS = (
     *("temporal_links", "masked_lookup", "deallocation", "link_sharpening", "stop_usage_gradient"),
     *("gate_threshold", "max_shift", "min_sharpness"),
 )
+
+
+def is_slower(settings: Mapping[str, float]) -> bool:
+    """Tells whether the JAX path is likely to be faster for a model."""
+    size = collections.defaultdict(int, settings)
+    hidden, layers, recurrent = size["hidden_size"], size["num_layers"], size["recurrent"]
+    seen = layers * (size["num_read_heads"] * size["word_size"] + recurrent * hidden)
+    seen += (layers - 1) * hidden
+    weights = hidden * (seen * (4 if recurrent else 1) + layers * size["interface_size"])
+    links = size["temporal_links"] * size["num_write_heads"] * size["memory_size"] ** 2
+    return weights > _MOST_WEIGHTS[library.MODELS[int(size["model"])]] or links > _MOST_LINKS
 
 
 class Sizes(NamedTuple):

@@ -37,11 +37,20 @@ def backend(monkeypatch):
     return of
 
 
-def test_auto_does_not_choose_a_kernel_that_no_gpu_has_run(backend, monkeypatch):
-    assert "JAX path (the CUDA kernel is untried on a GPU" in backend(DNC, "auto")
-    assert backend(DNC, "fused") == "fused kernel (emulated)"
-    monkeypatch.setattr(gpu, "HAS_PASSED_ON_A_GPU", True)
-    assert backend(DNC, "auto") == "fused kernel (emulated)"
+@pytest.mark.parametrize(
+    "smaller, larger",
+    [
+        (dnc.LSTMConfig(hidden_size=256), dict(hidden_size=512)),
+        (dnc.LSTMConfig(hidden_size=256), dict(num_layers=2)),
+        (dnc.NTMConfig(hidden_size=1024, controller="feedforward"), dict(controller="lstm")),
+        (dnc.DNCConfig(memory_size=600, temporal_links=False), dict(temporal_links=True)),
+    ],
+)
+def test_auto_takes_it_only_where_it_is_faster(smaller, larger, backend, monkeypatch):
+    monkeypatch.setattr(Emulator, "module", lambda *_: gpu.Module("", gpu.Sizes(*[0] * 5)))
+    larger = dataclasses.replace(smaller, **larger)
+    assert backend(smaller, "auto") == backend(larger, "fused") == "fused kernel (emulated)"
+    assert "JAX path (the CUDA kernel is slower" in backend(larger, "auto")
 
 
 class NoCompiler(Emulator):
@@ -66,12 +75,9 @@ class OldDriver(Emulator):
         (DNC, "it runs on NVIDIA's GPUs only", "no fused kernel: it runs on NVIDIA's"),
     ],
 )
-def test_what_it_lacks_is_refused_or_takes_the_jax_path(
-    config, build, reason, backend, monkeypatch
-):
+def test_what_it_lacks_is_refused_or_takes_the_jax_path(config, build, reason, backend):
     with pytest.raises(ValueError, match=f"kernel=fused cannot run: .*{reason}.*Use auto or jax"):
         backend(config, "fused", build)
-    monkeypatch.setattr(gpu, "HAS_PASSED_ON_A_GPU", True)
     said = backend(config, "auto", build)
     assert said.startswith("JAX path") and "fused links" not in said
 
@@ -135,9 +141,8 @@ MAPS = "vmap", "vmap_params"
     ],
     ids="-of-".join,
 )
-def test_pairs_of_transformations(names, place, launches, monkeypatch):
+def test_pairs_of_transformations(names, place, launches):
     """The rules are the CPU kernel's, apart from the one for `vmap`."""
-    monkeypatch.setattr(gpu, "HAS_PASSED_ON_A_GPU", True)
     transformations.check(transformations.LSTM, "auto", names)
     is_first_derivative = not {"grad", "jvp"} & set(names)
     on_its_platform = "shard_map" not in names or isinstance(library.load(), Emulator)
