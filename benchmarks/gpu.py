@@ -221,10 +221,8 @@ def main(_: Sequence[str]) -> None:
     writes = not _ONLY.value and (common.TINY or device.platform != "cpu")
     findings = Findings(f"{device.device_kind}, beside {common.machine()}", list(_CHECKED), writes)
 
-    for cell in gpu_page.CELLS:
-        if (
-            file := _file(device, cell)
-        ).exists():  # so that the first page that is written has them
+    for cell in gpu_page.CELLS:  # so that the first page that is written has them
+        if (file := _file(device, cell)).exists():
             findings.seconds[cell] = json.loads(file.read_text())
 
     def cut_short() -> None:

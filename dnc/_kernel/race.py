@@ -92,14 +92,14 @@ class Turn(ctypes.Structure):
         self.shared = shared
 
     def begin(self, batches: Stacks, stage: int, shapes: Sequence[Shape]) -> None:
-        """Takes batches of [sequences, time, channels], up to the first of none of these shapes."""
+        """Takes batches of [sequences, time, channels], for as long as they have these shapes."""
         self._stacks = [np.ascontiguousarray(stack, np.float32) for stack in batches.stacks]
         numbers = {shape: number for number, shape in enumerate(shapes)}
-        firsts = [  # `Batch`, in race.h
-            (stack.ctypes.data, 4 * math.prod(shape), shape[0], numbers.get(shape, -1))
-            for stack in self._stacks
-            for shape in [stack.shape[1:]]
-        ]
+        firsts = []
+        for stack in self._stacks:  # as `Turn::Batch`, in race.h
+            shape = stack.shape[1:]
+            size = stack.itemsize * math.prod(shape)
+            firsts.append((stack.ctypes.data, size, shape[0], numbers.get(shape, -1)))
         self._table = np.array(firsts, np.int64)[batches.which]
         self._table[:, 0] += batches.rows * self._table[:, 1]
         self.batches, self._batches = batches, self._table.ctypes.data
