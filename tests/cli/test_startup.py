@@ -1,6 +1,7 @@
 """What the commands set before JAX starts: the compile cache, and the thread pool."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from jax._src.lru_cache import LRUCache
 import dnc
 from dnc._cli import compile_cache, startup
 
+LIBC, LIBC_VERSION = platform.libc_ver()
 PROGRAM = b"compiled code" * 9
 DAMAGE = {
     "empty": lambda entry, other: b"",
@@ -89,3 +91,20 @@ def test_xla_has_a_thread_for_each_worker_or_seed(settings, seeds, threads, monk
     monkeypatch.setattr(startup.machine, "usable_cores", lambda: 24)
     startup.fix_thread_counts(startup.threads_at_once(dnc.TrainConfig(**settings), seeds))
     assert os.environ["PJRT_NPROC"] == threads
+
+
+@pytest.mark.skipif(LIBC != "glibc" or LIBC_VERSION < "2.36", reason="needs a recent glibc")
+@pytest.mark.parametrize("free, is_kept", [(2**33, True), (2**29, False)])
+def test_a_freed_buffer_is_kept_unless_memory_is_short(free, is_kept):
+    script = f"""
+import psutil
+from dnc._cli import startup
+
+startup.machine.usable_memory = lambda: {free}
+startup.keep_freed_memory()
+before = psutil.Process().memory_info().rss
+b"x" * 10**8
+print(psutil.Process().memory_info().rss - before)
+"""
+    grown = int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT))
+    assert (grown > 5 * 10**7) == is_kept
