@@ -7,6 +7,7 @@ Run it again to resume. The flags of tasks, models and training apply to all tha
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -125,8 +126,10 @@ def _sweep(flags: command.Command, entries: Sequence[str]) -> dict[str, list[Any
 def _study(request: Request, given: command.Settings, sweep: dict[str, list[Any]]) -> Study:
     """Starts JAX, and returns what the flags ask for."""
     every = {name: [value] for name, value in given.items()} | sweep
-    cpu_devices = max(every.get("workers", [1])) if "sync" in every.get("strategy", []) else 1
-    startup.start(given.get("device", "auto"), cpu_devices)
+    workers = max(filter(None, every.get("workers", [])), default=1)
+    cpu_devices = workers if "sync" in every.get("strategy", []) else 1
+    racing = 1 if every.get("strategy") == ["sync"] else min(workers, os.cpu_count() or 1)
+    startup.start(given.get("device", "auto"), cpu_devices, 1, racing)
     rates, lengths = request.learning_rates, request.lengths and request.lengths.lower()
     return Study(
         models=_named("models", request.models),

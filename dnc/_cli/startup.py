@@ -56,7 +56,8 @@ def keep_freed_memory() -> None:
     Faulting those in takes a sixth of a run on bAbI. What is kept is a small share of what is free.
     """
     most = min(_MOST_KEPT_BYTES, int(machine.usable_memory() / 16))
-    if platform.libc_ver()[0] != "glibc" or most < _THREAD_HEAP_BYTES:
+    is_users_choice = any(name.startswith("MALLOC_") for name in os.environ)
+    if platform.libc_ver()[0] != "glibc" or is_users_choice or most < _THREAD_HEAP_BYTES:
         return
     mallopt = ctypes.CDLL(None).mallopt
     if mallopt(_M_MMAP_THRESHOLD, most):  # an old glibc refuses so much

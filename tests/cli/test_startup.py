@@ -94,8 +94,11 @@ def test_xla_has_a_thread_for_each_worker_or_seed(settings, seeds, threads, monk
 
 
 @pytest.mark.skipif(LIBC != "glibc" or LIBC_VERSION < "2.36", reason="needs a recent glibc")
-@pytest.mark.parametrize("free, is_kept", [(2**33, True), (2**29, False)])
-def test_a_freed_buffer_is_kept_unless_memory_is_short(free, is_kept):
+@pytest.mark.parametrize(
+    "free, own, is_kept",
+    [(2**33, {}, True), (2**29, {}, False), (2**33, {"MALLOC_ARENA_MAX": "2"}, False)],
+)
+def test_a_freed_buffer_is_kept_unless_memory_is_short_or_the_user_chose(free, own, is_kept):
     script = f"""
 import psutil
 from dnc._cli import startup
@@ -106,5 +109,14 @@ before = psutil.Process().memory_info().rss
 b"x" * 10**8
 print(psutil.Process().memory_info().rss - before)
 """
-    grown = int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT))
+    others = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    grown = int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=others | own))
     assert (grown > 5 * 10**7) == is_kept
+
+
+@pytest.mark.parametrize("flags, threads", [((), 12), (("--strategy=sync",), 1)])
+def test_a_comparisons_workers_get_their_threads(flags, threads, cli, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(startup, "start", lambda *given: sys.exit(given[3]))
+    arguments = "--models=lstm", "--tasks=copy", "--folder=out", "--sweep=workers=1,12"
+    assert cli("compare", *arguments, *flags)[0] == threads
