@@ -9,7 +9,7 @@ namespace dnc {
 struct Trail {
   Rows contents;
   Step steps[kLongestTrail];
-  int count = 0;
+  int count;
 };
 
 // A memory's large arrays, its "contents", are rows over the slots. They are too large to keep for

@@ -196,7 +196,7 @@ class Network {
   Trail trail(Index t, Index s) const {
     Index first = t;
     for (Index back = t % kLongestTrail; back && moments_[first][s].previous; --back) --first;
-    Trail trail{contents_for(first, s)};
+    Trail trail{contents_for(first, s), {}, 0};
     for (; first <= t; ++first) trail.steps[trail.count++] = moments_[first][s];
     return trail;
   }
