@@ -80,7 +80,9 @@ class Lockstep:
         self.seeds_a_dispatch = seeds if placement.vmapped else 1
         fits = _DISPATCH_BYTES // (feed.batch_bytes * self.seeds_a_dispatch)
         # Batches of several lengths go one by one, or each would be padded to the longest.
-        may_group = placement.vmapped and len(feed.shapes) == 1
+        # For those, a second dispatch costs less than compiling the optimizer for each length.
+        self._in_halves = len(feed.shapes) != 1
+        may_group = placement.vmapped and not self._in_halves
         self.updates_a_dispatch = max(1, min(_UPDATES_A_DISPATCH, fits)) if may_group else 1
         replicated = NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
 
@@ -91,8 +93,6 @@ class Lockstep:
         self._whole = compiled(many_updates, announce, donated=0)
         self._gradients = compiled(_gradients, announce)
         self._apply = compiled(_apply, donated=(1, 2))
-        # A second dispatch for each update costs less than compiling the optimizer for each length.
-        self._in_halves = len(feed.shapes) != 1
         # On one CPU device, the call takes NumPy's batches faster than `device_put` does.
         self._puts_batches = bool(self.mesh) or placement.accelerated
 

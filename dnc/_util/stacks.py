@@ -21,9 +21,6 @@ class Stacks:
         chosen = np.arange(len(stack)) if rows is None else np.asarray(rows)
         return cls([stack], np.zeros_like(chosen), chosen)
 
-    def __len__(self) -> int:
-        return len(self.which)
-
     def __getitem__(self, index: int) -> np.ndarray:
         return self.stacks[self.which[index]][self.rows[index]]
 

@@ -220,27 +220,13 @@ class Fields {
           for_parts(run.count, [&](Part p) { p.store(y[row], f(p.load(x[row]))); });
       };
       switch (run.activation) {
-        case kIdentity:
-          map([](Vec v) { return v; });
-          break;
-        case kSigmoid:
-          map([](Vec v) { return sigmoid(v); });
-          break;
-        case kGate:
-          map([&](Vec v) { return v = sigmoid(v), v < gate_threshold ? 0 : v; });
-          break;
-        case kTanh:
-          map([](Vec v) { return tanh(v); });
-          break;
-        case kSoftplus:
-          map([](Vec v) { return softplus(v); });
-          break;
-        case kOneplus:
-          map([](Vec v) { return 1 + softplus(v); });
-          break;
-        case kMask:
-          map([](Vec v) { return kMaskFloor + (1 - kMaskFloor) * sigmoid(v); });
-          break;
+        case kIdentity: map([](Vec v) { return v; }); break;
+        case kSigmoid: map([](Vec v) { return sigmoid(v); }); break;
+        case kGate: map([&](Vec v) { return v = sigmoid(v), v < gate_threshold ? 0 : v; }); break;
+        case kTanh: map([](Vec v) { return tanh(v); }); break;
+        case kSoftplus: map([](Vec v) { return softplus(v); }); break;
+        case kOneplus: map([](Vec v) { return 1 + softplus(v); }); break;
+        case kMask: map([](Vec v) { return kMaskFloor + (1 - kMaskFloor) * sigmoid(v); }); break;
         case kSoftmax:
           for (Index row = 0; row < rows; ++row) softmax(y[row], x[row], run.count);
       }
@@ -258,19 +244,12 @@ class Fields {
                     [&](Part p) { p.store(d[row], p.load(d[row]) * slope(p.load(at[row]))); });
       };
       switch (run.activation) {
-        case kIdentity:
-          break;
+        case kIdentity: break;
         case kSigmoid:
-        case kGate:
-          chain(y, [](Vec v) { return v * (1 - v); });
-          break;
-        case kTanh:
-          chain(y, [](Vec v) { return 1 - v * v; });
-          break;
+        case kGate: chain(y, [](Vec v) { return v * (1 - v); }); break;
+        case kTanh: chain(y, [](Vec v) { return 1 - v * v; }); break;
         case kSoftplus:
-        case kOneplus:
-          chain(x, [](Vec v) { return sigmoid(v); });
-          break;
+        case kOneplus: chain(x, [](Vec v) { return sigmoid(v); }); break;
         case kMask:
           chain(y, [](Vec v) { return (v - kMaskFloor) * (1 - v) / (1 - kMaskFloor); });
           break;

@@ -205,14 +205,10 @@ class Network {
   Rows place(const Leaf& leaf, Index t, Index s) const {
     const bool gradient = pass_ == kBackward;
     switch (leaf.home) {
-      case Leaf::kTape:
-        return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
-      case Leaf::kFeatures:
-        return (gradient ? d_features_ : features_).from(row_before(t, s));
-      case Leaf::kTable:
-        return {leaf.in_use[s], leaf.width};
-      default:
-        return gradient ? d_contents_[s] : contents(t, s);
+      case Leaf::kTape: return gradient ? leaf.gradients[s] : leaf.values[row_before(t, s)];
+      case Leaf::kFeatures: return (gradient ? d_features_ : features_).from(row_before(t, s));
+      case Leaf::kTable: return {leaf.in_use[s], leaf.width};
+      default: return gradient ? d_contents_[s] : contents(t, s);
     }
   }
 
